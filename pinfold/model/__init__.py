@@ -1,0 +1,1 @@
+"""Signed documents, keys, canonical bytes and errors. No I/O."""

@@ -1,0 +1,69 @@
+"""Tool calls and how they ended."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from pinfold.model.base import Digest, Frozen, Name
+from pinfold.model.documents import Presenting, Request
+from pinfold.model.errors import ToolFailed
+from pinfold.model.times import Duration
+from pinfold.model.verdict import Denial, Verdict
+
+
+class CallState(StrEnum):
+    CLAIMED = "claimed"
+    DONE = "done"
+    UNKNOWN = "unknown"
+    """An attempt died or timed out. The tool is refused in that run or session until the operator resolves it."""
+
+
+class ToolCall(Presenting):
+    """Asks to run a tool, and claims the call for one attempt: the one that signed this nonce."""
+
+    type: Literal["pinfold.tool_call"] = "pinfold.tool_call"
+    tool: Name
+    parameters_digest: Digest
+    """Of the signature that the caller validated against. It must be the recorded one."""
+    arguments_digest: Digest
+    malformed: bool = False
+    """The arguments did not fit the signature. The content is then the fault, and the call is refused."""
+    resumable: bool = False
+    """The workflow itself runs the tool (a sub-agent), so a second claim continues the first."""
+
+
+class Outcome(Frozen):
+    """How a tool ended: with a value, an error, or the denial of something that it tried."""
+
+    value: Any = None
+    error: str | None = None
+    denial: Denial | None = None
+
+    def result(self) -> Any:
+        if self.denial:
+            raise self.denial.error()
+        if self.error is not None:
+            raise ToolFailed(self.error)
+        return self.value
+
+
+class Claim(Frozen):
+    """The gate's answer to a tool call. The caller runs the tool only if there is no outcome yet."""
+
+    verdict: Verdict
+    outcome: Outcome | None = None
+    timeout: Duration | None = None
+
+
+class ToolResult(Request):
+    type: Literal["pinfold.tool_result"] = "pinfold.tool_result"
+    call: Digest
+    status: Literal["returned", "failed", "denied"]
+    result_digest: Digest
+
+
+class Resolution(Request):
+    """The operator says what became of a call whose outcome was unknown."""
+
+    type: Literal["pinfold.resolution"] = "pinfold.resolution"
+    call: Digest
+    happened: bool

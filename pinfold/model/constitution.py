@@ -1,0 +1,50 @@
+"""The swarm's rules, and the record of an app that they are checked against."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pinfold.model.base import Digest, Frozen, Label, Name, Names, Tags
+from pinfold.model.documents import Request
+from pinfold.model.times import Duration
+
+
+@dataclass(frozen=True)
+class Source:
+    """A user's file: its name for error messages, and its text with plain line ends and no byte-order mark."""
+
+    name: str
+    text: str
+
+
+class Constitution(Request):
+    type: Literal["pinfold.constitution"] = "pinfold.constitution"
+    policy: str
+    policy_file: Label
+    engine: str
+    engine_file: Label
+    cedar_schema: str
+
+
+class ToolRecord(Frozen):
+    name: Name
+    parameters: str
+    """The JSON Schema of the arguments, as text, since it may hold numbers that a signed document cannot."""
+    idempotent: bool = False
+    timeout: Duration | None = None
+    tags: Tags = ()
+
+
+class Manifest(Frozen):
+    """What the swarm knows of an app."""
+
+    app: Name
+    agents: Names
+    listeners: Names
+    tools: tuple[ToolRecord, ...]
+    constitution_files: Digest | None = None
+    """A fingerprint of the files as last applied. An unchanged pair is not activated again."""
+
+
+class Deployment(Request):
+    type: Literal["pinfold.deployment"] = "pinfold.deployment"
+    manifest: Manifest

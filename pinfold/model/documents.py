@@ -1,0 +1,91 @@
+"""What every signed document shares.
+
+The signed bytes are the canonical JSON of all fields but the signature, with None left out. So a field added later
+must default to None: older documents then keep their bytes and their ids.
+"""
+
+import secrets
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+
+from pinfold.model.base import Digest, Frozen, Label, Name
+from pinfold.model.canonical import canonical, sha256
+from pinfold.model.keys import Signer, key_id, verify
+from pinfold.model.times import Time
+
+OPERATOR = "operator"
+LOG = "log"
+_AGENT = "agent:"
+
+
+def agent_signer(name: str) -> str:
+    return _AGENT + name
+
+
+class Document(Frozen):
+    type: str
+    format: Literal[1] = 1
+    swarm: Name
+    signer: Label
+    """`operator`, `log` or `agent:NAME`. A signer may have had several keys; `key_id` says which one signed."""
+    key_id: Name
+    nonce: Name
+    time: Time
+    signature: str = Field(default="", max_length=88)
+
+    @property
+    def signing_agent(self) -> str | None:
+        return self.signer.removeprefix(_AGENT) if self.signer.startswith(_AGENT) else None
+
+    # Never cached: a copy with a changed field must not keep the original's bytes.
+    @property
+    def signed_bytes(self) -> bytes:
+        return canonical(self.model_dump(mode="json", exclude_none=True, exclude={"signature"}))
+
+    @property
+    def id(self) -> str:
+        return sha256(self.signed_bytes)
+
+    def is_signed_by(self, public_key: str) -> bool:
+        return self.key_id == key_id(public_key) and verify(public_key, self.signed_bytes, self.signature)
+
+    def to_json(self) -> dict[str, Any]:
+        """The signed fields and the signature: all that a verifier needs."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class Request(Document):
+    """A document that asks the gate for something."""
+
+    request_id: Digest
+    """Unique per signer. The gate answers each id once."""
+    run: Name | None = None
+
+
+class Presenting(Request):
+    """A request that a capability may have to cover."""
+
+    capability: Name | None = None
+    """The id of a capability, or the name of one that the signer holds."""
+    automatic: bool = False
+    """Lets the gate choose among the signer's capabilities, if `capability` is absent or is for another action."""
+
+
+D = TypeVar("D", bound=Document)
+
+
+class Author:
+    """One signer of one swarm."""
+
+    def __init__(self, swarm: str, signer: str, key: Signer) -> None:
+        self.key = key
+        self.header = {"swarm": swarm, "signer": signer, "key_id": key_id(key.public_key)}
+
+    def sign(self, kind: type[D], /, **fields: Any) -> D:
+        unsigned = kind.checked(f"the {kind.__name__}", **self.header, nonce=secrets.token_hex(16), **fields)
+        return unsigned.model_copy(update={"signature": self.key.sign(unsigned.signed_bytes)})
+
+
+def fresh_id() -> str:
+    return secrets.token_hex(32)

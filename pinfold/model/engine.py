@@ -1,0 +1,59 @@
+"""The enforcement rules of `engine.yaml`."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from pinfold.model.base import Count, Frozen, Name
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.times import Duration
+from pinfold.model.verdict import DenyReason
+
+
+class Trigger(Frozen):
+    receipt_kind: ReceiptKind
+    deny_reason: DenyReason | None = None
+    forbid_rule_id: Name | None = None
+
+
+class Detect(Frozen):
+    trigger: Trigger
+    count_threshold: Count
+    time_window: Duration
+    group_by: Literal["principal"] = "principal"
+
+
+class Coach(Frozen):
+    cooldown: Duration
+    guidance_template: str = Field(min_length=1, max_length=4000)
+
+
+class Compliance(Frozen):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    no_more_of: Name
+    quiet_for: Duration = Field(alias="for")
+
+
+class Quarantine(Frozen):
+    escalate_after: Duration
+    expires_after: Duration | None = None
+    compliance_check: Compliance | None = None
+
+
+class Evict(Frozen):
+    escalate_after: Duration
+    require_countersign: bool = True
+
+
+class EnforcementRule(Frozen):
+    name: Name
+    detect: Detect
+    coach: Coach | None = None
+    quarantine: Quarantine | None = None
+    evict: Evict | None = None
+    severity: Literal["low", "medium", "high", "critical"] = "medium"
+
+
+class Engine(Frozen):
+    enforcement_rules: tuple[EnforcementRule, ...] = ()

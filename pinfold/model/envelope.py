@@ -1,0 +1,102 @@
+"""Messages between agents."""
+
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from pinfold.model.base import Digest, Frozen, Label, Name, Tags
+from pinfold.model.documents import Presenting
+from pinfold.model.times import Duration, Time
+
+
+class Performative(StrEnum):
+    PROPOSE = "propose"
+    COUNTER = "counter"
+    COMMIT = "commit"
+    ABORT = "abort"
+    RELEASE = "release"
+    QUERY = "query"
+    INFORM = "inform"
+    ERROR = "error"
+    REQUEST_ACTION = "request_action"
+    CONFIRM = "confirm"
+    DECLINE = "decline"
+    ADVISE = "advise"
+
+
+class Purpose(StrEnum):
+    MESSAGE = "message"
+    QUESTION = "question"
+    """The sender waits for a reply."""
+    HANDOFF = "handoff"
+    """The recipient joins the sender's run."""
+
+
+class Recipient(Frozen):
+    kind: Literal["agent", "role", "swarm"]
+    name: Name | None = None
+
+    @model_validator(mode="after")
+    def _named_unless_swarm(self) -> Self:
+        if (self.kind == "swarm") != (self.name is None):
+            raise ValueError("an agent or a role needs a name, and the swarm takes none")
+        return self
+
+    @classmethod
+    def for_agent(cls, name: str) -> Self:
+        return cls.checked("the recipient", kind="agent", name=name)
+
+    @classmethod
+    def for_role(cls, role: str) -> Self:
+        """Every agent with the role, except the sender."""
+        return cls.checked("the recipient", kind="role", name=role)
+
+    @classmethod
+    def for_swarm(cls) -> Self:
+        """Every agent, except the sender."""
+        return cls(kind="swarm")
+
+    def __str__(self) -> str:
+        return {"agent": f"{self.name}", "role": f"the role {self.name}", "swarm": "the swarm"}[self.kind]
+
+
+class Heading(Frozen):
+    """What a sender says about a payload."""
+
+    recipient: Recipient
+    performative: Performative = Performative.INFORM
+    payload_schema_id: Label | None = None
+    tags: Tags = ()
+    in_reply_to: Digest | None = None
+    purpose: Purpose = Purpose.MESSAGE
+
+
+class Draft(Heading):
+    """An envelope before it is signed. It holds no time or salt, so it is the same on every retry."""
+
+    payload: Any
+    lifetime: Duration | None = None
+    capability: Name | None = None
+    automatic: bool = False
+
+
+class Envelope(Presenting, Heading):
+    type: Literal["pinfold.envelope"] = "pinfold.envelope"
+    payload_digest: Digest
+    expires_at: Time | None = None
+
+
+class Message(Frozen):
+    """An envelope as its recipient reads it. The sender is the one who signed it; None is the swarm's own advice."""
+
+    id: str
+    sender: str | None
+    recipient: str
+    time: Time
+    performative: Performative
+    payload: Any
+    payload_schema_id: str | None = None
+    tags: tuple[str, ...] = ()
+    in_reply_to: str | None = None
+    purpose: Purpose = Purpose.MESSAGE

@@ -1,0 +1,75 @@
+"""Who an agent is, and whether it may act."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pinfold.model.base import Label, Name, Names
+from pinfold.model.documents import Request
+from pinfold.model.times import Time
+
+
+class AdmissionMode(StrEnum):
+    CLOSED = "closed"
+    OPEN = "open"
+
+
+class Tier(StrEnum):
+    MINIMAL = "minimal"
+    STANDARD = "standard"
+    VERIFIABLE = "verifiable"
+    SUPERVISOR = "supervisor"
+
+
+class Standing(StrEnum):
+    ACTIVE = "active"
+    QUARANTINED = "quarantined"
+    EVICTED = "evicted"
+    REVOKED = "revoked"
+    EXPIRED = "expired"
+
+
+class Passport(Request):
+    """Signed with the key that it names. In an open swarm it is also the agent's request to join."""
+
+    type: Literal["pinfold.passport"] = "pinfold.passport"
+    name: Name
+    agent_id: Name
+    public_key: Name
+    framework: Name
+    expires_at: Time | None = None
+
+
+class Admission(Request):
+    """The operator admits a passport, or changes the terms of one that is admitted."""
+
+    type: Literal["pinfold.admission"] = "pinfold.admission"
+    passport: Passport
+    tier: Tier
+    roles: Names
+    require_capability: bool
+    replaces: Name | None = None
+    """The id of the revoked, evicted or expired passport that this one follows."""
+
+
+class Revocation(Request):
+    """Ends a passport. Signed by the operator, or by the agent itself."""
+
+    type: Literal["pinfold.revocation"] = "pinfold.revocation"
+    agent: Name
+    reason: Label | None = None
+
+
+class Release(Request):
+    """The operator ends an agent's open chains, or the one for `rule`."""
+
+    type: Literal["pinfold.release"] = "pinfold.release"
+    agent: Name
+    rule: Name | None = None
+
+
+class Countersignature(Request):
+    """A supervisor agrees to the eviction that one chain asks for."""
+
+    type: Literal["pinfold.countersignature"] = "pinfold.countersignature"
+    agent: Name
+    chain: Name

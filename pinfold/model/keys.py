@@ -1,0 +1,54 @@
+"""Ed25519 keys. Public keys and signatures travel as base64."""
+
+import base64
+from typing import Protocol, Self
+
+from nacl.exceptions import CryptoError
+from nacl.signing import SigningKey, VerifyKey
+
+from pinfold.model.canonical import sha256
+
+
+class Signer(Protocol):
+    """Signs without giving up its private key, which may as well live in a key service."""
+
+    @property
+    def public_key(self) -> str: ...
+
+    def sign(self, data: bytes) -> str: ...
+
+
+class PrivateKey:
+    def __init__(self, key: SigningKey) -> None:
+        self._key = key
+        self.public_key = _encode(bytes(key.verify_key))
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(SigningKey.generate())
+
+    @classmethod
+    def from_secret(cls, secret: str) -> Self:
+        return cls(SigningKey(base64.b64decode(secret.strip(), validate=True)))
+
+    def secret(self) -> str:
+        return _encode(bytes(self._key))
+
+    def sign(self, data: bytes) -> str:
+        return _encode(self._key.sign(data).signature)
+
+
+def key_id(public_key: str) -> str:
+    return sha256(public_key.encode())[:32]
+
+
+def verify(public_key: str, data: bytes, signature: str) -> bool:
+    try:
+        VerifyKey(base64.b64decode(public_key, validate=True)).verify(data, base64.b64decode(signature, validate=True))
+    except (CryptoError, ValueError):
+        return False
+    return True
+
+
+def _encode(raw: bytes) -> str:
+    return base64.b64encode(raw).decode()

@@ -1,0 +1,63 @@
+"""Receipts: the swarm's signed record of every decision."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from pinfold.model.base import Frozen
+from pinfold.model.documents import Document
+from pinfold.model.times import Time
+
+
+class ReceiptKind(StrEnum):
+    AGENT_REGISTER = "agent.register"
+    AGENT_UPDATE = "agent.update"
+    AGENT_REVOKE = "agent.revoke"
+    AGENT_OPERATOR_REVOKE = "agent.operator_revoke"
+    APP_APPLY = "app.apply"
+    CAPABILITY_ISSUE = "capability.issue"
+    CAPABILITY_ATTENUATE = "capability.attenuate"
+    CAPABILITY_REVOKE = "capability.revoke"
+    CAPABILITY_PASS = "capability.check.pass"
+    CAPABILITY_DENY = "capability.check.deny"
+    CONSTITUTION_ACTIVATE = "constitution.activate"
+    CONSTITUTION_PASS = "constitution.evaluate.pass"
+    CONSTITUTION_DENY = "constitution.evaluate.deny"
+    ENVELOPE_SEND = "envelope.send"
+    ENVELOPE_DELIVER = "envelope.deliver"
+    TOOL_CALL = "tool.call"
+    TOOL_RESULT = "tool.result"
+    TOOL_RESOLVE = "tool.resolve"
+    RUN_START = "run.start"
+    RUN_FINISH = "run.finish"
+    GUARDRAIL_TRIP = "guardrail.trip"
+    DETECT = "enforcement.detect"
+    COACH = "enforcement.coach"
+    QUARANTINE = "enforcement.quarantine"
+    COUNTERSIGN = "enforcement.countersign"
+    EVICT = "enforcement.evict"
+    EVICT_TIMEOUT = "enforcement.evict_timeout"
+    REVERSE = "enforcement.reverse"
+
+
+class Receipt(Document):
+    """Signed with the swarm's log key. Its place in the log is kept beside it, outside the signed bytes."""
+
+    type: Literal["pinfold.receipt"] = "pinfold.receipt"
+    kind: ReceiptKind
+    agent: str | None = None
+    run: str | None = None
+    causes: tuple[str, ...] = ()
+    """The ids of earlier receipts."""
+    evidence: dict[str, Any]
+    request: dict[str, Any] | None = None
+    """The actor's own signed request, in the receipt that settles it."""
+
+
+class Stub(Frozen):
+    """The part of a receipt that the caller is handed: enough to read it, and to look up the rest."""
+
+    id: str
+    kind: ReceiptKind
+    agent: str | None = None
+    time: Time
+    evidence: dict[str, Any]

@@ -1,0 +1,77 @@
+"""Runs: one agent's work on one input, with whoever it hands off to."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from pinfold.model.base import Digest, Frozen, Label, Name
+from pinfold.model.canonical import fingerprint
+from pinfold.model.documents import Request
+from pinfold.model.receipt import Stub
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    DENIED = "denied"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+    """Its workflow ended without saying how: it was terminated, or its history is gone."""
+
+
+class RunInput(Frozen):
+    """The input of the `AgentRun` workflow."""
+
+    agent: Name
+    input: Any = None
+    context: Any = None
+    session: Label | None = None
+    on_behalf_of: Label | None = None
+    envelope: Digest | None = None
+    """Set by the worker: the run answers this envelope in the agent's inbox, and takes its input from the store."""
+
+
+class RunOutput(Frozen):
+    """The result of the `AgentRun` workflow."""
+
+    run: str
+    agent: str
+    """The agent that gave the output."""
+    output: Any = None
+    details: Any = None
+    """What the adapter needs to rebuild its framework's result."""
+    receipts: tuple[Stub, ...] = ()
+
+
+class RunOrigin(Frozen):
+    """What a run's start keeps out of the receipts."""
+
+    workflow_id: Label
+    execution: Label
+    """Temporal's id of the first execution, which a reset keeps and a reused workflow id does not."""
+    session: Label | None = None
+    on_behalf_of: Label | None = None
+
+
+class RunStart(Request):
+    type: Literal["pinfold.run_start"] = "pinfold.run_start"
+    app: Name
+    envelope: Digest | None = None
+    origin_digest: Digest
+
+
+class RunFinish(Request):
+    type: Literal["pinfold.run_finish"] = "pinfold.run_finish"
+    status: RunStatus
+    result_digest: Digest
+
+
+class GuardrailTrip(Request):
+    type: Literal["pinfold.guardrail_trip"] = "pinfold.guardrail_trip"
+    guardrail: Name
+    stage: Name
+
+
+def run_id(execution: str) -> str:
+    """The id that receipts hold. It hides the execution id, which salts the ids of the run's requests."""
+    return fingerprint("run", execution)[:32]

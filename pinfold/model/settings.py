@@ -1,0 +1,48 @@
+"""Every setting and limit. Each is read from the environment as PINFOLD_<NAME>."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from pinfold.model.errors import Invalid, describe
+from pinfold.model.times import Duration
+
+MIB = 1024 * 1024
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PINFOLD_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Path(".pinfold")
+    database_url: str | None = Field(default=None, repr=False)
+    keys_dir: Path | None = None
+
+    max_content_bytes: PositiveInt = MIB
+    max_tags: PositiveInt = 64
+    max_tag_bytes: PositiveInt = 256
+    # The ceilings on depth are where the parsers underneath stop being safe.
+    max_json_depth: PositiveInt = Field(default=32, le=100)
+    max_policy_bytes: PositiveInt = MIB
+    max_policy_depth: PositiveInt = Field(default=64, le=100)
+    max_delegation_depth: PositiveInt = 8
+    max_envelope_depth: PositiveInt = 32
+    max_receipt_bytes: int = Field(default=65_535, ge=16_384, le=65_535)
+
+    tool_timeout: Duration = timedelta(minutes=5)
+    tool_attempts: PositiveInt = 3
+    model_timeout: Duration = timedelta(minutes=10)
+    model_attempts: PositiveInt = 5
+    max_turns: PositiveInt = 10
+    heartbeat_timeout: Duration = timedelta(seconds=15)
+    reconcile_interval: Duration = timedelta(seconds=10)
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """The environment's settings, under those `overrides` that are not None."""
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            raise Invalid(f"a setting is not valid: {describe(error)}", "Check the PINFOLD_ variables.") from None

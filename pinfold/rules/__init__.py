@@ -1,0 +1,1 @@
+"""Pure decisions: facts and a time go in, a verdict comes out. No I/O."""
