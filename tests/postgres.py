@@ -127,13 +127,16 @@ def _installed_programs():
     return next((folder for folder in folders if all((folder / program).exists() for program in needed)), None)
 
 
-def _conda_forge_programs():
+def _cache():
     # Root's own cache is closed to the user that the server runs as.
-    cache = platformdirs.site_cache_path("pinfold") if os.geteuid() == 0 else platformdirs.user_cache_path("pinfold")
+    return platformdirs.site_cache_path("pinfold") if os.geteuid() == 0 else platformdirs.user_cache_path("pinfold")
+
+
+def _conda_forge_programs():
     try:
         # In a thread, since the caller may be inside an event loop.
         with ThreadPoolExecutor() as thread:
-            install = conda_forge_program("postgresql", "postgres", "PostgreSQL", cache, print)
+            install = conda_forge_program("postgresql", "postgres", "PostgreSQL", _cache(), print)
             return thread.submit(asyncio.run, install).result().parent
     except Unavailable as error:
         problem = f"PostgreSQL is not installed, and conda-forge's could not be had: {error}"

@@ -3,7 +3,7 @@
 import asyncio
 import fcntl
 import os
-import re
+import subprocess
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -29,6 +29,7 @@ _LOG = "temporal.log"
 _LOCK = "temporal.lock"
 _UNFINISHED_DATABASE = "temporal.creating"
 _UI_PORT_OFFSET = 1000
+_NO_UI_NEWS = "--ui-disable-news-fetch"
 
 # With the write-ahead log, these bring one activity from about 100 ms to 20 ms.
 _DYNAMIC_CONFIG = (
@@ -39,7 +40,6 @@ _DYNAMIC_CONFIG = (
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",
 )
-_LISTENING_BANNER = re.compile(r"^(Temporal )?server: ", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,34 @@ async def embedded_server(
     """
     binary = await temporal_binary(notify)
     folder = folder.absolute()
-    server = await _launch(binary, folder, port, ui, notify)
+    http_port = free_port()
+    options = ["--http-port", str(http_port)]
+    if ui and _NO_UI_NEWS in await _help(binary):
+        options.append(_NO_UI_NEWS)
+    server = await _launch(binary, options, folder, port, ui, notify)
     try:
-        await _wait_until_ready(server)
+        await _wait_until_ready(server, http_port)
         (folder / _UNFINISHED_DATABASE).unlink(missing_ok=True)
         yield server
     finally:
         server._process.kill()
 
 
-async def _launch(binary: Path, folder: Path, port: int | None, ui: bool, notify: Notify) -> EmbeddedServer:
+async def _help(binary: Path) -> str:
+    """Newer UIs fetch news from Temporal unless told not to, and older servers refuse the flag that tells them."""
+    command = [str(binary), "server", "start-dev", "--help"]
+    try:
+        done = await asyncio.to_thread(
+            subprocess.run, command, env=_environment(), capture_output=True, timeout=START_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""  # The start that follows reports what is wrong with the binary.
+    return done.stdout.decode(errors="replace")
+
+
+async def _launch(
+    binary: Path, options: list[str], folder: Path, port: int | None, ui: bool, notify: Notify
+) -> EmbeddedServer:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The server inherits the lock, so it is free again only when the server itself is gone.
@@ -85,7 +103,7 @@ async def _launch(binary: Path, folder: Path, port: int | None, ui: bool, notify
             await _wait_for_previous_server(lock, folder, notify)
             grpc_port, ui_port = _choose_ports(port, ui)
             _prepare_files(folder)
-            command = _command(binary, grpc_port, ui_port)
+            command = _command(binary, grpc_port, ui_port) + options
             process = GuardedProcess(command, log=folder / _LOG, cwd=folder, env=_environment(), hold=[lock.fileno()])
     except OSError as error:
         raise Unavailable(
@@ -153,16 +171,26 @@ def _environment() -> dict[str, str]:
     return inherited | {"TEMPORAL_CONFIG_FILE": os.devnull, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
 
 
-async def _wait_until_ready(server: EmbeddedServer) -> None:
+async def _wait_until_ready(server: EmbeddedServer, http_port: int) -> None:
     try:
         async with asyncio.timeout(START_SECONDS):
-            # The banner shows that the port is our server's, and not that of one that took it a moment earlier.
-            while not (_LISTENING_BANNER.search(_read(server._log)) and await _accepts_workflows(server.address)):
+            # The server opens its HTTP port, which only we know, after its gRPC port. So once that is open, the gRPC
+            # port is our server's, and not that of one that took it a moment earlier.
+            while not (await _is_open(http_port) and await _accepts_workflows(server.address)):
                 if (status := server._process.poll()) is not None:
                     raise _failure(f"failed to start, with status {status}", server._log)
                 await asyncio.sleep(0.02)
     except TimeoutError:
         raise _failure(f"was not ready after {START_SECONDS:g} seconds", server._log) from None
+
+
+async def _is_open(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection(LOOPBACK, port)
+    except OSError:
+        return False
+    writer.close()
+    return True
 
 
 async def _accepts_workflows(address: str) -> bool:
