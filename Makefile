@@ -1,0 +1,44 @@
+# Every target first installs what it needs into .venv. To choose the interpreter: make test PYTHON=python3.13
+PYTHON ?= python3 python3.13 python3.12 python3.11 python
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint bench install temporal
+
+demo: install
+	$(BIN)/python -m examples.research_crew
+
+test: temporal
+	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+install: $(INSTALLED)
+
+# Ahead of the tests, so that a slow download does not count against a test's timeout. Many tests need no server.
+temporal: install
+	-@$(BIN)/python -c 'import asyncio, sys; from pinfold.worker.server_binary import temporal_binary; \
+		sys.tracebacklimit = 0; asyncio.run(temporal_binary(print))'
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PIP) --version >/dev/null 2>&1 || { \
+		for python in $(PYTHON); do \
+			if $$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+				echo "$$python -m venv .venv"; exec $$python -m venv .venv; \
+			fi; \
+		done; \
+		echo "Pinfold needs Python 3.11 or newer, and none of these is: $(PYTHON)." >&2; \
+		echo "Install it, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python3.11" >&2; \
+		exit 1; \
+	}
+	$(PIP) install --quiet --constraint constraints.txt pip
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[all]' --group dev
+	@touch $@
