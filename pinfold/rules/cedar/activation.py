@@ -1,0 +1,69 @@
+"""Checks policy text before it becomes the constitution."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cedarpy import Schema
+
+from pinfold.model.constitution import Source
+from pinfold.model.errors import Invalid, LimitExceeded
+from pinfold.model.settings import Settings
+from pinfold.rules.cedar.depth import line_past_depth
+from pinfold.rules.cedar.names import NameCheck, entities_in
+from pinfold.rules.cedar.rule import Rule, parse_rules
+from pinfold.rules.cedar.schema import AGENT, actions_for, schema_text
+from pinfold.rules.cedar.tokens import Fault, Statement, split_statements
+from pinfold.rules.cedar.validation import validate
+
+_LONGEST_ID = 128
+_LONGEST_MESSAGE = 400
+
+
+@dataclass(frozen=True)
+class CheckedPolicy:
+    schema: str
+    rule_ids: tuple[str, ...]
+    forbid_ids: tuple[str, ...]
+    """Only those given with `@id`: a name made from a line would change with the next edit."""
+    agent_names: tuple[str, ...]
+
+
+def check_policy(source: Source, tools: Mapping[str, Mapping[str, Any]], settings: Settings) -> CheckedPolicy:
+    actions = actions_for(tools)
+    schema = schema_text(actions)
+    parsed_schema = Schema.from_json_str(schema)
+    lines_by_id: dict[str, int] = {}
+    forbid_ids = []
+    agent_names: set[str] = set()
+    try:
+        for statement, rule in parse_rules(_shallow_statements(source, settings)):
+            _check_id(statement, rule, lines_by_id)
+            NameCheck(statement, rule, actions).run()
+            validate(statement, parsed_schema)
+            lines_by_id[rule.id] = statement.line_of("@", "id")
+            if rule.tree.effect == "forbid" and "id" in rule.tree.annotations:
+                forbid_ids.append(rule.id)
+            agent_names.update(entity.id for entity in entities_in(rule.tree) if str(entity.type) == AGENT)
+    except Fault as fault:
+        what = " ".join(fault.what[:_LONGEST_MESSAGE].split())
+        raise Invalid(f"{source.name}:{fault.line}: {what}", fault.advice) from None
+    return CheckedPolicy(schema, tuple(lines_by_id), tuple(forbid_ids), tuple(sorted(agent_names)))
+
+
+def _shallow_statements(source: Source, settings: Settings) -> Iterator[Statement]:
+    for statement in split_statements(source.text):
+        if line := line_past_depth(statement, settings.max_policy_depth):
+            what = f"{source.name}:{line}: an expression has too many levels, brackets or chained operators"
+            raise LimitExceeded.of(what, "max_policy_depth", settings.max_policy_depth)
+        yield statement
+
+
+def _check_id(statement: Statement, rule: Rule, earlier: Mapping[str, int]) -> None:
+    line = statement.line_of("@", "id")
+    if not 0 < len(rule.id) <= _LONGEST_ID or not rule.id.isprintable() or rule.id != rule.id.strip():
+        advice = f"Use 1 to {_LONGEST_ID} printable characters, with no space at either end."
+        raise Fault(line, f"the @id {rule.id[:40]!r} is not a name", advice)
+    if rule.id in earlier:
+        what = f"the @id {rule.id!r} is already used on line {earlier[rule.id]}"
+        raise Fault(line, what, "Receipts and enforcement rules name a rule by its @id, so give each its own.")

@@ -1,0 +1,139 @@
+"""Judges requests against an activated policy."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from cedarpy import Entities, PolicySet, is_authorized, pst
+
+from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.rules.cedar.questions import Question
+from pinfold.rules.cedar.reads import Read, failing_at, reads_of, spoilt_reads
+from pinfold.rules.cedar.rule import Rule, parse_rules
+from pinfold.rules.cedar.schema import ATTENUATE, ISSUE, REVOKE, SEND, TOOL_PREFIX
+from pinfold.rules.cedar.tokens import split_statements
+
+_MOST_RULE_IDS = 16
+_MOST_RULES_IN_MESSAGE = 3
+_LONGEST_ADVICE = 300
+_FAILED_RULE = re.compile(r"error while evaluating policy `(\d+)`")
+_UNLIMITED = re.compile(r"`Yutha::Capability::.*does not have the attribute `(recipients|tools)`")
+_DEEDS = {ISSUE: "issuing this capability", ATTENUATE: "narrowing this capability", REVOKE: "revoking this capability"}
+_ASK_OPERATOR = "Ask the operator to check the constitution."
+
+
+class Policy:
+    """Policy text that was accepted at activation. Safe to share between threads."""
+
+    def __init__(self, text: str) -> None:
+        self._rules = [rule for _, rule in parse_rules(split_statements(text))]
+        self._slice = lru_cache(maxsize=4096)(self._rules_concerning)
+
+    def judge(self, question: Question) -> Denial | None:
+        """None if the request is allowed."""
+        try:
+            return self._slice(question.action["id"]).judge(question)
+        except (ValueError, TypeError, LookupError, RecursionError):
+            return _not_judged(question)
+
+    def _rules_concerning(self, action: str) -> "_Slice":
+        return _Slice([rule for rule in self._rules if rule.concerns(action)])
+
+
+class _Slice:
+    """The rules that concern one action. Cedar knows each by its position."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = rules
+        self.reads = frozenset(read for rule in rules for read in reads_of(rule.tree))
+        self.reads_all = any(not read.path for read in self.reads)
+        self.keys_read = frozenset(read.path[0] for read in self.reads if read.path)
+        self.compiled = lru_cache(maxsize=32)(self._compile)
+
+    def judge(self, question: Question) -> Denial | None:
+        spoilt = spoilt_reads(self.reads, question.unreadable) if question.unreadable else frozenset()
+        # Parsing the context is most of Cedar's work, so it gets only what a rule reads.
+        context = {key: value for key, value in question.context.items() if self.reads_all or key in self.keys_read}
+        request = {
+            "principal": question.principal,
+            "action": question.action,
+            "resource": question.resource,
+            "context": context,
+        }
+        result = is_authorized(request, self.compiled(spoilt), _entities(question.entities))
+        errors = result.diagnostics.errors
+        if result.allowed:
+            # Cedar skips a forbid that fails.
+            return self._failure(question, errors, spoilt) if errors else None
+        # A match comes before an error, or an agent could hide an offence behind one.
+        if forbids := self._rules_at(result.diagnostics.reasons):
+            advice = " ".join(dict.fromkeys(filter(None, map(_advice, forbids[:_MOST_RULES_IN_MESSAGE]))))
+            message = f"The constitution forbids {_deed(question)} ({_listed(forbids)})."
+            return _denial(DenyReason.FORBID_RULE_MATCHED, f"{message} {advice or 'Do not repeat it.'}", forbids)
+        if errors:
+            return self._failure(question, errors, spoilt)
+        message = f"No rule of the constitution permits {_deed(question)}. Do without it, or ask the operator."
+        return deny(DenyReason.NO_PERMIT, message)
+
+    def _compile(self, spoilt: frozenset[Read]) -> PolicySet:
+        trees = {
+            str(position): replace(failing_at(rule.tree, spoilt) if spoilt else rule.tree, id=str(position))
+            for position, rule in enumerate(self.rules)
+        }
+        return PolicySet.from_pst(pst.PolicySet(pst.FrozenMap(), pst.FrozenMap(trees), ()))
+
+    def _failure(self, question: Question, errors: Sequence[str], spoilt: frozenset[Read]) -> Denial:
+        """Cedar's own text is never passed on, since it may quote an argument."""
+        failed = self._rules_at(found[1] for error in errors if (found := _FAILED_RULE.match(error)))
+        if not failed:
+            return _not_judged(question)
+        paths = sorted({".".join(read.path) for rule in failed for read in reads_of(rule.tree) if read in spoilt})
+        if paths:
+            advice = (
+                f"It cannot read {', '.join(paths[:3])[:_LONGEST_ADVICE] or 'the arguments'}: give a value of the "
+                "declared type, and numbers of at most 14 digits and 4 decimal places."
+            )
+        elif unlimited := next(filter(None, map(_UNLIMITED.search, errors)), None):
+            advice = f"It reads the capability's {unlimited[1]}, which are not limited: name them."
+        else:
+            advice = _ASK_OPERATOR
+        message = f"The constitution could not judge {_deed(question)} ({_listed(failed)}), so it is refused. {advice}"
+        return _denial(DenyReason.EVALUATION_ERROR, message, failed)
+
+    def _rules_at(self, positions: Iterable[str]) -> list[Rule]:
+        return [self.rules[position] for position in sorted(set(map(int, positions)))]
+
+
+@lru_cache(maxsize=4096)
+def _entities(entities: tuple[str, ...]) -> Entities:
+    return Entities.from_json_str(f"[{','.join(entities)}]")
+
+
+def _denial(reason: DenyReason, message: str, rules: Sequence[Rule]) -> Denial:
+    return Denial(deny_reason=reason, message=message, rule_ids=tuple(rule.id for rule in rules[:_MOST_RULE_IDS]))
+
+
+def _not_judged(question: Question) -> Denial:
+    message = f"The constitution could not judge {_deed(question)}, so it is refused. {_ASK_OPERATOR}"
+    return deny(DenyReason.EVALUATION_ERROR, message)
+
+
+def _deed(question: Question) -> str:
+    action = question.action["id"]
+    if action == SEND:
+        return f"this message to {question.resource['id']!r}"
+    return _DEEDS.get(action) or f"this call of {action.removeprefix(TOOL_PREFIX)!r}"
+
+
+def _listed(rules: Sequence[Rule]) -> str:
+    names = ", ".join(rule.id for rule in rules[:_MOST_RULES_IN_MESSAGE])
+    others = len(rules) - _MOST_RULES_IN_MESSAGE
+    return (
+        f"rule {names}" if len(rules) == 1 else f"rules {names} and {others} more" if others > 0 else f"rules {names}"
+    )
+
+
+def _advice(rule: Rule) -> str:
+    words = " ".join(rule.tree.annotations.get("advice", "").split())
+    return "".join(filter(str.isprintable, words[:_LONGEST_ADVICE]))

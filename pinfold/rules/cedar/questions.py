@@ -1,0 +1,166 @@
+"""Builds the complete Cedar input for one request."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+from pinfold.model.times import EPOCH, MICROSECOND, format_time
+from pinfold.rules.cedar import schema
+from pinfold.rules.cedar.shapes import Record
+from pinfold.rules.cedar.signatures import argument_shape
+from pinfold.rules.cedar.values import Path, cedar_decimal, cedar_value
+from pinfold.rules.facts import AgentFacts, CapabilityFacts, Situation
+
+Uid = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Question:
+    """All that Cedar is told about one request, in Cedar's JSON. It depends on no policy."""
+
+    principal: Uid
+    action: Uid
+    resource: Uid
+    context: dict[str, Any]
+    entities: tuple[str, ...]
+    """The JSON text of each, under which its parsed form is cached."""
+    unreadable: tuple[Path, ...] = ()
+    """The parts of the context that Cedar cannot hold."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "principal": self.principal,
+            "action": self.action,
+            "resource": self.resource,
+            "context": self.context,
+            "entities": json.loads(f"[{','.join(self.entities)}]"),
+            "unreadable": [list(path) for path in self.unreadable],
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        entities = tuple(map(_encode, stored["entities"]))
+        unreadable = tuple(tuple(path) for path in stored["unreadable"])
+        return cls(stored["principal"], stored["action"], stored["resource"], stored["context"], entities, unreadable)
+
+
+def send_question(
+    situation: Situation, recipient: AgentFacts, performative: str, payload_schema_id: str | None
+) -> Question:
+    context = {"performative": str(performative), "payload_schema_id": payload_schema_id or ""}
+    to_itself = recipient.name == situation.principal.name
+    entities = () if to_itself else (_agent(recipient, situation.swarm_id),)
+    return _question(situation, schema.SEND, _uid(schema.AGENT, recipient.name), context, entities)
+
+
+def tool_question(situation: Situation, tool: str, parameters: dict[str, Any], arguments: dict[str, Any]) -> Question:
+    """`arguments` are those that the tool receives, as JSON, and `parameters` is their JSON Schema."""
+    unreadable: list[Path] = []
+    held = cedar_value(_shape(json.dumps(parameters)), arguments, ("args",), unreadable)
+    context = {} if held is None else {"args": held}
+    action = schema.TOOL_PREFIX + tool
+    return _question(situation, action, _uid(schema.TOOL, tool), context, _tool(tool), tuple(unreadable))
+
+
+def issue_question(situation: Situation, capability: CapabilityFacts) -> Question:
+    context = {"issuer_kind": "agent", "scope_action_kinds": list(capability.actions)}
+    return _capability_question(situation, schema.ISSUE, capability, context)
+
+
+def attenuate_question(situation: Situation, capability: CapabilityFacts) -> Question:
+    """`capability` is the new, narrower one."""
+    context = {"child_scope_action_kinds": list(capability.actions)}
+    return _capability_question(situation, schema.ATTENUATE, capability, context)
+
+
+def revoke_question(situation: Situation, capability: CapabilityFacts, revoker_kind: str, reason: str) -> Question:
+    return _capability_question(situation, schema.REVOKE, capability, {"revoker_kind": revoker_kind, "reason": reason})
+
+
+def _capability_question(
+    situation: Situation, action: str, capability: CapabilityFacts, context: dict[str, Any]
+) -> Question:
+    # No set lists "everyone", and an empty one would slip past a forbid. So it is left out, and reading it denies.
+    limits = {"recipients": capability.recipients, "tools": capability.tools}
+    attributes = {
+        "capability_id": capability.id,
+        "subject": capability.subject,
+        "actions": capability.actions,
+        "scope_action_kinds": capability.actions,
+        "required_tags": capability.required_tags,
+        "any_recipient": capability.recipients is None,
+        "any_tool": capability.tools is None,
+        **{name: limit for name, limit in limits.items() if limit is not None},
+    }
+    resource = _uid(schema.CAPABILITY, capability.id)
+    return _question(situation, action, resource, context, (_entity(resource, attributes),))
+
+
+def _question(
+    situation: Situation,
+    action: str,
+    resource: Uid,
+    context: dict[str, Any],
+    entities: tuple[str, ...],
+    unreadable: tuple[Path, ...] = (),
+) -> Question:
+    shared = {
+        "tags": list(situation.tags),
+        "capability_id": situation.capability_id or "",
+        "on_behalf_of": situation.on_behalf_of or "",
+        "current_time_unix_ns": (situation.now - EPOCH) // MICROSECOND * 1000,
+        "current_wall_clock": format_time(situation.now),
+    }
+    swarm = _swarm(situation.swarm_id, situation.admission, situation.constitution_version)
+    return Question(
+        principal=_uid(schema.AGENT, situation.principal.name),
+        action=_uid(schema.ACTION, action),
+        resource=resource,
+        context=shared | context,
+        entities=(swarm, _agent(situation.principal, situation.swarm_id), *entities),
+        unreadable=unreadable,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shape(parameters: str) -> Record:
+    return argument_shape(json.loads(parameters))
+
+
+@lru_cache(maxsize=4096)
+def _agent(agent: AgentFacts, swarm_id: str) -> str:
+    attributes = {
+        "agent_id": agent.agent_id,
+        "framework": agent.framework,
+        "passport_hash": agent.passport_hash,
+        "passport_tier": agent.tier,
+        "reputation": cedar_decimal(f"{agent.reputation:.4f}"),
+        "roles": agent.roles,
+    }
+    return _entity(_uid(schema.AGENT, agent.name), attributes, _uid(schema.SWARM, swarm_id))
+
+
+@lru_cache(maxsize=64)
+def _swarm(swarm_id: str, admission: str, constitution_version: int) -> str:
+    attributes = {"swarm_id": swarm_id, "topology_mode": admission, "constitution_version": str(constitution_version)}
+    return _entity(_uid(schema.SWARM, swarm_id), attributes)
+
+
+@lru_cache(maxsize=1024)
+def _tool(name: str) -> tuple[str, ...]:
+    # Cedar takes `action in CallTool` from the entities, never from the schema.
+    return (_entity(_uid(schema.ACTION, schema.TOOL_PREFIX + name), {}, _uid(schema.ACTION, schema.CALL_TOOL)),)
+
+
+def _entity(uid: Uid, attributes: Mapping[str, Any], *parents: Uid) -> str:
+    return _encode({"uid": uid, "attrs": attributes, "parents": parents})
+
+
+def _encode(entity: Mapping[str, Any]) -> str:
+    return json.dumps(entity, sort_keys=True, separators=(",", ":"))
+
+
+def _uid(entity_type: str, name: str) -> Uid:
+    return {"type": entity_type, "id": name}

@@ -1,0 +1,114 @@
+"""One parsed rule: its name, and the actions that it concerns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from cedarpy import policies_to_pst, pst
+
+from pinfold.model.errors import nearest
+from pinfold.rules.cedar.schema import CALL_TOOL, TOOL, TOOL_PREFIX
+from pinfold.rules.cedar.tokens import Fault, Statement
+
+_ADVICE_BY_TOKEN = {
+    "=": "Compare with ==.",
+    "'": 'Strings take double quotes (").',
+    **dict.fromkeys("\u201c\u201d\u2018\u2019", 'Strings take plain double quotes (").'),
+    "#": "Comments start with //.",
+    "/": "Comments start with //, and Cedar has no division.",
+    **dict.fromkeys(["and", "AND", "&"], "Write &&."),
+    **dict.fromkeys(["or", "OR", "|"], "Write ||."),
+    **dict.fromkeys(["not", "NOT"], "Write !."),
+    **dict.fromkeys(["@", "permit", "forbid"], "Does the rule before it end with a semicolon?"),
+}
+_WORDS = (
+    "permit forbid when unless principal action resource context true false decimal contains containsAll containsAny "
+    "isEmpty lessThan lessThanOrEqual greaterThan greaterThanOrEqual"
+)
+_FOREIGN_CHARACTER = re.compile(r"[^\w@.,;:(){}\[\]<>+*/%!=-]", re.ASCII)
+_QUOTED = re.compile(r"`([^`]+)`|'(=)'|: (\S+)$")
+_FRACTION = re.compile(r"[0-9]+\.[0-9]+")
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    """Its `@id`, or else a name made from its line."""
+    tree: pst.Template
+
+    def concerns(self, action: str) -> bool:
+        """False only if the scope alone keeps the rule from every request for that action."""
+        names = {action}
+        if action.startswith(TOOL_PREFIX):
+            names.add(CALL_TOOL)
+            only = self.tree.resource
+            named = only.entity if isinstance(only, pst.ScopeEq | pst.ScopeIn) else None
+            if isinstance(named, pst.EntityUid) and (str(named.type), TOOL_PREFIX + named.id) != (TOOL, action):
+                return False
+        scope = self.tree.action
+        if isinstance(scope, pst.ActionEq):
+            return scope.entity.id == action
+        return isinstance(scope, pst.ScopeAny) or any(entity.id in names for entity in scope.entities)
+
+
+def parse_rules(statements: Iterable[Statement]) -> Iterator[tuple[Statement, Rule]]:
+    """Parses statements that are known not to be too deep."""
+    unnamed: Counter[int] = Counter()
+    for statement in statements:
+        tree = _parse(statement)
+        rule_id = tree.annotations.get("id")
+        if rule_id is None:
+            unnamed[statement.line] += 1
+            rule_id = f"line-{statement.line}" + (f".{count}" if (count := unnamed[statement.line]) > 1 else "")
+        yield statement, Rule(rule_id, tree)
+
+
+def _parse(statement: Statement) -> pst.Template:
+    try:
+        parsed = policies_to_pst(statement.text)
+    except ValueError as error:
+        raise _syntax_fault(statement, str(error)) from None
+    if parsed.templates:
+        line = next((line for word, line in statement.tokens if word.startswith("?")), statement.line)
+        raise Fault(line, "a template would never apply", 'Replace the slot with an entity, such as Yutha::Agent::"x".')
+    (tree,) = parsed.static_policies.values()
+    return tree
+
+
+def _syntax_fault(statement: Statement, error: str) -> Fault:
+    tokens = statement.tokens
+    for word, line in tokens:
+        if _FRACTION.fullmatch(word):
+            advice = f'Write decimal("{word[:30]}"), and compare with .greaterThan(...) or .lessThan(...).'
+            return Fault(line, f"Cedar has no numbers such as {word[:30]}", advice)
+    if error == "unexpected end of input":
+        return Fault(tokens[-1].line, "the last rule is not finished", "A rule ends with a semicolon.")
+    if error == "invalid token":
+        for word, line in tokens:
+            if _FOREIGN_CHARACTER.fullmatch(word):
+                return Fault(line, f"unexpected character {word!r}", _ADVICE_BY_TOKEN.get(word, ""))
+    quoted = _QUOTED.search(error)
+    word = quoted[quoted.lastindex or 0] if quoted else ""
+    advice = _ADVICE_BY_TOKEN.get(word, "")
+    if not advice and word.isidentifier() and word not in _WORDS.split():
+        advice = nearest(word, ["permit", "forbid"] if "effect" in error else _WORDS.split())
+    if error.startswith("unexpected token"):
+        return Fault(_line_of_unexpected(statement, error), error, advice)
+    return Fault(statement.line_of(word), error, advice)
+
+
+def _line_of_unexpected(statement: Statement, error: str) -> int:
+    """Cedar names the token but not which of its kind, so this finds the fewest lines that give the same error."""
+    lines = statement.text.split("\n")
+    low, high = 1, len(lines)
+    while low < high:
+        middle = (low + high) // 2
+        try:
+            policies_to_pst("\n".join(lines[:middle]))
+        except ValueError as earlier:
+            if str(earlier) == error:
+                high = middle
+                continue
+        low = middle + 1
+    return statement.line + low - 1

@@ -1,0 +1,107 @@
+"""The entities and actions that a constitution can name, and the attributes of each."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pinfold.model.envelope import Performative
+from pinfold.model.identity import Tier
+from pinfold.rules.cedar.shapes import BOOLEAN, DECIMAL, LONG, STRING, STRINGS, Record, Scalar, Shape, cedar_type
+from pinfold.rules.cedar.signatures import argument_shape
+
+NAMESPACE = "Yutha"
+ACTION = "Yutha::Action"
+AGENT = "Yutha::Agent"
+CAPABILITY = "Yutha::Capability"
+SWARM = "Yutha::Swarm"
+TOOL = "Yutha::Tool"
+
+SEND = "SendEnvelope"
+ISSUE = "IssueCapability"
+ATTENUATE = "AttenuateCapability"
+REVOKE = "RevokeCapability"
+CALL_TOOL = "CallTool"
+TOOL_PREFIX = "tool:"
+
+ENTITIES = {
+    AGENT: Record(
+        {
+            "agent_id": STRING,
+            "framework": STRING,
+            "passport_hash": STRING,
+            "passport_tier": Scalar("String", choices=tuple(tier.value for tier in Tier)),
+            "reputation": DECIMAL,
+            "roles": STRINGS,
+        }
+    ),
+    CAPABILITY: Record(
+        {
+            "capability_id": STRING,
+            "subject": STRING,
+            "actions": STRINGS,
+            "scope_action_kinds": STRINGS,
+            "required_tags": STRINGS,
+            "any_recipient": BOOLEAN,
+            "recipients": STRINGS,
+            "any_tool": BOOLEAN,
+            "tools": STRINGS,
+        }
+    ),
+    SWARM: Record({"swarm_id": STRING, "topology_mode": STRING, "constitution_version": STRING}),
+    TOOL: Record(),
+}
+
+
+@dataclass(frozen=True)
+class Action:
+    resource_type: str
+    context: Record
+
+
+def _action(resource_type: str, **context: Shape) -> Action:
+    shared: dict[str, Shape] = {
+        "tags": STRINGS,
+        "capability_id": STRING,
+        "on_behalf_of": STRING,
+        "current_time_unix_ns": LONG,
+        "current_wall_clock": STRING,
+    }
+    return Action(resource_type, Record({**shared, **context}))
+
+
+def actions_for(tools: Mapping[str, Mapping[str, Any]]) -> dict[str, Action]:
+    """The actions that a request can have, by id."""
+    performative = Scalar("String", choices=tuple(each.value for each in Performative))
+    calls = {TOOL_PREFIX + name: _action(TOOL, args=argument_shape(tools[name])) for name in sorted(tools)}
+    return {
+        SEND: _action(AGENT, performative=performative, payload_schema_id=STRING),
+        ISSUE: _action(CAPABILITY, issuer_kind=STRING, scope_action_kinds=STRINGS),
+        ATTENUATE: _action(CAPABILITY, child_scope_action_kinds=STRINGS),
+        REVOKE: _action(CAPABILITY, revoker_kind=STRING, reason=STRING),
+        # Cedar refuses a rule about an empty group, so until there is a tool the group stands in for one.
+        **(calls or {CALL_TOOL: _action(TOOL, args=Record())}),
+    }
+
+
+def schema_text(actions: Mapping[str, Action]) -> str:
+    """The schema in Cedar's JSON format."""
+    entity_types: dict[str, Any] = {
+        name.removeprefix(f"{NAMESPACE}::"): {
+            "shape": cedar_type(shape),
+            "memberOfTypes": [SWARM] if name == AGENT else [],
+        }
+        for name, shape in ENTITIES.items()
+    }
+    declared: dict[str, Any] = {CALL_TOOL: {}}
+    for name, action in actions.items():
+        declared[name] = {
+            "memberOf": [{"id": CALL_TOOL}] if name.startswith(TOOL_PREFIX) else [],
+            "appliesTo": {
+                "principalTypes": [AGENT],
+                "resourceTypes": [action.resource_type],
+                "context": cedar_type(action.context),
+            },
+        }
+    schema = {NAMESPACE: {"entityTypes": entity_types, "actions": declared}}
+    return json.dumps(schema, sort_keys=True, separators=(",", ":"))

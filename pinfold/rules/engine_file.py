@@ -1,0 +1,255 @@
+"""Reads `engine.yaml`, and refuses any rule that could not work as its author meant."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from pinfold.model.constitution import Source
+from pinfold.model.engine import EnforcementRule, Engine
+from pinfold.model.errors import Invalid, LimitExceeded, nearest
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.verdict import CONSTITUTION_REASONS, DenyReason
+
+Place = tuple[str | int, ...]
+
+_RULES = "enforcement_rules"
+_UNSUPPORTED = ("predicates", "scoring_rules", "procedures")
+_KEYWORD_FIELDS = frozenset({"receipt_kind", "deny_reason", "group_by", "severity"})
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_DEEPEST = 16
+_MOST_ALIASED_VALUES = 100_000
+# YAML allows a tab after a colon or a dash, and before a comment or a line's end, but ruamel.yaml does not.
+_SEPARATING_TABS = re.compile(r"(?<=[:,-])[ \t]++|(?<![ \t])[ \t]++(?=#|$)", re.MULTILINE)
+_REASONS_BY_KIND = {
+    ReceiptKind.CONSTITUTION_DENY: CONSTITUTION_REASONS,
+    ReceiptKind.CAPABILITY_DENY: frozenset(DenyReason) - CONSTITUTION_REASONS,
+}
+_REASONS_WITH_RULE_IDS = (None, DenyReason.FORBID_RULE_MATCHED, DenyReason.EVALUATION_ERROR)
+_KINDS_WITHOUT_AGENT = (ReceiptKind.APP_APPLY, ReceiptKind.CONSTITUTION_ACTIVATE)
+
+
+def parse_engine(engine: Source) -> Engine:
+    """For text that was accepted at activation."""
+    return _Document(engine).engine()
+
+
+def check_engine(source: Source, forbid_ids: Collection[str]) -> Engine:
+    document = _Document(source)
+    engine = document.engine()
+    known_ids = frozenset(forbid_ids)
+    names = set()
+    for position, rule in enumerate(engine.enforcement_rules):
+        if rule.name in names:
+            what = f"another rule is already named {rule.name!r}"
+            raise document.fault((_RULES, position, "name"), what, "Give each rule its own name.")
+        names.add(rule.name)
+        for place, what, advice in _faults(rule, known_ids):
+            raise document.fault((_RULES, position, *place), what, advice)
+    return engine
+
+
+def _faults(rule: EnforcementRule, forbid_ids: Collection[str]) -> Iterator[tuple[Place, str, str]]:
+    trigger, at = rule.detect.trigger, ("detect", "trigger")
+    kind, reason = trigger.receipt_kind, trigger.deny_reason
+    if not rule.detect.time_window:
+        yield ("detect", "time_window"), "a time_window of zero holds no receipts", "Give a duration such as 60s."
+    if kind in _KINDS_WITHOUT_AGENT:
+        yield (*at, "receipt_kind"), f"{kind} is the operator's receipt, and counts against no agent", ""
+    if reason and reason not in _REASONS_BY_KIND.get(kind, ()):
+        carrier = next(each for each, reasons in _REASONS_BY_KIND.items() if reason in reasons)
+        yield (*at, "deny_reason"), f"{kind} never has the reason {reason}", f"Use receipt_kind: {carrier}."
+    if trigger.forbid_rule_id and kind != ReceiptKind.CONSTITUTION_DENY:
+        advice = f"Use receipt_kind: {ReceiptKind.CONSTITUTION_DENY}."
+        yield (*at, "forbid_rule_id"), f"{kind} never names a rule", advice
+    if trigger.forbid_rule_id and reason not in _REASONS_WITH_RULE_IDS:
+        yield (*at, "forbid_rule_id"), f"a denial for {reason} never names a rule", "Leave out one of the two."
+    compliance = rule.quarantine.compliance_check if rule.quarantine else None
+    for place, rule_id in (
+        ((*at, "forbid_rule_id"), trigger.forbid_rule_id),
+        (("quarantine", "compliance_check", "no_more_of"), compliance.no_more_of if compliance else None),
+    ):
+        if rule_id and rule_id not in forbid_ids:
+            yield place, f"no forbid in the policy has the @id {rule_id!r}", nearest(rule_id, forbid_ids)
+
+
+@dataclass(frozen=True)
+class _Node:
+    """A YAML value with its line. Scalars stay text, so that the field decides what `no` or `010` means."""
+
+    value: "str | list[_Node] | dict[str, _Node] | None"
+    line: int
+    size: int = 1
+    height: int = 0
+
+    def plain(self, key: str = "") -> Any:
+        if isinstance(self.value, dict):
+            return {name: node.plain(name) for name, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value.strip().lower() if self.value and key in _KEYWORD_FIELDS else self.value
+
+
+class _Document:
+    """Built from the parser's events, so that depth and aliases are refused before anything is expanded."""
+
+    def __init__(self, source: Source) -> None:
+        self.name = source.name
+        self.anchors: dict[str, _Node] = {}
+        self.aliased_values = 0
+        self.root = self._read(source.text)
+
+    def engine(self) -> Engine:
+        fields = self.root.plain()
+        if not isinstance(fields, dict):
+            raise self.fault((), "the file must be a mapping", f"Start it with `{_RULES}:`.")
+        fields.pop("schema_version", None)
+        for key in _UNSUPPORTED:
+            if fields.pop(key, None):
+                raise self.fault((key,), f"{key} are not supported", "Remove them, or leave the list empty.")
+        if fields.get(_RULES) is None:
+            fields[_RULES] = []
+        try:
+            return Engine.model_validate(fields)
+        except ValidationError as error:
+            # A misspelt key is also reported as a missing one, which helps less.
+            first = min(error.errors(), key=lambda each: (each["type"] == "missing", self._line(each["loc"])))
+            raise self.fault(first["loc"], *_explain(first)) from None
+
+    def fault(self, place: Place, what: str, advice: str) -> Invalid:
+        return self._invalid(self._line(place), what, advice)
+
+    def _invalid(self, line: int, what: str, advice: str = "") -> Invalid:
+        return Invalid(f"{self.name}:{line}: {what[:400]}", advice)
+
+    def _line(self, place: Place) -> int:
+        node = self.root
+        for step in place:
+            if isinstance(node.value, list) and isinstance(step, int):
+                node = node.value[step]
+            elif isinstance(node.value, dict) and isinstance(step, str):
+                node = node.value.get(step, node)
+        return node.line
+
+    def _read(self, text: str) -> _Node:
+        text = _SEPARATING_TABS.sub(lambda spaces: spaces[0].replace("\t", " "), text)
+        parser = YAML(typ="safe", pure=True)
+        documents = []
+        try:
+            stream = parser.parse(text)
+            for event in stream:
+                if isinstance(event, events.NodeEvent) and (node := self._node(event, stream, 0)).value is not None:
+                    documents.append(node)
+        except MarkedYAMLError as error:
+            is_tab = "\\t" in str(error.problem)
+            # An open quote or bracket is noticed only later, and the context says where it began.
+            is_open = any(
+                word in str(error.context) for word in ("quoted", "flow sequence", "flow mapping", "simple key")
+            )
+            mark = error.context_mark if is_open else error.problem_mark
+            advice = (
+                "Indent with spaces, not tabs." if is_tab else "Check the indentation, and quote text that holds ': '."
+            )
+            raise self._invalid(mark.line + 1, f"this is not YAML: {error.problem}", advice) from None
+        except ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            raise self._invalid(line, "a control character is not allowed", "Save the file as UTF-8.") from None
+        except (ValueError, OverflowError, AssertionError):
+            raise self._invalid(1, "a \\U escape or the %YAML version is out of range") from None
+        if len(documents) > 1:
+            raise self._invalid(documents[1].line, "a second document begins", "Remove the `---` before it.")
+        return documents[0] if documents else _Node({}, 1)
+
+    def _node(self, event: Any, stream: Iterator[Any], depth: int) -> _Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
+            return self._alias(event.anchor, line, depth)
+        self._check_depth(depth, line)
+        if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|seq|map)", event.tag):
+            raise self._invalid(line, f"the tag {event.tag!r} is not supported", "Quote text that starts with `!`.")
+        if isinstance(event, events.ScalarEvent):
+            node = _Node(None if event.value in _NULLS and not event.style else event.value, line)
+        else:
+            parts = []
+            while not isinstance(inner := next(stream), events.CollectionEndEvent):
+                parts.append(self._node(inner, stream, depth + 1))
+            value = self._mapping(parts) if isinstance(event, events.MappingStartEvent) else parts
+            height = 1 + max((part.height for part in parts), default=0)
+            node = _Node(value, line, 1 + sum(part.size for part in parts), height)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def _alias(self, anchor: str, line: int, depth: int) -> _Node:
+        if (node := self.anchors.get(anchor)) is None:
+            raise self._invalid(line, f"no anchor &{anchor} ends before this line", nearest(anchor, self.anchors))
+        self._check_depth(depth + node.height, line)
+        self.aliased_values += node.size
+        if self.aliased_values > _MOST_ALIASED_VALUES:
+            what = f"{self.name}:{line}: the aliases stand for more than {_MOST_ALIASED_VALUES:,} values"
+            raise LimitExceeded(what, "Use fewer aliases within aliases.")
+        return node
+
+    def _check_depth(self, depth: int, line: int) -> None:
+        if depth > _DEEPEST:
+            what = f"{self.name}:{line}: there are more than {_DEEPEST} levels of nesting"
+            raise LimitExceeded(what, "A rule needs at most five.")
+
+    def _mapping(self, parts: list[_Node]) -> dict[str, _Node]:
+        own: dict[str, _Node] = {}
+        for key, node in zip(parts[::2], parts[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise self._invalid(key.line, "a key must be a name", "Quote text that starts with `{` or `[`.")
+            if key.value in own:
+                what = f"the key {key.value!r} is already given on line {own[key.value].line}"
+                raise self._invalid(key.line, what, "Keep one of them. Each rule starts with a dash.")
+            own[key.value] = _Node(node.value, key.line, node.size, node.height)
+        if merge := own.pop("<<", None):
+            for base in merge.value if isinstance(merge.value, list) else [merge]:
+                if not isinstance(base.value, dict):
+                    raise self._invalid(merge.line, "only a mapping can be merged with <<")
+                for name, node in base.value.items():
+                    own.setdefault(name, node)
+        return own
+
+
+def _explain(error: ErrorDetails) -> tuple[str, str]:
+    """What is wrong, and what to do."""
+    *parents, key = keys = [step for step in error["loc"] if isinstance(step, str)] or ["a key"]
+    typed = error["input"]
+    match error["type"]:
+        case "extra_forbidden":
+            known = list(_fields(parents)) if parents else [_RULES, "schema_version", *_UNSUPPORTED]
+            return f"there is no key {key!r} here", nearest(key, known)
+        case "missing":
+            return f"the key {key!r} is missing", ""
+        case "model_type":
+            subject = "each rule" if key == _RULES else key
+            skip = " To skip the stage, write null." if key in ("coach", "quarantine", "evict") else ""
+            return f"{subject} must be a mapping", f"Its keys are {', '.join(_fields(keys))}.{skip}"
+        case "tuple_type":
+            return f"{key} must be a list", "Start each rule with a dash."
+        case _ if typed is None:
+            return f"{key} has no value", ""
+        case _ if not isinstance(typed, str):
+            return f"{key} must be a single value", "Quote text that starts with `{` or `[`."
+        case "enum" | "literal_error":
+            return f"there is no {key} {typed!r}", nearest(typed, re.findall(r"'(.+?)'", error["ctx"]["expected"]))
+    what, _, advice = error["msg"].removeprefix("Value error, ").partition("; ")
+    return f"{key}: {what}", f"{advice.capitalize()}." if advice else ""
+
+
+def _fields(keys: list[str]) -> dict[str, Any]:
+    """The annotation of each field, by its key in the file, for the mapping that `keys` lead to."""
+    fields: dict[str, Any] = {"": Engine}
+    for key in ("", *keys):
+        options = (fields[key], *get_args(fields[key]))
+        model = next(each for each in options if isinstance(each, type) and issubclass(each, BaseModel))
+        fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+    return fields
