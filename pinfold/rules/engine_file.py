@@ -24,9 +24,10 @@ _UNSUPPORTED = ("predicates", "scoring_rules", "procedures")
 _KEYWORD_FIELDS = frozenset({"receipt_kind", "deny_reason", "group_by", "severity"})
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _DEEPEST = 16
-_MOST_ALIASED_VALUES = 100_000
+_MOST_VALUES = 100_000
 # YAML allows a tab after a colon or a dash, and before a comment or a line's end, but ruamel.yaml does not.
 _SEPARATING_TABS = re.compile(r"(?<=[:,-])[ \t]++|(?<![ \t])[ \t]++(?=#|$)", re.MULTILINE)
+_PASTED_SPACE = re.compile(r"^[- ]*+\w*+:?\xa0", re.MULTILINE)
 _REASONS_BY_KIND = {
     ReceiptKind.CONSTITUTION_DENY: CONSTITUTION_REASONS,
     ReceiptKind.CAPABILITY_DENY: frozenset(DenyReason) - CONSTITUTION_REASONS,
@@ -102,7 +103,7 @@ class _Document:
     def __init__(self, source: Source) -> None:
         self.name = source.name
         self.anchors: dict[str, _Node] = {}
-        self.aliased_values = 0
+        self.values = 0
         self.root = self._read(source.text)
 
     def engine(self) -> Engine:
@@ -139,29 +140,20 @@ class _Document:
 
     def _read(self, text: str) -> _Node:
         text = _SEPARATING_TABS.sub(lambda spaces: spaces[0].replace("\t", " "), text)
-        parser = YAML(typ="safe", pure=True)
         documents = []
         try:
-            stream = parser.parse(text)
+            stream = YAML(typ="safe", pure=True).parse(text)
             for event in stream:
                 if isinstance(event, events.NodeEvent) and (node := self._node(event, stream, 0)).value is not None:
                     documents.append(node)
         except MarkedYAMLError as error:
-            is_tab = "\\t" in str(error.problem)
-            # An open quote or bracket is noticed only later, and the context says where it began.
-            is_open = any(
-                word in str(error.context) for word in ("quoted", "flow sequence", "flow mapping", "simple key")
-            )
-            mark = error.context_mark if is_open else error.problem_mark
-            advice = (
-                "Indent with spaces, not tabs." if is_tab else "Check the indentation, and quote text that holds ': '."
-            )
-            raise self._invalid(mark.line + 1, f"this is not YAML: {error.problem}", advice) from None
+            raise self._invalid(*_explain_syntax(error, text)) from None
         except ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise self._invalid(line, "a control character is not allowed", "Save the file as UTF-8.") from None
         except (ValueError, OverflowError, AssertionError):
-            raise self._invalid(1, "a \\U escape or the %YAML version is out of range") from None
+            line = text.count("\n", 0, max(text.find("\\U"), 0)) + 1
+            raise self._invalid(line, "a \\U escape or the %YAML version is out of range") from None
         if len(documents) > 1:
             raise self._invalid(documents[1].line, "a second document begins", "Remove the `---` before it.")
         return documents[0] if documents else _Node({}, 1)
@@ -170,7 +162,7 @@ class _Document:
         line = event.start_mark.line + 1
         if isinstance(event, events.AliasEvent):
             return self._alias(event.anchor, line, depth)
-        self._check_depth(depth, line)
+        self._check_limits(1, depth, line)
         if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|seq|map)", event.tag):
             raise self._invalid(line, f"the tag {event.tag!r} is not supported", "Quote text that starts with `!`.")
         if isinstance(event, events.ScalarEvent):
@@ -189,14 +181,14 @@ class _Document:
     def _alias(self, anchor: str, line: int, depth: int) -> _Node:
         if (node := self.anchors.get(anchor)) is None:
             raise self._invalid(line, f"no anchor &{anchor} ends before this line", nearest(anchor, self.anchors))
-        self._check_depth(depth + node.height, line)
-        self.aliased_values += node.size
-        if self.aliased_values > _MOST_ALIASED_VALUES:
-            what = f"{self.name}:{line}: the aliases stand for more than {_MOST_ALIASED_VALUES:,} values"
-            raise LimitExceeded(what, "Use fewer aliases within aliases.")
+        self._check_limits(node.size, depth + node.height, line)
         return node
 
-    def _check_depth(self, depth: int, line: int) -> None:
+    def _check_limits(self, added_values: int, depth: int, line: int) -> None:
+        self.values += added_values
+        if self.values > _MOST_VALUES:
+            what = f"{self.name}:{line}: there are more than {_MOST_VALUES:,} values, with aliases written out"
+            raise LimitExceeded(what, "Use fewer rules, or fewer aliases within aliases.")
         if depth > _DEEPEST:
             what = f"{self.name}:{line}: there are more than {_DEEPEST} levels of nesting"
             raise LimitExceeded(what, "A rule needs at most five.")
@@ -219,6 +211,19 @@ class _Document:
         return own
 
 
+def _explain_syntax(error: MarkedYAMLError, text: str) -> tuple[int, str, str]:
+    """The line, what is wrong, and what to do."""
+    # An open quote or bracket is noticed only later, and the context says where it began.
+    is_open = re.search("quoted|flow sequence|flow mapping|simple key", str(error.context))
+    line = (error.context_mark if is_open else error.problem_mark).line + 1
+    what = f"this is not YAML: {error.problem}"
+    if "\\t" in what:
+        return line, what, "Indent with spaces, not tabs."
+    if pasted := _PASTED_SPACE.search(text, 0, error.problem_mark.index + 1):
+        return text.count("\n", 0, pasted.start()) + 1, "a no-break space is no space in YAML", "Type a plain one."
+    return line, what, "Check the indentation, and quote text that holds ': '."
+
+
 def _explain(error: ErrorDetails) -> tuple[str, str]:
     """What is wrong, and what to do."""
     *parents, key = keys = [step for step in error["loc"] if isinstance(step, str)] or ["a key"]
@@ -226,7 +231,8 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
     match error["type"]:
         case "extra_forbidden":
             known = list(_fields(parents)) if parents else [_RULES, "schema_version", *_UNSUPPORTED]
-            return f"there is no key {key!r} here", nearest(key, known)
+            owner = next((name for name in known if key in _fields([*parents, name])), None)
+            return f"there is no key {key!r} here", f"Indent it under {owner}." if owner else nearest(key, known)
         case "missing":
             return f"the key {key!r} is missing", ""
         case "model_type":
@@ -249,7 +255,7 @@ def _fields(keys: list[str]) -> dict[str, Any]:
     """The annotation of each field, by its key in the file, for the mapping that `keys` lead to."""
     fields: dict[str, Any] = {"": Engine}
     for key in ("", *keys):
-        options = (fields[key], *get_args(fields[key]))
-        model = next(each for each in options if isinstance(each, type) and issubclass(each, BaseModel))
-        fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+        options = (fields.get(key), *get_args(fields.get(key)))
+        models = [each for each in options if isinstance(each, type) and issubclass(each, BaseModel)]
+        fields = {field.alias or name: field.annotation for each in models for name, field in each.model_fields.items()}
     return fields

@@ -9,7 +9,7 @@ from cedarpy import Schema
 from pinfold.model.constitution import Source
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.settings import Settings
-from pinfold.rules.cedar.depth import line_past_depth
+from pinfold.rules.cedar.depth import count_operators, line_past_depth
 from pinfold.rules.cedar.names import NameCheck, entities_in
 from pinfold.rules.cedar.rule import Rule, parse_rules
 from pinfold.rules.cedar.schema import AGENT, actions_for, schema_text
@@ -18,6 +18,8 @@ from pinfold.rules.cedar.validation import validate
 
 _LONGEST_ID = 128
 _LONGEST_MESSAGE = 400
+# Cedar's validator takes time in the square of the faults in one rule, and each operator can be one.
+_MOST_OPERATORS = 2_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def check_policy(source: Source, tools: Mapping[str, Mapping[str, Any]], setting
     forbid_ids = []
     agent_names: set[str] = set()
     try:
-        for statement, rule in parse_rules(_shallow_statements(source, settings)):
+        for statement, rule in parse_rules(_statements_within_limits(source, settings)):
             _check_id(statement, rule, lines_by_id)
             NameCheck(statement, rule, actions).run()
             validate(statement, parsed_schema)
@@ -51,11 +53,14 @@ def check_policy(source: Source, tools: Mapping[str, Mapping[str, Any]], setting
     return CheckedPolicy(schema, tuple(lines_by_id), tuple(forbid_ids), tuple(sorted(agent_names)))
 
 
-def _shallow_statements(source: Source, settings: Settings) -> Iterator[Statement]:
+def _statements_within_limits(source: Source, settings: Settings) -> Iterator[Statement]:
     for statement in split_statements(source.text):
         if line := line_past_depth(statement, settings.max_policy_depth):
             what = f"{source.name}:{line}: an expression has too many levels, brackets or chained operators"
             raise LimitExceeded.of(what, "max_policy_depth", settings.max_policy_depth)
+        if count_operators(statement) > _MOST_OPERATORS:
+            what = f"{source.name}:{statement.line}: a rule has more than {_MOST_OPERATORS:,} operators and brackets"
+            raise LimitExceeded(what, "Split it into several rules.")
         yield statement
 
 

@@ -68,3 +68,8 @@ def line_past_depth(statement: Statement, limit: int) -> int | None:
             return line
         after_operand = word not in _LEVELS and word not in _OPENING
     return None
+
+
+def count_operators(statement: Statement) -> int:
+    """Operators and pairs of brackets. The items of a plain list are free."""
+    return sum(word in _OPENING or (word in _LEVELS and word not in _SEPARATORS) for word, _ in statement.tokens)

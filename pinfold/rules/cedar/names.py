@@ -7,9 +7,22 @@ from cedarpy import pst
 from pinfold.model.errors import nearest
 from pinfold.rules.cedar.expressions import walk
 from pinfold.rules.cedar.rule import Rule
-from pinfold.rules.cedar.schema import ACTION, AGENT, CALL_TOOL, ENTITIES, NAMESPACE, SWARM, TOOL, TOOL_PREFIX, Action
+from pinfold.rules.cedar.schema import (
+    ACTION,
+    AGENT,
+    CALL_TOOL,
+    ENTITIES,
+    NAMESPACE,
+    RESOURCE_ADVICE,
+    SWARM,
+    TOOL,
+    TOOL_PREFIX,
+    Action,
+)
 from pinfold.rules.cedar.shapes import Record, Scalar, Shape, Untyped
 from pinfold.rules.cedar.tokens import Fault, Statement
+
+_ACCESSORS = (".", "has", "[")
 
 
 def entities_in(rule: pst.Template) -> Iterator[pst.EntityUid]:
@@ -38,6 +51,8 @@ class NameCheck:
             if isinstance(node, pst.ScopeIs | pst.ScopeIsIn | pst.Is):
                 self._check_type(node.entity_type)
         self._check_call_tool(expressions)
+        if not self.concerned:
+            raise Fault(self.statement.line_of("resource"), "the rule's scope can never apply", RESOURCE_ADVICE)
         for expression in expressions:
             if isinstance(expression, pst.GetAttr | pst.HasAttr):
                 self._shapes(expression)
@@ -50,7 +65,7 @@ class NameCheck:
             return
         line = self.statement.line_of(*" :: ".join(name.split("::")).split())
         if f"{NAMESPACE}::{name}" in known:
-            bare = self.statement.line_where(lambda before, word: word == name and before != "::")
+            bare = next((line for before, line in self.statement.lines_of(name) if before != "::"), line)
             raise Fault(bare, f"the type {name} lacks its namespace", f"Write {NAMESPACE}::{name}.")
         raise Fault(line, f"there is no type {name}", nearest(f"{NAMESPACE}::{entity_type.basename}", known))
 
@@ -79,8 +94,9 @@ class NameCheck:
         after_in = [member for group in groups for member in _members(group)]
         compared = sum(map(_is_call_tool, expressions)) > sum(map(_is_call_tool, after_in))
         if compared or (isinstance(self.tree.action, pst.ActionEq) and self.tree.action.entity.id == CALL_TOOL):
+            uses = self.statement.lines_of(NAMESPACE, "::", "Action", "::", CALL_TOOL)
             raise Fault(
-                self.statement.line_of("==", NAMESPACE, "::", "Action", "::", CALL_TOOL),
+                next((line for before, line in uses if before != "in"), self.statement.line),
                 f"no action equals {CALL_TOOL}, which is the group of all tools",
                 f'Write `action in {ACTION}::"{CALL_TOOL}"`.',
             )
@@ -116,7 +132,7 @@ class NameCheck:
                     f"a rule cannot read the attributes of {entity}",
                     "It sees only those of the principal, the resource and the swarm.",
                 )
-            case pst.IfThenElse(_, pst.Var() | pst.GetAttr() as first, pst.Var() | pst.GetAttr() as second):
+            case pst.IfThenElse(_, first, second):
                 return self._shapes(first) + self._shapes(second)
             case pst.GetAttr(base, name):
                 return self._attribute(self._shapes(base), name)
@@ -132,7 +148,9 @@ class NameCheck:
         untyped = [shape for shape in found if isinstance(shape, Untyped)]
         if len(found) > len(untyped) or not records:
             return found
-        line = self.statement.line_where(lambda before, word: word == name and before in (".", "has", "["))
+        line = next(
+            (line for before, line in self.statement.lines_of(name) if before in _ACCESSORS), self.statement.line
+        )
         if untyped:
             what = f"the argument {name!r} has no Cedar type, because {untyped[0].because}"
             raise Fault(line, what, "Give it one type in the tool's signature, or leave it out of the rule.")

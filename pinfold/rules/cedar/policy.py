@@ -9,16 +9,15 @@ from cedarpy import Entities, PolicySet, is_authorized, pst
 
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules.cedar.questions import Question
-from pinfold.rules.cedar.reads import Read, failing_at, reads_of, spoilt_reads
+from pinfold.rules.cedar.reads import Read, failing_at, only_read, parts_read, reads_of, spoilt_reads
 from pinfold.rules.cedar.rule import Rule, parse_rules
-from pinfold.rules.cedar.schema import ATTENUATE, ISSUE, REVOKE, SEND, TOOL_PREFIX
+from pinfold.rules.cedar.schema import ATTENUATE, CAPABILITY, ISSUE, REVOKE, SEND, TOOL_PREFIX
 from pinfold.rules.cedar.tokens import split_statements
 
 _MOST_RULE_IDS = 16
 _MOST_RULES_IN_MESSAGE = 3
 _LONGEST_ADVICE = 300
 _FAILED_RULE = re.compile(r"error while evaluating policy `(\d+)`")
-_UNLIMITED = re.compile(r"`Yutha::Capability::.*does not have the attribute `(recipients|tools)`")
 _DEEDS = {ISSUE: "issuing this capability", ATTENUATE: "narrowing this capability", REVOKE: "revoking this capability"}
 _ASK_OPERATOR = "Ask the operator to check the constitution."
 
@@ -47,14 +46,13 @@ class _Slice:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = rules
         self.reads = frozenset(read for rule in rules for read in reads_of(rule.tree))
-        self.reads_all = any(not read.path for read in self.reads)
-        self.keys_read = frozenset(read.path[0] for read in self.reads if read.path)
+        self.parts_read = parts_read([read.path for read in self.reads])
         self.compiled = lru_cache(maxsize=32)(self._compile)
 
     def judge(self, question: Question) -> Denial | None:
         spoilt = spoilt_reads(self.reads, question.unreadable) if question.unreadable else frozenset()
-        # Parsing the context is most of Cedar's work, so it gets only what a rule reads.
-        context = {key: value for key, value in question.context.items() if self.reads_all or key in self.keys_read}
+        # Parsing the context is much of Cedar's work, so it gets only what a rule reads.
+        context = only_read(question.context, self.parts_read)
         request = {
             "principal": question.principal,
             "action": question.action,
@@ -94,8 +92,8 @@ class _Slice:
                 f"It cannot read {', '.join(paths[:3])[:_LONGEST_ADVICE] or 'the arguments'}: give a value of the "
                 "declared type, and numbers of at most 14 digits and 4 decimal places."
             )
-        elif unlimited := next(filter(None, map(_UNLIMITED.search, errors)), None):
-            advice = f"It reads the capability's {unlimited[1]}, which are not limited: name them."
+        elif question.resource["type"] == CAPABILITY and any("expected set" in error for error in errors):
+            advice = "The capability must name its recipients or its tools."
         else:
             advice = _ASK_OPERATOR
         message = f"The constitution could not judge {_deed(question)} ({_listed(failed)}), so it is refused. {advice}"

@@ -82,8 +82,6 @@ def revoke_question(situation: Situation, capability: CapabilityFacts, revoker_k
 def _capability_question(
     situation: Situation, action: str, capability: CapabilityFacts, context: dict[str, Any]
 ) -> Question:
-    # No set lists "everyone", and an empty one would slip past a forbid. So it is left out, and reading it denies.
-    limits = {"recipients": capability.recipients, "tools": capability.tools}
     attributes = {
         "capability_id": capability.id,
         "subject": capability.subject,
@@ -91,8 +89,9 @@ def _capability_question(
         "scope_action_kinds": capability.actions,
         "required_tags": capability.required_tags,
         "any_recipient": capability.recipients is None,
+        "recipients": schema.UNLIMITED if capability.recipients is None else capability.recipients,
         "any_tool": capability.tools is None,
-        **{name: limit for name, limit in limits.items() if limit is not None},
+        "tools": schema.UNLIMITED if capability.tools is None else capability.tools,
     }
     resource = _uid(schema.CAPABILITY, capability.id)
     return _question(situation, action, resource, context, (_entity(resource, attributes),))

@@ -6,7 +6,7 @@ place of the read leaves alone a rule that never gets there.
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cedarpy import pst
 
@@ -14,6 +14,9 @@ from pinfold.rules.cedar.expressions import operands, with_operands
 from pinfold.rules.cedar.values import Path
 
 _FAILURE = pst.GetAttr(pst.Record(pst.FrozenMap()), "unreadable")
+
+Parts = dict[str, "Parts"] | None
+"""The attributes of a record that are read, and their parts in turn. None is the whole value."""
 
 
 class Read(NamedTuple):
@@ -30,6 +33,22 @@ def reads_of(rule: pst.Template) -> Iterator[Read]:
             yield read
         else:
             waiting.extend(operands(expression))
+
+
+def parts_read(paths: Collection[Path]) -> Parts:
+    if () in paths:
+        return None
+    rests: dict[str, list[Path]] = {}
+    for path in paths:
+        rests.setdefault(path[0], []).append(path[1:])
+    return {name: parts_read(rest) for name, rest in rests.items()}
+
+
+def only_read(value: Any, parts: Parts) -> Any:
+    """The value without the attributes that no rule reaches."""
+    if parts is None or not isinstance(value, dict) or "__extn" in value:
+        return value
+    return {name: only_read(value[name], inner) for name, inner in parts.items() if name in value}
 
 
 def spoilt_reads(reads: Iterable[Read], unreadable: Collection[Path]) -> frozenset[Read]:

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from cedarpy import policies_to_pst, pst
+from cedarpy import PolicySet, policies_to_pst, pst
 
 from pinfold.model.errors import nearest
+from pinfold.rules.cedar.positions import first_failing_condition, first_failing_line
 from pinfold.rules.cedar.schema import CALL_TOOL, TOOL, TOOL_PREFIX
 from pinfold.rules.cedar.tokens import Fault, Statement
 
@@ -20,10 +21,10 @@ _ADVICE_BY_TOKEN = {
     **dict.fromkeys(["and", "AND", "&"], "Write &&."),
     **dict.fromkeys(["or", "OR", "|"], "Write ||."),
     **dict.fromkeys(["not", "NOT"], "Write !."),
-    **dict.fromkeys(["@", "permit", "forbid"], "Does the rule before it end with a semicolon?"),
 }
+_EFFECTS = ("permit", "forbid")
 _WORDS = (
-    "permit forbid when unless principal action resource context true false decimal contains containsAll containsAny "
+    "when unless principal action resource context true false decimal contains containsAll containsAny "
     "isEmpty lessThan lessThanOrEqual greaterThan greaterThanOrEqual"
 )
 _FOREIGN_CHARACTER = re.compile(r"[^\w@.,;:(){}\[\]<>+*/%!=-]", re.ASCII)
@@ -80,8 +81,10 @@ def _syntax_fault(statement: Statement, error: str) -> Fault:
     tokens = statement.tokens
     for word, line in tokens:
         if _FRACTION.fullmatch(word):
-            advice = f'Write decimal("{word[:30]}"), and compare with .greaterThan(...) or .lessThan(...).'
+            advice = f'Write decimal("{word[:30]}"), and compare as in .greaterThan(decimal("{word[:30]}")).'
             return Fault(line, f"Cedar has no numbers such as {word[:30]}", advice)
+        if word.isascii() and word.isdigit() and error.startswith("integer parse") and float(word) >= 2**64:
+            return Fault(line, f"the number {word[:30]} is too large", "Cedar's whole numbers have 64 bits.")
     if error == "unexpected end of input":
         return Fault(tokens[-1].line, "the last rule is not finished", "A rule ends with a semicolon.")
     if error == "invalid token":
@@ -90,25 +93,28 @@ def _syntax_fault(statement: Statement, error: str) -> Fault:
                 return Fault(line, f"unexpected character {word!r}", _ADVICE_BY_TOKEN.get(word, ""))
     quoted = _QUOTED.search(error)
     word = quoted[quoted.lastindex or 0] if quoted else ""
-    advice = _ADVICE_BY_TOKEN.get(word, "")
-    if not advice and word.isidentifier() and word not in _WORDS.split():
-        advice = nearest(word, ["permit", "forbid"] if "effect" in error else _WORDS.split())
-    if error.startswith("unexpected token"):
-        return Fault(_line_of_unexpected(statement, error), error, advice)
-    return Fault(statement.line_of(word), error, advice)
 
-
-def _line_of_unexpected(statement: Statement, error: str) -> int:
-    """Cedar names the token but not which of its kind, so this finds the fewest lines that give the same error."""
-    lines = statement.text.split("\n")
-    low, high = 1, len(lines)
-    while low < high:
-        middle = (low + high) // 2
+    def fails(text: str) -> bool:
         try:
-            policies_to_pst("\n".join(lines[:middle]))
-        except ValueError as earlier:
-            if str(earlier) == error:
-                high = middle
-                continue
-        low = middle + 1
-    return statement.line + low - 1
+            PolicySet.from_str(text)
+        except ValueError as other:
+            return str(other) == error
+        return False
+
+    if error.startswith(("unexpected token", "invalid token")):
+        line = first_failing_line(statement, fails)
+    else:
+        line = first_failing_condition(statement, fails).line_of(word)
+    return Fault(line, error, _syntax_advice(statement, error, word))
+
+
+def _syntax_advice(statement: Statement, error: str, word: str) -> str:
+    if word in _ADVICE_BY_TOKEN:
+        return _ADVICE_BY_TOKEN[word]
+    if sum(token.text in _EFFECTS for token in statement.tokens) > 1:
+        return "End the rule before it with a semicolon."
+    if "effect" in error:
+        return nearest(word, _EFFECTS)
+    if word.isidentifier() and word not in _WORDS.split() and not error.startswith("unexpected token"):
+        return nearest(word, _WORDS.split())
+    return ""

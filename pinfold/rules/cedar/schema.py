@@ -24,6 +24,11 @@ REVOKE = "RevokeCapability"
 CALL_TOOL = "CallTool"
 TOOL_PREFIX = "tool:"
 
+RESOURCE_ADVICE = "The resource is an Agent for a send, the action's own Tool for a call, and otherwise a Capability."
+# A capability's recipients or tools where nothing limits them. An empty set or a missing attribute would slip past a
+# forbid. This is no set, so a rule that uses it as one fails, and denies.
+UNLIMITED = "any"
+
 ENTITIES = {
     AGENT: Record(
         {

@@ -1,9 +1,8 @@
 """Splits policy text into statements of tokens, each with its line. Cedar's own errors carry no position."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 # Comments, strings and spaces end exactly where Cedar ends them, or text could hide from the check on depth.
@@ -34,19 +33,16 @@ class Statement:
     def line(self) -> int:
         return self.tokens[0].line
 
-    def line_of(self, *words: str) -> int:
-        """The line where these tokens first follow each other, quoted or not. Failing that, the first line."""
+    def lines_of(self, *words: str) -> Iterator[tuple[str, int]]:
+        """For each place where these tokens follow each other, quoted or not: the token before, and the line."""
         texts = [token.text.strip('"') for token in self.tokens]
-        wanted = list(words)
-        for start in range(len(texts)):
-            if texts[start : start + len(wanted)] == wanted:
-                return self.tokens[start + len(wanted) - 1].line
-        return self.line
+        for start, text in enumerate(texts):
+            if text == words[0] and tuple(texts[start : start + len(words)]) == words:
+                yield texts[start - 1] if start else "", self.tokens[start].line
 
-    def line_where(self, matches: Callable[[str, str], bool]) -> int:
-        """The line of the first token that `matches`, given the one before it and itself unquoted."""
-        pairs = pairwise(self.tokens)
-        return next((token.line for before, token in pairs if matches(before.text, token.text.strip('"'))), self.line)
+    def line_of(self, *words: str) -> int:
+        """The first of `lines_of`, or else the statement's first line."""
+        return next((line for _, line in self.lines_of(*words)), self.line)
 
 
 class Fault(Exception):
