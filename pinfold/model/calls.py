@@ -1,11 +1,11 @@
 """Tool calls and how they ended."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pinfold.model.base import Digest, Frozen, Name
 from pinfold.model.documents import Presenting, Request
-from pinfold.model.errors import ToolFailed
+from pinfold.model.errors import Denied, ToolFailed, error_text
 from pinfold.model.times import Duration
 from pinfold.model.verdict import Denial, Verdict
 
@@ -31,18 +31,26 @@ class ToolCall(Presenting):
     """The workflow itself runs the tool (a sub-agent), so a second claim continues the first."""
 
 
-class Outcome(Frozen):
-    """How a tool ended: with a value, an error, or the denial of something that it tried."""
+OutcomeStatus = Literal["returned", "failed", "denied"]
 
+
+class Outcome(Frozen):
+    """How a tool ended. The value is its result, the text of its error, or the denial of something that it tried."""
+
+    status: OutcomeStatus
     value: Any = None
-    error: str | None = None
-    denial: Denial | None = None
+
+    @classmethod
+    def of_error(cls, error: BaseException) -> Self:
+        if isinstance(error, Denied):
+            return cls(status="denied", value=Denial.of(error).model_dump(mode="json"))
+        return cls(status="failed", value=error_text(error))
 
     def result(self) -> Any:
-        if self.denial:
-            raise self.denial.error()
-        if self.error is not None:
-            raise ToolFailed(self.error)
+        if self.status == "denied":
+            raise Denial(**self.value).error()
+        if self.status == "failed":
+            raise ToolFailed(self.value)
         return self.value
 
 
@@ -57,7 +65,7 @@ class Claim(Frozen):
 class ToolResult(Request):
     type: Literal["pinfold.tool_result"] = "pinfold.tool_result"
     call: Digest
-    status: Literal["returned", "failed", "denied"]
+    status: OutcomeStatus
     result_digest: Digest
 
 

@@ -29,6 +29,8 @@ class Purpose(StrEnum):
     MESSAGE = "message"
     QUESTION = "question"
     """The sender waits for a reply."""
+    ANSWER = "answer"
+    """What a run that a question started sends back by itself when it ends."""
     HANDOFF = "handoff"
     """The recipient joins the sender's run."""
 

@@ -100,3 +100,9 @@ def describe(error: ValidationError) -> str:
         problem = fault["msg"].removeprefix("Value error, ")[:300]
         faults.append(f"{place}: {problem}" if place else problem)
     return "; ".join(faults)
+
+
+def error_text(error: BaseException) -> str:
+    """Any error as text that is safe to store and to show a model: bounded, and valid UTF-8."""
+    text = str(error) if isinstance(error, PinfoldError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    return text[:4000].encode(errors="replace").decode()

@@ -40,10 +40,11 @@ class Passport(Request):
 
 
 class Admission(Request):
-    """The operator admits a passport, or changes the terms of one that is admitted."""
+    """The operator admits a passport or, without one, changes the terms of an agent that is admitted."""
 
     type: Literal["pinfold.admission"] = "pinfold.admission"
-    passport: Passport
+    agent: Name
+    passport: Passport | None = None
     tier: Tier
     roles: Names
     require_capability: bool

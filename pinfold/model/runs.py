@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import Any, Literal
 
+from pydantic import Field
+
 from pinfold.model.base import Digest, Frozen, Label, Name
 from pinfold.model.canonical import fingerprint
 from pinfold.model.documents import Request
-from pinfold.model.receipt import Stub
 
 
 class RunStatus(StrEnum):
@@ -38,9 +39,10 @@ class RunOutput(Frozen):
     agent: str
     """The agent that gave the output."""
     output: Any = None
-    details: Any = None
-    """What the adapter needs to rebuild its framework's result."""
-    receipts: tuple[Stub, ...] = ()
+    receipts: dict[str, int] = Field(default_factory=dict)
+    """How many of each kind."""
+    details: str | None = None
+    """The digest of stored content, from which the adapter rebuilds its framework's result."""
 
 
 class RunOrigin(Frozen):

@@ -1,0 +1,1 @@
+"""Tables, queries and migrations. SQLite and PostgreSQL share one implementation."""

@@ -1,0 +1,51 @@
+"""Creates the tables, and brings an older store up to date."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from pinfold.model.errors import Invalid
+from pinfold.store.database import Database
+from pinfold.store.schema import REVISION
+
+SCRIPTS = Path(__file__).with_name("migrations")
+VERSION_TABLE = "pinfold_version"
+_MIGRATION_LOCK = int.from_bytes(b"pinfold")
+
+
+def revision(database: Database) -> str | None:
+    """None for a database without Pinfold's tables."""
+    with database.reachable(), database.engine.connect() as connection:
+        return _revision(connection)
+
+
+def migrate(database: Database) -> None:
+    """All or nothing, and safe when several processes try at once. Durable on return."""
+    # Alembic is slow to import, and only a new or older store needs it.
+    from alembic import command
+    from alembic.config import Config
+    from alembic.script import ScriptDirectory
+
+    with database.reachable(), database.engine.connect() as connection:
+        if database.is_sqlite:
+            connection.execute(text("PRAGMA journal_mode=WAL"))
+            connection.execute(text("BEGIN IMMEDIATE"))
+        else:
+            connection.execute(text("BEGIN"))
+            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        if (found := _revision(connection)) and found not in known:
+            raise Invalid(
+                f"the store at {database.name} has format {found}, and this Pinfold knows formats up to {REVISION}",
+                "Upgrade Pinfold.",
+            )
+        command.upgrade(config, "head")
+        connection.commit()
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()

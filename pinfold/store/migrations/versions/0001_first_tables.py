@@ -1,0 +1,219 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def partial_index(name: str, table: str, columns: list[str], where: str, unique: bool = False) -> None:
+    op.create_index(name, table, columns, unique=unique, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
+def upgrade() -> None:
+    op.create_table(
+        "swarm",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("admission", sa.Text, nullable=False),
+        sa.Column("constitution_version", sa.Integer, nullable=False),
+        sa.Column("constitution_id", sa.Text),
+        sa.Column("created_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "keys",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("signer", sa.Text, nullable=False),
+        sa.Column("public_key", sa.Text, nullable=False),
+        sa.Column("added_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "agents",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("agent_id", sa.Text, nullable=False),
+        sa.Column("passport_id", sa.Text, nullable=False),
+        sa.Column("key_id", sa.Text, nullable=False),
+        sa.Column("framework", sa.Text, nullable=False),
+        sa.Column("tier", sa.Text, nullable=False),
+        sa.Column("roles", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.BigInteger),
+        sa.Column("require_capability", sa.Boolean, nullable=False),
+        sa.Column("self_registered", sa.Boolean, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("quarantines", sa.Integer, nullable=False),
+        sa.Column("reputation_percent", sa.Integer, nullable=False),
+        sa.Column("mandates", sa.Text, nullable=False),
+        sa.Column("app", sa.Text),
+        sa.Column("listens", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "roles",
+        sa.Column("role", sa.Text, primary_key=True),
+        sa.Column("agent", sa.Text, primary_key=True),
+    )
+    op.create_index("roles_by_agent", "roles", ["agent"])
+    op.create_table(
+        "apps",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("manifest", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "tools",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("app", sa.Text, primary_key=True),
+        sa.Column("record", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "constitutions",
+        sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("document", sa.Text, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "capabilities",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("name", sa.Text),
+        sa.Column("document", sa.Text, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+        sa.Column("issued_at", sa.BigInteger, nullable=False),
+        sa.Column("ended", sa.Text),
+    )
+    partial_index("capabilities_by_name", "capabilities", ["subject", "name"], "name IS NOT NULL")
+    op.create_index("capabilities_by_subject", "capabilities", ["subject", "ended"])
+    op.create_table(
+        "uses",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("capability_id", sa.Text, nullable=False),
+        sa.Column("at", sa.BigInteger, nullable=False),
+    )
+    op.create_index("uses_by_capability", "uses", ["capability_id", "at"])
+    op.create_table(
+        "answers",
+        sa.Column("signer", sa.Text, primary_key=True),
+        sa.Column("request_id", sa.Text, primary_key=True),
+        sa.Column("intent", sa.Text),
+        sa.Column("verdict", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "contents",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("encoding", sa.Text, nullable=False),
+        sa.Column("salt", sa.Text, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.Column("owner", sa.Text),
+        sa.Column("stored_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "receipts",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("agent", sa.Text),
+        sa.Column("run", sa.Text),
+        sa.Column("time", sa.BigInteger, nullable=False),
+        sa.Column("document", sa.Text, nullable=False),
+        sa.UniqueConstraint("id", name="receipts_by_id"),
+    )
+    op.create_index("receipts_by_agent", "receipts", ["agent", "seq"])
+    op.create_index("receipts_by_kind", "receipts", ["kind", "seq"])
+    partial_index("receipts_by_run", "receipts", ["run", "seq"], "run IS NOT NULL")
+    op.create_table(
+        "deliveries",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("envelope_id", sa.Text, nullable=False),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("heading", sa.Text, nullable=False),
+        sa.Column("payload_digest", sa.Text, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+        sa.Column("depth", sa.Integer, nullable=False),
+        sa.Column("expires_at", sa.BigInteger),
+        sa.Column("sender_run", sa.Text),
+        sa.Column("answers", sa.Text),
+        sa.Column("waiting_for_app", sa.Text),
+        sa.Column("run", sa.Text),
+        sa.UniqueConstraint("envelope_id", "agent", name="deliveries_by_envelope"),
+    )
+    op.create_index("deliveries_by_agent", "deliveries", ["agent", "seq"])
+    partial_index("deliveries_by_question", "deliveries", ["answers"], "answers IS NOT NULL")
+    partial_index("deliveries_waiting", "deliveries", ["agent"], "waiting_for_app IS NOT NULL")
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("app", sa.Text, nullable=False),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("workflow_id", sa.Text, nullable=False),
+        sa.Column("execution", sa.Text, nullable=False),
+        sa.Column("session", sa.Text),
+        sa.Column("on_behalf_of", sa.Text),
+        sa.Column("depth", sa.Integer, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+        sa.Column("started_at", sa.BigInteger, nullable=False),
+        sa.Column("finished_at", sa.BigInteger),
+        sa.Column("result_digest", sa.Text),
+    )
+    op.create_index("runs_by_start", "runs", ["started_at"])
+    op.create_index("runs_by_workflow", "runs", ["workflow_id"])
+    partial_index("runs_open", "runs", ["id"], "finished_at IS NULL")
+    op.create_table(
+        "run_agents",
+        sa.Column("run", sa.Text, primary_key=True),
+        sa.Column("agent", sa.Text, primary_key=True),
+    )
+    op.create_table(
+        "calls",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("tool", sa.Text, nullable=False),
+        sa.Column("run", sa.Text),
+        sa.Column("session", sa.Text),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("on_retry", sa.Text, nullable=False),
+        sa.Column("attempt", sa.Text, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("capability_id", sa.Text),
+        sa.Column("arguments_digest", sa.Text, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+        sa.Column("started_at", sa.BigInteger, nullable=False),
+        sa.Column("result_status", sa.Text),
+        sa.Column("result_digest", sa.Text),
+    )
+    op.create_index("calls_by_state", "calls", ["state", "tool"])
+    op.create_table(
+        "offences",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("rule_name", sa.Text, nullable=False),
+        sa.Column("at", sa.BigInteger, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+    )
+    op.create_index("offences_by_agent", "offences", ["agent", "rule_name", "at"])
+    op.create_table(
+        "chains",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("rule_name", sa.Text, nullable=False),
+        sa.Column("rule", sa.Text, nullable=False),
+        sa.Column("stage", sa.Text, nullable=False),
+        sa.Column("stage_at", sa.BigInteger, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+        sa.Column("advice", sa.Text),
+        sa.Column("quarantined_at", sa.BigInteger),
+        sa.Column("relapsed_at", sa.BigInteger),
+        sa.Column("countersigned_at", sa.BigInteger),
+        sa.Column("countersign_receipt_id", sa.Text),
+        sa.Column("closed_at", sa.BigInteger),
+    )
+    partial_index("chains_open", "chains", ["agent", "rule_name"], "closed_at IS NULL", unique=True)
+    op.create_table(
+        "wakeups",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("target", sa.Text, nullable=False),
+        sa.Column("agent", sa.Text),
+        sqlite_autoincrement=True,
+    )

@@ -1,0 +1,221 @@
+"""Rows as the rest of Pinfold sees them. Each field is a column of the same name."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal
+
+from pinfold.model.calls import CallState, OutcomeStatus
+from pinfold.model.capability import Capability
+from pinfold.model.constitution import Constitution, Manifest, ToolRecord
+from pinfold.model.envelope import Message
+from pinfold.model.identity import AdmissionMode, Standing, Tier
+from pinfold.model.receipt import Receipt
+from pinfold.model.runs import RunStatus
+from pinfold.model.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class SwarmRow:
+    id: str
+    admission: AdmissionMode
+    constitution_version: int
+    """0 until the first activation."""
+    constitution_id: str | None
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class KeyRow:
+    id: str
+    signer: str
+    public_key: str
+    added_at: datetime
+
+
+@dataclass(frozen=True)
+class AgentRow:
+    name: str
+    agent_id: str
+    passport_id: str
+    key_id: str
+    framework: str
+    tier: Tier
+    roles: tuple[str, ...]
+    expires_at: datetime | None
+    require_capability: bool
+    self_registered: bool
+    status: Standing = Standing.ACTIVE
+    """Active, evicted or revoked. `standing` adds what chains and the clock say."""
+    quarantines: int = 0
+    """How many open chains hold it in quarantine."""
+    reputation_percent: int = 100
+    mandates: tuple[str, ...] = ()
+    """The actions and tools for which it must present a capability."""
+    app: str | None = None
+    listens: bool = False
+
+    @property
+    def reputation(self) -> Decimal:
+        return Decimal(self.reputation_percent).scaleb(-2)
+
+    def standing(self, now: datetime) -> Standing:
+        if self.status is not Standing.ACTIVE:
+            return self.status
+        if self.expires_at is not None and self.expires_at <= now:
+            return Standing.EXPIRED
+        return Standing.QUARANTINED if self.quarantines else Standing.ACTIVE
+
+
+@dataclass(frozen=True)
+class RoleRow:
+    role: str
+    agent: str
+
+
+@dataclass(frozen=True)
+class AppRow:
+    name: str
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class ToolRow:
+    name: str
+    app: str
+    record: ToolRecord
+
+
+@dataclass(frozen=True)
+class ConstitutionRow:
+    version: int
+    id: str
+    document: Constitution
+    receipt_id: str
+
+
+@dataclass(frozen=True)
+class CapabilityRow:
+    id: str
+    subject: str
+    name: str | None
+    document: Capability
+    receipt_id: str
+    issued_at: datetime
+    ended: Literal["revoked", "superseded", "with_passport"] | None = None
+
+
+@dataclass(frozen=True)
+class UseRow:
+    capability_id: str
+    at: datetime
+
+
+@dataclass(frozen=True)
+class AnswerRow:
+    signer: str
+    request_id: str
+    intent: str | None
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class ContentRow:
+    digest: str
+    encoding: Literal["text", "json", "bytes"]
+    salt: str
+    body: bytes
+    owner: str | None
+    """The run or workflow that it belongs to."""
+    stored_at: datetime
+
+
+@dataclass(frozen=True)
+class ReceiptRow:
+    id: str
+    kind: str
+    agent: str | None
+    run: str | None
+    time: datetime
+    document: Receipt
+    seq: int | None = None
+
+
+@dataclass(frozen=True)
+class DeliveryRow:
+    envelope_id: str
+    agent: str
+    heading: Message
+    """The message without its payload."""
+    payload_digest: str
+    receipt_id: str
+    depth: int = 0
+    expires_at: datetime | None = None
+    sender_run: str | None = None
+    answers: str | None = None
+    """The question that this is an awaited reply to."""
+    waiting_for_app: str | None = None
+    """Set until a run of that app claims the delivery."""
+    run: str | None = None
+    seq: int | None = None
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: str
+    app: str
+    agent: str
+    workflow_id: str
+    execution: str
+    session: str | None
+    on_behalf_of: str | None
+    depth: int
+    status: RunStatus
+    receipt_id: str
+    started_at: datetime
+    finished_at: datetime | None = None
+    result_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class RunAgentRow:
+    run: str
+    agent: str
+
+
+@dataclass(frozen=True)
+class CallRow:
+    id: str
+    agent: str
+    tool: str
+    run: str | None
+    session: str | None
+    state: CallState
+    on_retry: Literal["refuse", "repeat", "resume"]
+    attempt: str
+    attempts: int
+    capability_id: str | None
+    arguments_digest: str
+    receipt_id: str
+    started_at: datetime
+    result_status: OutcomeStatus | None = None
+    result_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class OffenceRow:
+    agent: str
+    rule_name: str
+    at: datetime
+    receipt_id: str
+
+
+@dataclass(frozen=True)
+class WakeupRow:
+    """Something for a worker to tell Temporal. It is deleted only after Temporal has heard it."""
+
+    kind: Literal["chain", "delivery", "reply", "cancel"]
+    target: str
+    """A chain, an envelope, or for the last two kinds a run."""
+    agent: str | None = None
+    seq: int | None = None

@@ -1,0 +1,258 @@
+"""The tables. A change here needs a migration beside it; a test compares the two."""
+
+from typing import Any
+
+from sqlalchemy import Column, Index, Integer, MetaData, PrimaryKeyConstraint, Table, Text, UniqueConstraint, text
+
+from pinfold.model.calls import CallState
+from pinfold.model.capability import Capability
+from pinfold.model.chain import Stage
+from pinfold.model.constitution import Constitution, Manifest, ToolRecord
+from pinfold.model.engine import EnforcementRule
+from pinfold.model.envelope import Message
+from pinfold.model.identity import AdmissionMode, Standing, Tier
+from pinfold.model.receipt import Receipt
+from pinfold.model.runs import RunStatus
+from pinfold.model.verdict import Verdict
+from pinfold.store.columns import Blob, Choice, Flag, Instant, Model, Serial, Strings
+
+REVISION = "0001"
+metadata = MetaData()
+
+
+def _required(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _optional(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind)
+
+
+def _key(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=kind is Serial)
+
+
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where), unique=unique)
+
+
+swarm = Table(
+    "swarm",
+    metadata,
+    _key("id"),
+    _required("admission", Choice(AdmissionMode)),
+    _required("constitution_version", Integer),
+    _optional("constitution_id"),
+    _required("created_at", Instant),
+)
+
+# Every public key that ever signed here, so that old signatures stay checkable.
+keys = Table(
+    "keys",
+    metadata,
+    _key("id"),
+    _required("signer"),
+    _required("public_key"),
+    _required("added_at", Instant),
+)
+
+agents = Table(
+    "agents",
+    metadata,
+    _key("name"),
+    _required("agent_id"),
+    _required("passport_id"),
+    _required("key_id"),
+    _required("framework"),
+    _required("tier", Choice(Tier)),
+    _required("roles", Strings),
+    _optional("expires_at", Instant),
+    _required("require_capability", Flag),
+    _required("self_registered", Flag),
+    _required("status", Choice(Standing)),
+    _required("quarantines", Integer),
+    _required("reputation_percent", Integer),
+    _required("mandates", Strings),
+    _optional("app"),
+    _required("listens", Flag),
+)
+
+roles = Table("roles", metadata, _key("role"), _key("agent"), Index("roles_by_agent", "agent"))
+
+apps = Table("apps", metadata, _key("name"), _required("manifest", Model(Manifest)))
+
+tools = Table("tools", metadata, _key("name"), _key("app"), _required("record", Model(ToolRecord, hot=True)))
+
+constitutions = Table(
+    "constitutions",
+    metadata,
+    _key("version", Integer),
+    _required("id"),
+    _required("document", Model(Constitution)),
+    _required("receipt_id"),
+)
+
+capabilities = Table(
+    "capabilities",
+    metadata,
+    _key("id"),
+    _required("subject"),
+    _optional("name"),
+    _required("document", Model(Capability, hot=True)),
+    _required("receipt_id"),
+    _required("issued_at", Instant),
+    _optional("ended"),
+    Index("capabilities_by_subject", "subject", "ended"),
+    _partial("capabilities_by_name", "subject", "name", where="name IS NOT NULL"),
+)
+
+uses = Table(
+    "uses",
+    metadata,
+    _key("seq", Serial),
+    _required("capability_id"),
+    _required("at", Instant),
+    Index("uses_by_capability", "capability_id", "at"),
+)
+
+answers = Table(
+    "answers",
+    metadata,
+    _required("signer"),
+    _required("request_id"),
+    _optional("intent"),
+    _required("verdict", Model(Verdict)),
+    PrimaryKeyConstraint("signer", "request_id"),
+)
+
+contents = Table(
+    "contents",
+    metadata,
+    _key("digest"),
+    _required("encoding"),
+    _required("salt"),
+    _required("body", Blob),
+    _optional("owner"),
+    _required("stored_at", Instant),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    _key("seq", Serial),
+    _required("id"),
+    _required("kind"),
+    _optional("agent"),
+    _optional("run"),
+    _required("time", Instant),
+    _required("document", Model(Receipt)),
+    UniqueConstraint("id", name="receipts_by_id"),
+    Index("receipts_by_kind", "kind", "seq"),
+    Index("receipts_by_agent", "agent", "seq"),
+    _partial("receipts_by_run", "run", "seq", where="run IS NOT NULL"),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _key("seq", Serial),
+    _required("envelope_id"),
+    _required("agent"),
+    _required("heading", Model(Message)),
+    _required("payload_digest"),
+    _required("receipt_id"),
+    _required("depth", Integer),
+    _optional("expires_at", Instant),
+    _optional("sender_run"),
+    _optional("answers"),
+    _optional("waiting_for_app"),
+    _optional("run"),
+    UniqueConstraint("envelope_id", "agent", name="deliveries_by_envelope"),
+    Index("deliveries_by_agent", "agent", "seq"),
+    _partial("deliveries_by_question", "answers", where="answers IS NOT NULL"),
+    _partial("deliveries_waiting", "agent", where="waiting_for_app IS NOT NULL"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _key("id"),
+    _required("app"),
+    _required("agent"),
+    _required("workflow_id"),
+    _required("execution"),
+    _optional("session"),
+    _optional("on_behalf_of"),
+    _required("depth", Integer),
+    _required("status", Choice(RunStatus)),
+    _required("receipt_id"),
+    _required("started_at", Instant),
+    _optional("finished_at", Instant),
+    _optional("result_digest"),
+    Index("runs_by_workflow", "workflow_id"),
+    Index("runs_by_start", "started_at"),
+    _partial("runs_open", "id", where="finished_at IS NULL"),
+)
+
+run_agents = Table("run_agents", metadata, _key("run"), _key("agent"))
+
+calls = Table(
+    "calls",
+    metadata,
+    _key("id"),
+    _required("agent"),
+    _required("tool"),
+    _optional("run"),
+    _optional("session"),
+    _required("state", Choice(CallState)),
+    _required("on_retry"),
+    _required("attempt"),
+    _required("attempts", Integer),
+    _optional("capability_id"),
+    _required("arguments_digest"),
+    _required("receipt_id"),
+    _required("started_at", Instant),
+    _optional("result_status"),
+    _optional("result_digest"),
+    Index("calls_by_state", "state", "tool"),
+)
+
+offences = Table(
+    "offences",
+    metadata,
+    _key("seq", Serial),
+    _required("agent"),
+    _required("rule_name"),
+    _required("at", Instant),
+    _required("receipt_id"),
+    Index("offences_by_agent", "agent", "rule_name", "at"),
+)
+
+chains = Table(
+    "chains",
+    metadata,
+    _key("id"),
+    _required("agent"),
+    _required("rule_name"),
+    _required("rule", Model(EnforcementRule, hot=True)),
+    _required("stage", Choice(Stage)),
+    _required("stage_at", Instant),
+    _required("receipt_id"),
+    _optional("advice"),
+    _optional("quarantined_at", Instant),
+    _optional("relapsed_at", Instant),
+    _optional("countersigned_at", Instant),
+    _optional("countersign_receipt_id"),
+    _optional("closed_at", Instant),
+    _partial("chains_open", "agent", "rule_name", where="closed_at IS NULL", unique=True),
+)
+
+wakeups = Table(
+    "wakeups",
+    metadata,
+    _key("seq", Serial),
+    _required("kind"),
+    _required("target"),
+    _optional("agent"),
+    sqlite_autoincrement=True,
+)

@@ -1,0 +1,107 @@
+"""Each table as its record, and the prepared queries that go beyond equality."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Integer, bindparam, delete, func, or_, select
+
+from pinfold.model.calls import CallState
+from pinfold.model.chain import Chain
+from pinfold.model.content import Content
+from pinfold.model.envelope import Message
+from pinfold.store import records, schema
+from pinfold.store.statements import Executor, Query, Rows, Statement
+
+swarm = Rows(schema.swarm, records.SwarmRow)
+keys = Rows(schema.keys, records.KeyRow)
+agents = Rows(schema.agents, records.AgentRow)
+roles = Rows(schema.roles, records.RoleRow)
+apps = Rows(schema.apps, records.AppRow)
+tools = Rows(schema.tools, records.ToolRow)
+constitutions = Rows(schema.constitutions, records.ConstitutionRow)
+capabilities = Rows(schema.capabilities, records.CapabilityRow)
+uses = Rows(schema.uses, records.UseRow)
+answers = Rows(schema.answers, records.AnswerRow)
+contents = Rows(schema.contents, records.ContentRow, insert_once=True)
+receipts = Rows(schema.receipts, records.ReceiptRow)
+deliveries = Rows(schema.deliveries, records.DeliveryRow)
+runs = Rows(schema.runs, records.RunRow)
+run_agents = Rows(schema.run_agents, records.RunAgentRow, insert_once=True)
+calls = Rows(schema.calls, records.CallRow)
+offences = Rows(schema.offences, records.OffenceRow)
+chains = Rows(schema.chains, Chain)
+wakeups = Rows(schema.wakeups, records.WakeupRow)
+
+_limit = bindparam("limit", type_=Integer)
+
+locked_swarm = swarm.query(swarm.select().with_for_update())
+locked_agent = agents.query(agents.select(agents.c.name == bindparam("name")).with_for_update())
+agents_with_role = agents.query(
+    agents.select(roles.c.agent == agents.c.name, roles.c.role == bindparam("role")).order_by(agents.c.name)
+)
+
+_held = capabilities.select(capabilities.c.subject == bindparam("subject"))
+live_capabilities = capabilities.query(_held.where(capabilities.c.ended.is_(None)).order_by(capabilities.c.issued_at))
+latest_capability_named = capabilities.query(
+    _held.where(capabilities.c.name == bindparam("name"))
+    .order_by(capabilities.c.ended.is_(None).desc(), capabilities.c.issued_at.desc())
+    .limit(1)
+)
+
+_of_capability = uses.c.capability_id == bindparam("capability_id")
+count_uses = Query(int, select(func.count()).where(_of_capability, uses.c.at > bindparam("since")))
+forget_uses = Statement(delete(uses.table).where(_of_capability, uses.c.at <= bindparam("since")))
+
+_of_offender = (offences.c.agent == bindparam("agent"), offences.c.rule_name == bindparam("rule_name"))
+forget_offences = Statement(delete(offences.table).where(*_of_offender, offences.c.at < bindparam("since")))
+count_offences = Query(int, select(func.count()).where(*_of_offender))
+
+_open_chains = chains.select(chains.c.closed_at.is_(None)).order_by(chains.c.agent, chains.c.rule_name)
+open_chains = chains.query(_open_chains)
+open_chains_of = chains.query(_open_chains.where(chains.c.agent == bindparam("agent")))
+
+_open_runs = runs.select(runs.c.finished_at.is_(None))
+open_runs = runs.query(_open_runs)
+open_runs_of = runs.query(_open_runs.where(run_agents.c.run == runs.c.id, run_agents.c.agent == bindparam("agent")))
+latest_runs = runs.query(runs.select().order_by(runs.c.started_at.desc()).limit(_limit))
+
+blocking_call = calls.query(
+    calls.select(
+        calls.c.state == CallState.UNKNOWN,
+        calls.c.tool == bindparam("tool"),
+        or_(calls.c.run == bindparam("run"), calls.c.session == bindparam("session")),
+    ).limit(1)
+)
+
+_unexpired = or_(deliveries.c.expires_at.is_(None), deliveries.c.expires_at > bindparam("now"))
+_waiting = deliveries.select(deliveries.c.waiting_for_app.is_not(None), _unexpired)
+waiting_deliveries = deliveries.query(_waiting)
+waiting_deliveries_of = deliveries.query(_waiting.where(deliveries.c.agent == bindparam("agent")))
+latest_deliveries = deliveries.query(
+    deliveries.select(deliveries.c.agent == bindparam("agent"), _unexpired)
+    .order_by(deliveries.c.seq.desc())
+    .limit(_limit)
+)
+
+next_wakeups = wakeups.query(wakeups.select(wakeups.c.seq > bindparam("after")).order_by(wakeups.c.seq).limit(_limit))
+
+
+def put_content(tx: Executor, content: Content, owner: str | None, now: datetime) -> str:
+    digest = content.digest
+    contents.insert(tx, records.ContentRow(digest, content.encoding, content.salt, content.body, owner, now))
+    return digest
+
+
+def get_content(tx: Executor, digest: str) -> Content:
+    row = contents.get(tx, digest=digest)
+    return Content(row.encoding, row.body, row.salt)
+
+
+def message(tx: Executor, delivery: records.DeliveryRow) -> Message:
+    return delivery.heading.model_copy(update={"payload": get_content(tx, delivery.payload_digest).value})
+
+
+def starting_with(tx: Executor, rows: Rows[Any], prefix: str) -> list[Any]:
+    """Up to two rows whose hexadecimal id starts with `prefix`: enough to tell whether it is unique."""
+    clause = rows.select(rows.c.id >= prefix, rows.c.id <= prefix.ljust(64, "f")).limit(2)
+    return rows.query(clause).all(tx)

@@ -1,0 +1,70 @@
+"""One transaction: its statements, its one reading of the clock, and its locks."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Dialect
+
+from pinfold.store import tables
+from pinfold.store.records import AgentRow
+from pinfold.store.statements import Statement
+
+Clock = Callable[[], datetime]
+# The lock that the operator's changes share. No agent has this name, and it sorts before every one.
+SWARM = ""
+
+
+class OutOfOrder(Exception):
+    """A lock was wanted that sorts before one already held. The transaction starts again with all of them."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
+
+
+class Transaction:
+    def __init__(self, connection: Any, dialect: Dialect, clock: Clock | None) -> None:
+        self._connection = connection
+        self._dialect = dialect
+        self._clock = clock
+        self._locked: set[str] = set()
+        self._last_locked = SWARM
+
+    def execute(self, statement: Statement, parameters: Mapping[str, Any]) -> int:
+        compiled = statement.compiled(self._dialect)
+        return int(self._connection.execute(compiled.sql, compiled.parameters(parameters)).rowcount)
+
+    def rows(self, statement: Statement, parameters: Mapping[str, Any]) -> list[list[Any]]:
+        compiled = statement.compiled(self._dialect)
+        found = self._connection.execute(compiled.sql, compiled.parameters(parameters)).fetchall()
+        return [compiled.decode(row) for row in found]
+
+    @cached_property
+    def now(self) -> datetime:
+        """Read at first use, which comes after the first lock: so one agent's receipts never go back in time."""
+        if self._clock:
+            return self._clock()
+        if self._dialect.name == "sqlite":
+            return datetime.now(UTC)
+        now: datetime = self._connection.execute("SELECT clock_timestamp()").fetchone()[0]
+        return now.astimezone(UTC)
+
+    def lock(self, names: Iterable[str]) -> dict[str, AgentRow]:
+        """Locks agents until the transaction ends, and returns those that exist as they now stand.
+
+        An agent's lock also guards its capabilities, their counters, its calls and its chains. Locks are taken in the
+        order of their names, which is what rules out deadlock. SQLite has one writer, so order is no concern there.
+        """
+        found = {}
+        wanted = sorted(set(names))
+        for name in wanted:
+            if name not in self._locked and name < self._last_locked and self._dialect.name != "sqlite":
+                raise OutOfOrder([*self._locked, *wanted])
+            self._locked.add(name)
+            self._last_locked = max(self._last_locked, name)
+            if name == SWARM:
+                tables.locked_swarm.all(self)
+            elif agent := tables.locked_agent.first(self, name=name):
+                found[name] = agent
+        return found
