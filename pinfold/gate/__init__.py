@@ -1,0 +1,1 @@
+"""One transaction per request: load the facts, call the rules, write the receipts."""

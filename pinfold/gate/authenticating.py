@@ -1,0 +1,49 @@
+"""The gate's first step: signature, swarm and limits. A failure writes nothing and counts against nobody."""
+
+from typing import Any
+
+from pinfold.gate.procedure import Procedure, Q, Submission
+from pinfold.model.canonical import sha256
+from pinfold.model.content import Content, check_tags
+from pinfold.model.documents import OPERATOR, Request
+from pinfold.model.errors import LimitExceeded, NotAuthentic
+from pinfold.model.keys import verify
+from pinfold.model.settings import Settings
+from pinfold.store import tables
+from pinfold.store.database import Database
+from pinfold.store.records import KeyRow
+
+# What a receipt may add around a request. Refusing larger requests here means that a denial can always be written.
+_RECEIPT_OVERHEAD = 8192
+
+
+class Authenticator:
+    def __init__(self, database: Database, swarm_id: str, settings: Settings) -> None:
+        self._database = database
+        self._swarm_id = swarm_id
+        self._settings = settings
+        self._keys: dict[str, KeyRow] = {}
+
+    def authenticate(self, procedure: type[Procedure[Any]], request: Q, content: Content | None) -> Submission[Q]:
+        signed = request.signed_bytes
+        self._check_signature(request, signed)
+        if not (procedure.by_operator if request.signer == OPERATOR else procedure.by_agent and request.signing_agent):
+            raise NotAuthentic(f"a {request.type} cannot be signed by {request.signer}")
+        check_tags(getattr(request, "tags", ()), self._settings)
+        if procedure.embeds_request and (size := len(signed) + _RECEIPT_OVERHEAD) > self._settings.max_receipt_bytes:
+            what = f"the request's receipt could have {size:,} bytes"
+            raise LimitExceeded.of(what, "max_receipt_bytes", self._settings.max_receipt_bytes)
+
+        field, what = procedure.content_field or ("", "")
+        if (content.digest if content else None) != getattr(request, field, None):
+            raise NotAuthentic(f"the content is not what the {request.type} was signed over")
+        return Submission(request, sha256(signed), content, content and content.checked_value(what, self._settings))
+
+    def _check_signature(self, request: Request, signed: bytes) -> None:
+        if request.swarm != self._swarm_id:
+            raise NotAuthentic(f"the {request.type} was signed for another swarm")
+        key = self._keys.get(request.key_id) or self._database.read(lambda tx: tables.keys.find(tx, id=request.key_id))
+        if key is None or key.signer != request.signer or not verify(key.public_key, signed, request.signature):
+            raise NotAuthentic(f"the {request.type} does not bear the signature of {request.signer}")
+        # Whose a key is never changes. Whether it is still current is read inside the transaction.
+        self._keys[key.id] = key

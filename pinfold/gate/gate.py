@@ -1,0 +1,212 @@
+"""The gate. Every request is decided here, in one transaction, and answered only once that is on disk."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from pinfold.gate import calling, enforcing, governing, granting, membership, running, sending
+from pinfold.gate.authenticating import Authenticator
+from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
+from pinfold.gate.procedure import Procedure, Submission
+from pinfold.model import calls, capability, constitution, identity, runs
+from pinfold.model.canonical import fingerprint
+from pinfold.model.chain import ChainProgress
+from pinfold.model.content import Content
+from pinfold.model.documents import Author, Request
+from pinfold.model.envelope import Envelope
+from pinfold.model.errors import Invalid, NotAuthentic
+from pinfold.model.settings import Settings
+from pinfold.model.verdict import DenyReason, Verdict
+from pinfold.rules.standing import check_standing
+from pinfold.store import tables
+from pinfold.store.database import Database
+from pinfold.store.records import AnswerRow
+from pinfold.store.transaction import SWARM, Transaction
+
+T = TypeVar("T")
+
+# Tool calls are absent: they come in by `Gate.call`, since their answer is a claim.
+PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
+    Envelope: sending.Send,
+    calls.ToolResult: calling.RecordResult,
+    calls.Resolution: calling.Resolve,
+    capability.Capability: granting.Issue,
+    capability.CapabilityRevocation: granting.RevokeCapability,
+    capability.CapabilityCheck: granting.CheckCapability,
+    constitution.Constitution: governing.Activate,
+    constitution.Deployment: governing.Deploy,
+    identity.Admission: membership.Admit,
+    identity.Revocation: membership.Revoke,
+    identity.Release: enforcing.ReleaseAgent,
+    identity.Countersignature: enforcing.Countersign,
+    runs.RunStart: running.StartRun,
+    runs.RunFinish: running.FinishRun,
+    runs.GuardrailTrip: running.TripGuardrail,
+}
+_VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", "payload_digest", "arguments_digest"}
+
+
+class Gate:
+    """The in-process gate. Its methods block, work from any thread, and raise `Unavailable` if the store is down."""
+
+    def __init__(self, database: Database, log: Author, settings: Settings) -> None:
+        self.swarm_id = log.header["swarm"]
+        self.on_wakeup: list[Callable[[], None]] = []
+        """Called after a commit that left something for Temporal."""
+        self._database = database
+        self._log = log
+        self._settings = settings
+        self._authenticator = Authenticator(database, self.swarm_id, settings)
+        self._constitution = ParsedConstitution()
+
+    def now(self) -> datetime:
+        """The time for a signer to put in a request. Decisions read the store's clock instead."""
+        return self._database.clock() if self._database.clock else datetime.now(UTC)
+
+    def submit(self, request: Request, content: Content | None = None) -> Verdict:
+        """Decides one request. The verdict and its receipts are durable on return."""
+        return self._submit([(request, content)])[0]
+
+    def submit_together(self, requests: Sequence[Request]) -> list[Verdict]:
+        """Decides requests in one transaction: if one raises, none takes effect. Durable on return."""
+        return self._submit([(request, None) for request in requests])
+
+    def call(self, request: calls.ToolCall, arguments: Content) -> calls.Claim:
+        """Decides a tool call and claims it for this attempt. Durable on return, so before the tool starts."""
+        submission = self._authenticator.authenticate(calling.CallTool, request, arguments)
+
+        def claim(ledger: Ledger) -> calls.Claim:
+            procedure = _open(ledger, calling.CallTool, submission)
+            return procedure.claim(_decide(procedure))
+
+        return self._transact(claim)
+
+    def register(self, passport: identity.Passport) -> Verdict:
+        """An agent of an open swarm admits itself. Durable on return."""
+
+        def enrol(ledger: Ledger) -> Verdict:
+            ledger.tx.lock([SWARM])
+            membership.self_register(ledger, passport)
+            return Verdict(outcome="allow", id=passport.id, receipts=tuple(ledger.receipts))
+
+        return self._transact(enrol)
+
+    def advance(self, chain_id: str) -> ChainProgress:
+        """Takes a chain's next step, if the store says that it is due. Durable on return."""
+
+        def step(ledger: Ledger) -> ChainProgress:
+            progress = enforcing.advance(ledger, chain_id)
+            enforcing.detect(ledger)
+            return progress
+
+        return self._transact(step)
+
+    def close_orphan(self, run_id: str, status: runs.RunStatus, why: str) -> None:
+        """Ends a run whose workflow is gone. Durable on return."""
+
+        def close(ledger: Ledger) -> None:
+            running.close_orphan(ledger, run_id, status, why)
+            enforcing.detect(ledger)
+
+        self._transact(close)
+
+    def advice(self, name: str) -> list[str]:
+        """What an agent's model is to be told before its next call. Raises `Denied` for an agent that is stopped."""
+
+        def read(tx: Transaction) -> list[str]:
+            agent = tables.agents.find(tx, name=name) or no_such_agent(tx, name)
+            if denial := check_standing(name, agent.standing(tx.now)):
+                raise denial.error()
+            return [chain.advice for chain in tables.open_chains_of.all(tx, agent=name) if chain.advice]
+
+        return self._database.read(read)
+
+    def _submit(self, requests: Sequence[tuple[Request, Content | None]]) -> list[Verdict]:
+        # 1. Authenticate, before any lock is taken.
+        submissions = []
+        for request, content in requests:
+            if (kind := PROCEDURES.get(type(request))) is None:
+                raise Invalid(f"the gate takes no {request.type} here")
+            submissions.append((kind, self._authenticator.authenticate(kind, request, content)))
+
+        def decide_each(ledger: Ledger) -> list[Verdict]:
+            decided = []
+            for kind, submission in submissions:
+                ledger.receipts = []
+                procedure = _open(ledger, kind, submission)
+                decided.append((procedure, _decide(procedure)))
+            for procedure, _ in decided:
+                procedure.after_batch()
+            return [verdict for _, verdict in decided]
+
+        return self._transact(decide_each)
+
+    def _transact(self, work: Callable[[Ledger], T]) -> T:
+        def in_ledger(tx: Transaction) -> tuple[T, bool]:
+            ledger = Ledger(tx, self._log, self._settings, self._constitution)
+            return work(ledger), ledger.woke
+
+        result, woke = self._database.write(in_ledger)
+        for notify in tuple(self.on_wakeup) if woke else ():
+            notify()
+        return result
+
+
+P = TypeVar("P", bound=Procedure[Any])
+
+
+def _open(ledger: Ledger, kind: type[P], submission: Submission[Any]) -> P:
+    """Takes the signer's lock, which puts its requests in a row with each other and with its quarantine."""
+    name = submission.request.signing_agent
+    actor = ledger.tx.lock([name or SWARM]).get(name)
+    if name and (actor is None or actor.key_id != submission.request.key_id):
+        raise NotAuthentic(f"the {submission.request.type} is signed with a key that is no longer {name}'s")
+    return kind(ledger, submission, actor)
+
+
+def _decide(procedure: Procedure[Any]) -> Verdict:
+    ledger, request, actor = procedure.ledger, procedure.request, procedure.actor
+
+    # 2. Repeat?
+    intent = _intent(procedure.submission)
+    if first := tables.answers.find(ledger.tx, signer=request.signer, request_id=request.request_id):
+        if first.intent != intent:
+            raise Invalid("the idempotency key was already used for a different request", "Use a new key for each.")
+        verdict = procedure.repeat(first.verdict)
+        enforcing.detect(ledger)
+        return verdict
+    procedure.load()
+
+    # The operator is subject to none of the next three steps, so that a bad constitution can always be replaced.
+    denial = None
+    if actor:
+        # 3. Standing.
+        if procedure.needs_standing:
+            denial = check_standing(actor.name, actor.standing(ledger.now))
+        if denial and denial.deny_reason is DenyReason.SUBJECT_QUARANTINED:
+            enforcing.note_relapse(procedure)
+        # 4. Capability.
+        denial = denial or procedure.check_capability()
+        # 5. Constitution.
+        denial = denial or procedure.check_constitution()
+
+    # 6. Effect.
+    made = None
+    if denial:
+        procedure.refuse(denial)
+    else:
+        made = procedure.take_effect()
+
+    # 7. Detect.
+    enforcing.detect(ledger)
+
+    verdict = Verdict(outcome="deny" if denial else "allow", id=made, denial=denial, receipts=tuple(ledger.receipts))
+    tables.answers.insert(ledger.tx, AnswerRow(request.signer, request.request_id, intent, verdict))
+    return verdict
+
+
+def _intent(submission: Submission[Any]) -> str | None:
+    """What must stay the same under one request id. In a run the id derives from the intent, so none is kept."""
+    if submission.request.run:
+        return None
+    return fingerprint(submission.request.model_dump(mode="json", exclude=_VARIES_BY_ATTEMPT), submission.value)

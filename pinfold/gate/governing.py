@@ -1,0 +1,99 @@
+"""Activating a constitution, and recording the apps and tools that it is checked against."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pinfold.gate.procedure import Procedure
+from pinfold.model.constitution import Constitution, Deployment, Source, ToolRecord
+from pinfold.model.errors import Invalid
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.settings import Settings
+from pinfold.rules.constitution import Checked, check_constitution
+from pinfold.store import tables
+from pinfold.store.records import AppRow, ConstitutionRow, ToolRow
+from pinfold.store.transaction import Transaction
+
+
+def signatures(tools: Iterable[ToolRecord]) -> dict[str, dict[str, Any]]:
+    return {tool.name: json.loads(tool.parameters) for tool in sorted(tools, key=lambda tool: tool.name)}
+
+
+def _check(tx: Transaction, constitution: Constitution, settings: Settings) -> Checked:
+    policy = Source(constitution.policy_file, constitution.policy)
+    engine = Source(constitution.engine_file, constitution.engine)
+    return check_constitution(policy, engine, signatures(row.record for row in tables.tools.all(tx)), settings)
+
+
+class Activate(Procedure[Constitution]):
+    by_agent = False
+    by_operator = True
+    embeds_request = False
+
+    def take_effect(self) -> str:
+        constitution, constitution_id, before = self.request, self.submission.id, self.ledger.swarm
+        if _check(self.tx, constitution, self.ledger.settings).cedar_schema != constitution.cedar_schema:
+            raise Invalid("the swarm's tools changed while the constitution was being checked", "Try again.")
+        if previous := tables.constitutions.find(self.tx, version=before.constitution_version):
+            self.causes.append(previous.receipt_id)
+        version = before.constitution_version + 1
+        receipt_id = self.settle(ReceiptKind.CONSTITUTION_ACTIVATE, {"version": version})
+        tables.constitutions.insert(self.tx, ConstitutionRow(version, constitution_id, constitution, receipt_id))
+        tables.swarm.update(self.tx, {"id": before.id}, constitution_version=version, constitution_id=constitution_id)
+        del self.ledger.swarm
+        return constitution_id
+
+
+class Deploy(Procedure[Deployment]):
+    by_agent = False
+    by_operator = True
+    embeds_request = False
+
+    def take_effect(self) -> str:
+        manifest = self.request.manifest
+        self._tools_before = tables.tools.all(self.tx)
+        self._version_before = self.ledger.swarm.constitution_version
+        self._assign_agents()
+        self._forget(manifest.app)
+        tables.apps.insert(self.tx, AppRow(manifest.app, manifest))
+        for tool in manifest.tools:
+            if (other := tables.tools.find(self.tx, name=tool.name)) and other.record != tool:
+                raise Invalid(
+                    f"the apps {manifest.app} and {other.app} have different tools named {tool.name!r}",
+                    "Rules know a tool by its name alone, so rename one.",
+                )
+            tables.tools.insert(self.tx, ToolRow(tool.name, manifest.app, tool))
+        evidence = {"app": manifest.app, "agents": len(manifest.agents), "tools": len(manifest.tools)}
+        self.settle(ReceiptKind.APP_APPLY, evidence)
+        return self.submission.id
+
+    def after_batch(self) -> None:
+        version = self.ledger.swarm.constitution_version
+        if version and version == self._version_before and tables.tools.all(self.tx) != self._tools_before:
+            try:
+                _check(self.tx, tables.constitutions.get(self.tx, version=version).document, self.ledger.settings)
+            except Invalid as error:
+                message = f"the active constitution does not fit the app's tools: {error.message}"
+                raise Invalid(message, f"{error.advice} Change the rule and the tool in one apply.".strip()) from None
+
+    def _assign_agents(self) -> None:
+        manifest = self.request.manifest
+        former = {agent.name for agent in tables.agents.all(self.tx, app=manifest.app)}
+        agents = self.tx.lock(former.union(manifest.agents))
+        for name in former.difference(manifest.agents):
+            tables.agents.update(self.tx, {"name": name}, app=None, listens=False)
+        for name in manifest.agents:
+            if self.ledger.lock_agent(name).self_registered:
+                raise Invalid(
+                    f"{name!r} is the name of an agent that registered itself",
+                    "Rename yours, or revoke and readmit it.",
+                )
+            tables.agents.update(self.tx, {"name": name}, app=manifest.app, listens=name in manifest.listeners)
+        # An app that has lost all its agents to this one was renamed.
+        for other in {agent.app for agent in agents.values() if agent.app not in (None, manifest.app)}:
+            if other and not tables.agents.find(self.tx, app=other):
+                self._forget(other)
+
+    def _forget(self, app: str) -> None:
+        tables.apps.delete(self.tx, name=app)
+        tables.tools.delete(self.tx, app=app)

@@ -1,0 +1,112 @@
+"""What one transaction of the gate knows and writes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NoReturn
+
+from pinfold.model.canonical import sha256
+from pinfold.model.constitution import Source
+from pinfold.model.content import Content
+from pinfold.model.documents import Author, Document
+from pinfold.model.engine import Engine
+from pinfold.model.errors import Invalid, LimitExceeded, nearest
+from pinfold.model.receipt import Receipt, ReceiptKind, Stub
+from pinfold.model.settings import Settings
+from pinfold.rules.constitution import Policy, parse_engine
+from pinfold.store import tables
+from pinfold.store.records import AgentRow, ReceiptRow, SwarmRow, WakeupRow
+from pinfold.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class InForce:
+    id: str
+    policy: Policy
+    engine: Engine
+
+
+class ParsedConstitution:
+    """Keeps the constitution that was last in force, parsed."""
+
+    def __init__(self) -> None:
+        self._latest: InForce | None = None
+
+    def get(self, tx: Transaction, swarm: SwarmRow) -> InForce | None:
+        if swarm.constitution_id is None:
+            return None
+        latest = self._latest
+        if latest is None or latest.id != swarm.constitution_id:
+            document = tables.constitutions.get(tx, version=swarm.constitution_version).document
+            engine = parse_engine(Source(document.engine_file, document.engine))
+            latest = self._latest = InForce(swarm.constitution_id, Policy(document.policy), engine)
+        return latest
+
+
+class Ledger:
+    def __init__(self, tx: Transaction, log: Author, settings: Settings, parsed: ParsedConstitution) -> None:
+        self.tx = tx
+        self.settings = settings
+        self.receipts: list[Stub] = []
+        self.woke = False
+        self._log = log
+        self._parsed = parsed
+
+    @property
+    def now(self) -> datetime:
+        return self.tx.now
+
+    @cached_property
+    def swarm(self) -> SwarmRow:
+        return tables.swarm.get(self.tx)
+
+    @property
+    def constitution(self) -> InForce | None:
+        return self._parsed.get(self.tx, self.swarm)
+
+    def lock_agent(self, name: str) -> AgentRow:
+        return self.tx.lock([name]).get(name) or no_such_agent(self.tx, name)
+
+    def record(
+        self,
+        kind: ReceiptKind,
+        agent: str | None,
+        evidence: dict[str, Any],
+        *,
+        causes: Iterable[str | None] = (),
+        run: str | None = None,
+        request: Document | None = None,
+    ) -> str:
+        """Signs a receipt and returns its id. It is durable when the transaction commits."""
+        evidence = {name: value for name, value in evidence.items() if value is not None}
+        receipt = self._log.sign(
+            Receipt,
+            time=self.now,
+            kind=kind,
+            agent=agent,
+            run=run,
+            causes=tuple(dict.fromkeys(filter(None, causes))),
+            evidence=evidence,
+            request=request and request.to_json(),
+        )
+        signed = receipt.signed_bytes
+        if len(signed) > self.settings.max_receipt_bytes:
+            what = f"the {kind} receipt would have {len(signed):,} bytes"
+            raise LimitExceeded.of(what, "max_receipt_bytes", self.settings.max_receipt_bytes)
+        receipt_id = sha256(signed)
+        tables.receipts.insert(self.tx, ReceiptRow(receipt_id, kind.value, agent, run, self.now, receipt))
+        self.receipts.append(Stub(id=receipt_id, kind=kind, agent=agent, time=self.now, evidence=evidence))
+        return receipt_id
+
+    def keep(self, content: Content, run: str | None = None) -> str:
+        return tables.put_content(self.tx, content, run, self.now)
+
+    def wake(self, wakeup: WakeupRow) -> None:
+        tables.wakeups.insert(self.tx, wakeup)
+        self.woke = True
+
+
+def no_such_agent(tx: Transaction, name: str) -> NoReturn:
+    names = (agent.name for agent in tables.agents.all(tx))
+    raise Invalid(f"there is no agent named {name[:128]!r}", nearest(name, names))

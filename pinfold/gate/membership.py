@@ -1,0 +1,130 @@
+"""Admitting agents, and ending their passports."""
+
+from pinfold.gate.ledger import Ledger
+from pinfold.gate.procedure import Procedure
+from pinfold.model.documents import agent_signer
+from pinfold.model.errors import Invalid, NotAuthentic
+from pinfold.model.identity import Admission, AdmissionMode, Passport, Revocation, Standing, Tier
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.store import tables
+from pinfold.store.records import AgentRow, KeyRow, RoleRow, WakeupRow
+
+
+class Admit(Procedure[Admission]):
+    by_agent = False
+    by_operator = True
+
+    def take_effect(self) -> str:
+        admission, name = self.request, self.request.agent
+        terms = {"tier": admission.tier, "roles": admission.roles, "require_capability": admission.require_capability}
+        if admission.passport is None:
+            self.ledger.lock_agent(name)
+        elif admission.passport.name != name:
+            raise Invalid(f"the passport is not {name}'s")
+        elif admission.replaces:
+            self._readmit(admission.passport)
+        else:
+            _enrol(self.ledger, admission.passport, self_registered=False)
+        tables.agents.update(self.tx, {"name": name}, **terms)
+        tables.roles.delete(self.tx, agent=name)
+        for role in admission.roles:
+            tables.roles.insert(self.tx, RoleRow(role, name))
+        kind = ReceiptKind.AGENT_REGISTER if admission.passport else ReceiptKind.AGENT_UPDATE
+        evidence = {"tier": admission.tier.value, "roles": list(admission.roles), "replaces": admission.replaces}
+        self.settle(kind, evidence, about=name)
+        return tables.agents.get(self.tx, name=name).passport_id
+
+    def _readmit(self, passport: Passport) -> None:
+        agent = self.ledger.lock_agent(passport.name)
+        standing = agent.standing(self.ledger.now)
+        if standing in (Standing.ACTIVE, Standing.QUARANTINED) or agent.passport_id != self.request.replaces:
+            advice = "Release it instead." if standing is Standing.QUARANTINED else ""
+            raise Invalid(f"{agent.name} is {standing}, and its passport needs no successor", advice)
+        _add_key(self.ledger, passport)
+        # Its mandates stay: coming back must not free it from presenting capabilities.
+        tables.agents.update(
+            self.tx,
+            {"name": agent.name},
+            passport_id=passport.id,
+            key_id=passport.key_id,
+            expires_at=passport.expires_at,
+            self_registered=False,
+            status=Standing.ACTIVE,
+            reputation_percent=agent.reputation_percent if standing is Standing.EXPIRED else 100,
+        )
+
+
+class Revoke(Procedure[Revocation]):
+    by_operator = True
+
+    def check_capability(self) -> Denial | None:
+        if self.request.agent == self.agent.name:
+            return None
+        return deny(DenyReason.SUBJECT_MISMATCH, "An agent can revoke no passport but its own.")
+
+    def take_effect(self) -> str:
+        agent = self.ledger.lock_agent(self.request.agent)
+        if agent.status is Standing.ACTIVE:
+            kind = ReceiptKind.AGENT_REVOKE if self.actor else ReceiptKind.AGENT_OPERATOR_REVOKE
+            self.settle(kind, end_passport(self.ledger, agent, Standing.REVOKED), about=agent.name)
+        return agent.passport_id
+
+
+def self_register(ledger: Ledger, passport: Passport) -> None:
+    """A stranger is not yet anybody, so a refusal here writes no receipt."""
+    if ledger.swarm.admission is not AdmissionMode.OPEN:
+        raise deny(DenyReason.ADMISSION_CLOSED, "This swarm is closed: only its operator admits agents.").error()
+    known = tables.agents.find(ledger.tx, name=passport.name)
+    if known is None or known.passport_id != passport.id:
+        _enrol(ledger, passport, self_registered=True)
+        evidence = {"tier": Tier.MINIMAL.value, "roles": []}
+        ledger.record(ReceiptKind.AGENT_REGISTER, passport.name, evidence, request=passport)
+
+
+def end_passport(ledger: Ledger, agent: AgentRow, status: Standing) -> dict[str, int]:
+    """Stops a locked agent for good: its capabilities, chains, waiting mail and runs. Returns the evidence."""
+    tx = ledger.tx
+    tables.agents.update(tx, {"name": agent.name}, status=status, quarantines=0)
+    tables.offences.delete(tx, agent=agent.name)
+    held = tables.live_capabilities.all(tx, subject=agent.name)
+    for capability in held:
+        tables.capabilities.update(tx, {"id": capability.id}, ended="with_passport")
+    for chain in tables.open_chains_of.all(tx, agent=agent.name):
+        tables.chains.update(tx, {"id": chain.id}, closed_at=ledger.now)
+        ledger.wake(WakeupRow("chain", chain.id))
+    for delivery in tables.waiting_deliveries_of.all(tx, agent=agent.name, now=ledger.now):
+        tables.deliveries.update(tx, {"seq": delivery.seq}, waiting_for_app=None)
+    runs = tables.open_runs_of.all(tx, agent=agent.name)
+    for run in runs:
+        ledger.wake(WakeupRow("cancel", run.id))
+    return {"capabilities_revoked": len(held), "runs_cancelled": len(runs)}
+
+
+def _enrol(ledger: Ledger, passport: Passport, self_registered: bool) -> None:
+    if known := tables.agents.find(ledger.tx, name=passport.name):
+        advice = "Choose another name." if known.status is Standing.ACTIVE else "Only the operator can readmit it."
+        raise Invalid(f"there is already an agent named {known.name!r}, which is {known.standing(ledger.now)}", advice)
+    _add_key(ledger, passport)
+    agent = AgentRow(
+        name=passport.name,
+        agent_id=passport.agent_id,
+        passport_id=passport.id,
+        key_id=passport.key_id,
+        framework=passport.framework,
+        tier=Tier.MINIMAL,
+        roles=(),
+        expires_at=passport.expires_at,
+        require_capability=False,
+        self_registered=self_registered,
+    )
+    tables.agents.insert(ledger.tx, agent)
+
+
+def _add_key(ledger: Ledger, passport: Passport) -> None:
+    for_this_agent = passport.swarm == ledger.swarm.id and passport.signer == agent_signer(passport.name)
+    if not (for_this_agent and passport.is_signed_by(passport.public_key)):
+        raise NotAuthentic(f"the passport of {passport.name} is not signed with its own key, for this swarm")
+    if tables.keys.find(ledger.tx, id=passport.key_id):
+        raise Invalid(f"the key in the passport of {passport.name} has been used here before", "Make a new one.")
+    tables.keys.insert(ledger.tx, KeyRow(passport.key_id, passport.signer, passport.public_key, ledger.now))

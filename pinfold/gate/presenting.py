@@ -1,0 +1,103 @@
+"""The gate's fourth step: find the capability that a request presents, and hold the action against its chain."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from pinfold.gate.ledger import Ledger
+from pinfold.gate.procedure import Procedure
+from pinfold.model.capability import GATED_ACTIONS, ActionDescriptor
+from pinfold.model.documents import Presenting
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.rules import capabilities
+from pinfold.rules.capabilities import Link
+from pinfold.store import tables
+from pinfold.store.records import CapabilityRow, UseRow
+from pinfold.store.transaction import Transaction
+
+P = TypeVar("P", bound=Presenting)
+
+
+def find_capability(tx: Transaction, holder: str, reference: str) -> CapabilityRow | None:
+    """By id, whoever holds it, or by name among the holder's own."""
+    return tables.capabilities.find(tx, id=reference) or tables.latest_capability_named.first(
+        tx, subject=holder, name=reference
+    )
+
+
+def unknown_capability(holder: str, reference: str) -> Denial:
+    return deny(DenyReason.CAPABILITY_UNKNOWN, f"{holder} holds no capability {reference}. Ask the operator for it.")
+
+
+def lineage(tx: Transaction, row: CapabilityRow) -> list[CapabilityRow]:
+    rows = [row]
+    while parent := rows[-1].document.parent:
+        rows.append(tables.capabilities.get(tx, id=parent))
+    return rows
+
+
+def load_chain(ledger: Ledger, leaf: CapabilityRow) -> list[Link]:
+    """The chain as it stands once every holder is locked, so that no revocation or quarantine can slip past."""
+    tx = ledger.tx
+    holders = tx.lock(row.subject for row in lineage(tx, leaf))
+    chain = []
+    for row in lineage(tx, tables.capabilities.get(tx, id=leaf.id)):
+        rate = row.document.caveats.rate
+        uses = tables.count_uses.one(tx, capability_id=row.id, since=ledger.now - rate.per) if rate else 0
+        chain.append(Link(row.id, row.document, bool(row.ended), holders[row.subject].standing(ledger.now), uses))
+    return chain
+
+
+class Presents(Procedure[P]):
+    """A send or a tool call."""
+
+    chain: Sequence[Link] = ()
+    """The capability that passed, if one was presented."""
+
+    @property
+    def capability_id(self) -> str | None:
+        return self.chain[0].id if self.chain else None
+
+    def present(self, action: ActionDescriptor) -> Denial | None:
+        name, reference = self.agent.name, self.request.capability
+        if reference:
+            named = find_capability(self.tx, name, reference)
+            if named is None:
+                return unknown_capability(name, reference)
+            covered = set(named.document.scope.actions).intersection(GATED_ACTIONS)
+            # `capability_required` on a tool may name the capability for the tool's sends, or the other way round.
+            if not self.request.automatic or action.action in covered or not covered:
+                return self._try(named, action)
+
+        denials = []
+        for row in self._candidates(action) if self.request.automatic else ():
+            if not (denial := self._try(row, action)):
+                return None
+            denials.append(denial)
+        if not self.agent.require_capability and not capabilities.is_mandatory(self.agent.mandates, action):
+            return None
+        what = f"to call {action.tool}" if action.tool else "to send"
+        missing = deny(DenyReason.CAPABILITY_REQUIRED, f"{name} needs a capability {what}, and presented none.")
+        return capabilities.most_telling(denials or [missing])
+
+    def charge(self) -> None:
+        """Counts one use against every rate limit in the chain."""
+        for link in self.chain:
+            if rate := link.capability.caveats.rate:
+                self.tx.execute(tables.forget_uses, {"capability_id": link.id, "since": self.ledger.now - rate.per})
+                tables.uses.insert(self.tx, UseRow(link.id, self.ledger.now))
+
+    def _candidates(self, action: ActionDescriptor) -> list[CapabilityRow]:
+        held = tables.live_capabilities.all(self.tx, subject=self.agent.name)
+        return [row for row in held if action.action in row.document.scope.actions]
+
+    def _try(self, row: CapabilityRow, action: ActionDescriptor) -> Denial | None:
+        # Someone else's capability is refused without taking their lock.
+        chain = load_chain(self.ledger, row) if row.subject == self.agent.name else [Link(row.id, row.document)]
+        version = self.ledger.swarm.constitution_version
+        if denial := capabilities.check_use(chain, self.agent.name, action, self.ledger.now, version):
+            return denial
+        self.chain = chain
+        self.causes.append(row.receipt_id)
+        self.record(ReceiptKind.CAPABILITY_PASS, {"action": action.action, "capability": row.id})
+        return None

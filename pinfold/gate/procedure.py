@@ -1,0 +1,159 @@
+"""What each kind of request supplies to the gate's steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pinfold.gate.ledger import Ledger
+from pinfold.model.content import Content
+from pinfold.model.documents import Request
+from pinfold.model.errors import Invalid
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.verdict import CONSTITUTION_REASONS, Denial, DenyReason, Verdict, deny
+from pinfold.rules.constitution import Question
+from pinfold.rules.facts import AgentFacts, Situation
+from pinfold.store import tables
+from pinfold.store.records import AgentRow, RunRow
+
+Q = TypeVar("Q", bound=Request)
+
+
+@dataclass(frozen=True)
+class Submission(Generic[Q]):
+    """A request whose signature and limits have been checked."""
+
+    request: Q
+    id: str
+    content: Content | None = None
+    value: Any = None
+
+
+class Procedure(ABC, Generic[Q]):
+    by_agent: ClassVar[bool] = True
+    by_operator: ClassVar[bool] = False
+    needs_standing: ClassVar[bool] = True
+    content_field: ClassVar[tuple[str, str] | None] = None
+    """The request's field that holds its content's digest, and what to call that content in errors."""
+    embeds_request: ClassVar[bool] = True
+    """False where the request can be larger than a receipt."""
+
+    def __init__(self, ledger: Ledger, submission: Submission[Q], actor: AgentRow | None) -> None:
+        self.ledger = ledger
+        self.tx = ledger.tx
+        self.submission = submission
+        self.request = submission.request
+        self.actor = actor
+        self.causes: list[str] = []
+        """What the next receipt follows from."""
+        self.judged: dict[str, Any] = {}
+        """Evidence of the constitution's part, once it has had one."""
+
+    @property
+    def agent(self) -> AgentRow:
+        assert self.actor is not None, "only for requests by an agent"
+        return self.actor
+
+    @cached_property
+    def run(self) -> RunRow | None:
+        if self.request.run is None:
+            return None
+        if not tables.run_agents.find(self.tx, run=self.request.run, agent=self.agent.name):
+            raise Invalid(f"{self.agent.name} takes no part in the run {self.request.run}")
+        return tables.runs.get(self.tx, id=self.request.run)
+
+    def load(self) -> None:
+        """Reads what the steps need, and raises `Invalid` if the request makes no sense."""
+        if self.run:
+            self.causes.append(self.run.receipt_id)
+
+    def repeat(self, first: Verdict) -> Verdict:
+        return first
+
+    def check_capability(self) -> Denial | None:
+        return None
+
+    def check_constitution(self) -> Denial | None:
+        return None
+
+    def questions(self) -> Sequence[Question]:
+        """What the request puts to the constitution."""
+        return ()
+
+    @abstractmethod
+    def take_effect(self) -> str | None:
+        """Writes the effect and its receipts. Returns the id of what was made."""
+
+    def after_batch(self) -> None:
+        """A last check, once every request of the transaction has taken effect."""
+
+    def summary(self) -> dict[str, Any]:
+        """Evidence that says what was asked, for the receipt that allows it or denies it."""
+        return {"action": self.request.type.removeprefix("pinfold.")}
+
+    def record(self, kind: ReceiptKind, evidence: dict[str, Any]) -> str:
+        """Writes a receipt for one of the request's steps."""
+        evidence = {**evidence, "request": self.submission.id}
+        self.causes = [self.ledger.record(kind, self.agent.name, evidence, causes=self.causes, run=self.request.run)]
+        return self.causes[0]
+
+    def settle(self, kind: ReceiptKind, evidence: dict[str, Any], about: str | None = None) -> str:
+        """Writes the receipt that settles the request, and so carries the actor's own signature."""
+        if self.submission.content:
+            self.ledger.keep(self.submission.content, self.request.run)
+        if not self.embeds_request:
+            signed = {"id": self.submission.id, "key_id": self.request.key_id, "signature": self.request.signature}
+            evidence = {**evidence, "signed": signed}
+        receipt_id = self.ledger.record(
+            kind,
+            about or self.request.signing_agent,
+            evidence,
+            causes=self.causes,
+            run=self.request.run,
+            request=self.request if self.embeds_request else None,
+        )
+        self.causes = [receipt_id]
+        return receipt_id
+
+    def refuse(self, denial: Denial) -> None:
+        at_step_5 = denial.deny_reason in CONSTITUTION_REASONS
+        evidence = {"deny_reason": denial.deny_reason.value, "rule_ids": list(denial.rule_ids) or None}
+        kind = ReceiptKind.CONSTITUTION_DENY if at_step_5 else ReceiptKind.CAPABILITY_DENY
+        self.settle(kind, {**self.summary(), **evidence, **self.judged})
+
+    def situation(self, tags: Iterable[str] = (), capability_id: str | None = None) -> Situation:
+        swarm = self.ledger.swarm
+        return Situation(
+            swarm_id=swarm.id,
+            admission=swarm.admission,
+            constitution_version=swarm.constitution_version,
+            principal=agent_facts(self.agent),
+            now=self.ledger.now,
+            tags=tuple(tags),
+            capability_id=capability_id,
+            on_behalf_of=self.run.on_behalf_of if self.run else None,
+        )
+
+    def ask_constitution(self) -> Denial | None:
+        """Judges every question, and keeps them so that the request can be judged again. One refusal refuses all."""
+        constitution = self.ledger.constitution
+        if constitution is None:
+            return deny(
+                DenyReason.NO_CONSTITUTION, "No constitution is active, so nothing is allowed. Tell the operator."
+            )
+        questions = self.questions()
+        cedar_input = Content.of([question.to_json() for question in questions], "the Cedar input")
+        self.judged = {
+            "constitution_version": self.ledger.swarm.constitution_version,
+            "input_digest": self.ledger.keep(cedar_input, self.request.run),
+        }
+        denials = list(filter(None, map(constitution.policy.judge, questions)))
+        # An offence against one recipient must not hide behind an error for another.
+        return min(denials, key=lambda denial: denial.deny_reason is DenyReason.EVALUATION_ERROR, default=None)
+
+
+def agent_facts(agent: AgentRow) -> AgentFacts:
+    return AgentFacts(
+        agent.name, agent.agent_id, agent.passport_id, agent.framework, agent.tier, agent.roles, agent.reputation
+    )

@@ -1,0 +1,99 @@
+"""The start and end of runs."""
+
+from typing import Any
+
+from pinfold.gate.calling import mark_unknown
+from pinfold.gate.ledger import Ledger
+from pinfold.gate.procedure import Procedure
+from pinfold.model.calls import CallState
+from pinfold.model.content import Content
+from pinfold.model.errors import Invalid
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.runs import GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
+from pinfold.store import tables
+from pinfold.store.records import RunAgentRow, RunRow
+
+
+class StartRun(Procedure[RunStart]):
+    content_field = ("origin_digest", "the run's origin")
+
+    def load(self) -> None:
+        self.origin = RunOrigin.checked("the run", **self.submission.value)
+        if self.request.run != run_id(self.origin.execution):
+            raise Invalid("the run's id does not derive from its execution")
+
+    def summary(self) -> dict[str, Any]:
+        return {"action": ReceiptKind.RUN_START.value, "app": self.request.app}
+
+    def take_effect(self) -> str:
+        start, name, run = self.request, self.agent.name, run_id(self.origin.execution)
+        if self.agent.app != start.app:
+            raise Invalid(f"{name} is not recorded as an agent of the app {start.app}", "Run `pinfold apply`.")
+        depth, on_behalf_of = 0, self.origin.on_behalf_of
+        if start.envelope:
+            delivery = {"envelope_id": start.envelope, "agent": name}
+            if not tables.deliveries.update(
+                self.tx, {**delivery, "waiting_for_app": start.app}, waiting_for_app=None, run=run
+            ):
+                raise Invalid(f"the envelope {start.envelope[:12]} is not waiting for a run of {name}")
+            claimed = tables.deliveries.get(self.tx, **delivery)
+            self.causes.append(claimed.receipt_id)
+            # Passing work to another agent must not shed the end user's limits.
+            sender_run = tables.runs.find(self.tx, id=claimed.sender_run)
+            depth, on_behalf_of = claimed.depth, sender_run.on_behalf_of if sender_run else None
+        receipt_id = self.settle(ReceiptKind.RUN_START, {"app": start.app, "envelope": start.envelope})
+        row = RunRow(
+            id=run,
+            app=start.app,
+            agent=name,
+            workflow_id=self.origin.workflow_id,
+            execution=self.origin.execution,
+            session=self.origin.session,
+            on_behalf_of=on_behalf_of,
+            depth=depth,
+            status=RunStatus.RUNNING,
+            receipt_id=receipt_id,
+            started_at=self.ledger.now,
+        )
+        tables.runs.insert(self.tx, row)
+        tables.run_agents.insert(self.tx, RunAgentRow(run, name))
+        return run
+
+
+class FinishRun(Procedure[RunFinish]):
+    needs_standing = False
+    content_field = ("result_digest", "the run's result")
+
+    def take_effect(self) -> str:
+        if self.run is None or self.run.agent != self.agent.name:
+            raise Invalid("only the agent that started a run can finish it")
+        _close(self.ledger, self.run, self.request.status, self.request.result_digest)
+        self.settle(ReceiptKind.RUN_FINISH, {"status": self.request.status.value})
+        return self.run.id
+
+
+class TripGuardrail(Procedure[GuardrailTrip]):
+    needs_standing = False
+
+    def take_effect(self) -> None:
+        self.settle(ReceiptKind.GUARDRAIL_TRIP, {"guardrail": self.request.guardrail, "stage": self.request.stage})
+
+
+def close_orphan(ledger: Ledger, run_id: str, status: RunStatus, why: str) -> None:
+    """Ends a run whose workflow is gone, unless the run ended by itself meanwhile."""
+    ledger.tx.lock([tables.runs.get(ledger.tx, id=run_id).agent])
+    run = tables.runs.get(ledger.tx, id=run_id)
+    if run.status is RunStatus.RUNNING:
+        _close(ledger, run, status, ledger.keep(Content.of(why, "the result"), run.id))
+        evidence = {"status": status.value}
+        ledger.record(ReceiptKind.RUN_FINISH, run.agent, evidence, causes=[run.receipt_id], run=run.id)
+
+
+def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str) -> None:
+    # No attempt will come back for these, and the session's next run must not repeat them unawares.
+    claimed = tables.calls.all(ledger.tx, state=CallState.CLAIMED, run=run.id)
+    unheard = [call for call in claimed if call.on_retry != "resume"]
+    ledger.tx.lock(call.agent for call in unheard)
+    for call in unheard:
+        mark_unknown(ledger, call)
+    tables.runs.update(ledger.tx, {"id": run.id}, status=status, finished_at=ledger.now, result_digest=result_digest)

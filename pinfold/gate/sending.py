@@ -1,0 +1,127 @@
+"""Sends and handoffs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pinfold.gate.presenting import Presents
+from pinfold.gate.procedure import agent_facts
+from pinfold.model.capability import SEND, ActionDescriptor
+from pinfold.model.envelope import Envelope, Message, Purpose
+from pinfold.model.errors import Invalid
+from pinfold.model.identity import Standing
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.rules.constitution import Question, send_question
+from pinfold.store import tables
+from pinfold.store.records import AgentRow, DeliveryRow, RunAgentRow, WakeupRow
+
+
+class Send(Presents[Envelope]):
+    content_field = ("payload_digest", "the payload")
+
+    def load(self) -> None:
+        super().load()
+        envelope = self.request
+        if envelope.purpose is Purpose.HANDOFF and not (self.run and envelope.recipient.kind == "agent"):
+            raise Invalid("a handoff goes to one agent, and only within a run")
+        self.parent = None
+        if envelope.in_reply_to:
+            self.parent = tables.deliveries.find(self.tx, envelope_id=envelope.in_reply_to, agent=self.agent.name)
+            if self.parent is None:
+                raise Invalid(f"{self.agent.name} received no envelope {envelope.in_reply_to} to reply to")
+            self.causes.append(self.parent.receipt_id)
+        if envelope.purpose is Purpose.ANSWER and not (self.parent and self.run and self.parent.run == self.run.id):
+            raise Invalid("only the run that a question started can send its answer")
+        self.depth = 1 + max(self.run.depth if self.run else 0, self.parent.depth if self.parent else 0)
+        self.recipients = self._recipients()
+
+    def summary(self) -> dict[str, Any]:
+        return {"action": SEND, "to": str(self.request.recipient), "purpose": self.request.purpose.value}
+
+    def check_capability(self) -> Denial | None:
+        to, payload = self.request.recipient, self.submission.value
+        names = [to.name] if to.kind == "agent" else [agent.name for agent in self.recipients]
+        values = payload if isinstance(payload, dict) else {}
+        return self.present(ActionDescriptor(action=SEND, tags=self.request.tags, recipients=names, values=values))
+
+    def check_constitution(self) -> Denial | None:
+        envelope, limit = self.request, self.ledger.settings.max_envelope_depth
+        if not self.recipients:
+            return deny(DenyReason.NO_RECIPIENT, f"No agent can receive this as {envelope.recipient}. Check the name.")
+        if envelope.expires_at and envelope.expires_at <= self.ledger.now:
+            return deny(DenyReason.ENVELOPE_EXPIRED, "The envelope expired before it reached the gate.")
+        if self.depth > limit:
+            return deny(
+                DenyReason.ENVELOPE_CHAIN_TOO_DEEP,
+                f"{limit} envelopes have led one to the next, the limit (PINFOLD_MAX_ENVELOPE_DEPTH). Stop replying.",
+            )
+        return self.ask_constitution()
+
+    def questions(self) -> Sequence[Question]:
+        envelope = self.request
+        situation = self.situation(envelope.tags, self.capability_id)
+        return [
+            send_question(situation, agent_facts(agent), envelope.performative.value, envelope.payload_schema_id)
+            for agent in self.recipients
+        ]
+
+    def take_effect(self) -> str:
+        self.charge()
+        self.record(ReceiptKind.CONSTITUTION_PASS, self.judged)
+        sent = self.settle(ReceiptKind.ENVELOPE_SEND, {**self.summary(), "envelope": self.submission.id})
+        for recipient in self.recipients:
+            self._deliver(recipient, sent)
+        return self.submission.id
+
+    def _recipients(self) -> list[AgentRow]:
+        to = self.request.recipient
+        if to.kind == "agent":
+            found = tables.agents.all(self.tx, name=to.name)
+        else:
+            found = tables.agents_with_role.all(self.tx, role=to.name) if to.name else tables.agents.all(self.tx)
+            found = [agent for agent in found if agent.name != self.agent.name]
+        # A quarantined agent still receives mail, but cannot take over a run.
+        able = {Standing.ACTIVE} if self.request.purpose is Purpose.HANDOFF else {Standing.ACTIVE, Standing.QUARANTINED}
+        return [agent for agent in found if agent.standing(self.ledger.now) in able]
+
+    def _deliver(self, recipient: AgentRow, sent: str) -> None:
+        envelope, envelope_id, parent = self.request, self.submission.id, self.parent
+        evidence = {"envelope": envelope_id, "from": self.agent.name}
+        receipt_id = self.ledger.record(
+            ReceiptKind.ENVELOPE_DELIVER, recipient.name, evidence, causes=[sent], run=envelope.run
+        )
+        awaited = bool(
+            parent and parent.heading.purpose is Purpose.QUESTION and parent.heading.sender == recipient.name
+        )
+        starts_run = recipient.listens and not awaited and envelope.purpose is not Purpose.HANDOFF
+        heading = Message(
+            id=envelope_id,
+            sender=self.agent.name,
+            recipient=recipient.name,
+            time=self.ledger.now,
+            performative=envelope.performative,
+            payload=None,
+            payload_schema_id=envelope.payload_schema_id,
+            tags=envelope.tags,
+            in_reply_to=envelope.in_reply_to,
+            purpose=envelope.purpose,
+        )
+        delivery = DeliveryRow(
+            envelope_id,
+            recipient.name,
+            heading,
+            envelope.payload_digest,
+            receipt_id,
+            depth=self.depth,
+            expires_at=envelope.expires_at,
+            sender_run=envelope.run,
+            answers=envelope.in_reply_to if awaited else None,
+            waiting_for_app=recipient.app if starts_run else None,
+        )
+        tables.deliveries.insert(self.tx, delivery)
+        if self.run and envelope.purpose is Purpose.HANDOFF:
+            tables.run_agents.insert(self.tx, RunAgentRow(self.run.id, recipient.name))
+        elif awaited and parent and parent.sender_run:
+            self.ledger.wake(WakeupRow("reply", parent.sender_run))
+        elif starts_run:
+            self.ledger.wake(WakeupRow("delivery", envelope_id, recipient.name))
