@@ -1,0 +1,88 @@
+"""Pinfold runs teams of AI agents as durable Temporal workflows, under rules that they cannot talk their way around."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pinfold.app.app import App
+    from pinfold.app.verbs import ask, call, capability_required, current, send, sleep
+    from pinfold.client.client import Client, RunHandle, connect
+    from pinfold.model.capability import ActionDescriptor, Capability, Scope
+    from pinfold.model.envelope import Envelope, Message, Performative, Recipient
+    from pinfold.model.errors import (
+        CapabilityDenied,
+        ConstitutionDenied,
+        Denied,
+        GuardrailTripped,
+        Invalid,
+        NoReply,
+        PinfoldError,
+        RunCancelled,
+        RunFailed,
+        ToolFailed,
+        Unavailable,
+    )
+    from pinfold.model.identity import Passport
+    from pinfold.model.receipt import Receipt
+    from pinfold.swarm.handle import AgentHandle
+    from pinfold.swarm.swarm import Swarm
+    from pinfold.worker.up import up
+
+__all__ = [
+    "ActionDescriptor",
+    "AgentHandle",
+    "App",
+    "Capability",
+    "CapabilityDenied",
+    "Client",
+    "ConstitutionDenied",
+    "Denied",
+    "Envelope",
+    "GuardrailTripped",
+    "Invalid",
+    "Message",
+    "NoReply",
+    "Passport",
+    "Performative",
+    "PinfoldError",
+    "Receipt",
+    "Recipient",
+    "RunCancelled",
+    "RunFailed",
+    "RunHandle",
+    "Scope",
+    "Swarm",
+    "ToolFailed",
+    "Unavailable",
+    "ask",
+    "call",
+    "capability_required",
+    "connect",
+    "current",
+    "send",
+    "sleep",
+    "up",
+]
+
+# Searched in order, lightest first: importing a name must not load Temporal unless that name needs it.
+_MODULES = (
+    "model.errors",
+    "model.capability",
+    "model.envelope",
+    "model.identity",
+    "model.receipt",
+    "app.verbs",
+    "app.app",
+    "swarm.swarm",
+    "client.client",
+    "worker.up",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in _MODULES:
+            if found := vars(importlib.import_module(f"{__name__}.{module}")).get(name):
+                globals()[name] = found
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""What a user declares, and the protocols that adapters and gates implement."""

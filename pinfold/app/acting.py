@@ -1,0 +1,169 @@
+"""The agent that the running code acts as. Workflows, tools and plain programs each supply their own kind."""
+
+import json
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, Self
+
+from pinfold.app.adapter import adapter_for
+from pinfold.app.catalog import Catalog
+from pinfold.app.tools import Tool
+from pinfold.model.base import Frozen
+from pinfold.model.calls import Outcome
+from pinfold.model.canonical import fingerprint
+from pinfold.model.content import plain_json
+from pinfold.model.envelope import Draft, Message
+from pinfold.model.errors import Invalid
+from pinfold.model.settings import Settings
+from pinfold.model.verdict import Verdict
+
+_ACTING: ContextVar["Acting"] = ContextVar("pinfold_acting")
+
+
+class Caller(Frozen):
+    """Who is acting, and in which run."""
+
+    agent: str
+    run: str | None = None
+    context: Any = None
+    session: str | None = None
+    on_behalf_of: str | None = None
+    message: Message | None = None
+    """The envelope that started the run, if one did."""
+    idempotency_key: str | None = None
+    """Inside a tool: the same for every attempt at this call."""
+
+
+class Steps:
+    """Names steps by what they do, so that a retry, replay or reset gives each step its old name.
+
+    Only steps with the very same intent are numbered, and those can change places without harm.
+    """
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._taken: Counter[str] = Counter()
+
+    def name(self, *intent: Any) -> str:
+        key = fingerprint(self._root, *intent)
+        self._taken[key] += 1
+        return fingerprint(key, self._taken[key])
+
+
+class ToolUse(Frozen):
+    """One tool call, as a step."""
+
+    tool: str
+    arguments: str
+    """JSON text, as the model wrote it."""
+    capability: str | None = None
+    automatic: bool = False
+    caller: Caller
+    step: str
+
+
+@dataclass(frozen=True)
+class Acting(ABC):
+    caller: Caller
+    steps: Steps
+    settings: Settings
+    catalog: Catalog | None
+    """The app, in a run. Outside one, a tool is known by its record in the store alone."""
+    chosen: str | None
+    """The capability that `capability_required` has picked."""
+
+    @property
+    def automatic(self) -> bool:
+        """Outside a run, nothing is presented unless the caller has named something."""
+        return self.caller.run is not None or self.chosen is not None
+
+    def as_agent(self, name: str) -> Self:
+        """The same run, under another passport. The gate accepts that only after a handoff."""
+        return replace(self, caller=self.caller.model_copy(update={"agent": name}), chosen=None)
+
+    def with_context(self, context: Any) -> Self:
+        """For tools and guardrails of a nested run, which may have been given a context of its own."""
+        if context is self.caller.context:
+            return self
+        if isinstance(self, Waiting) and plain_json(context, "the context", self.settings) != context:
+            raise Invalid("the context of a nested run must be plain JSON, since its tools run elsewhere")
+        return replace(self, caller=self.caller.model_copy(update={"context": context}))
+
+    @contextmanager
+    def entered(self) -> Iterator[Self]:
+        token = _ACTING.set(self)
+        try:
+            yield self
+        finally:
+            _ACTING.reset(token)
+
+    def tool(self, source: object) -> Tool:
+        return self.catalog.tool(source) if self.catalog else adapter_for(source).tool_of(source)
+
+    async def send(self, draft: Draft) -> Verdict:
+        """Raises `Denied`."""
+        if draft.capability is None:
+            draft = draft.model_copy(update={"capability": self.chosen, "automatic": self.automatic})
+        step = self.steps.name(self.caller.agent, "send", draft.model_dump(mode="json", exclude_defaults=True))
+        return (await self._send(draft, step)).or_raise()
+
+    async def call(self, tool: Tool, arguments: str, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
+        """With a `body`, such as a sub-agent's run, that runs here in the tool's place once the gate allows it."""
+        capability = tool.capability or self.chosen
+        use = ToolUse(
+            tool=tool.name,
+            arguments=arguments.encode(errors="backslashreplace").decode(),
+            capability=capability,
+            automatic=self.automatic or capability is not None,
+            caller=self.caller,
+            step=self.steps.name(self.caller.agent, "call", tool.name, _meaning(arguments)),
+        )
+        return await self._call(tool, use, body)
+
+    async def trip(self, guardrail: str, stage: str) -> None:
+        await self._trip(guardrail, stage, self.steps.name(self.caller.agent, "trip", guardrail, stage))
+
+    @abstractmethod
+    async def _send(self, draft: Draft, step: str) -> Verdict: ...
+
+    @abstractmethod
+    async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome: ...
+
+    @abstractmethod
+    async def _trip(self, guardrail: str, stage: str, step: str) -> None: ...
+
+
+class Waiting(Acting):
+    """An agent's own body, which can wait without holding a thread and wake after a crash."""
+
+    @abstractmethod
+    async def reply_to(self, question: str, timeout: timedelta) -> Message: ...
+
+    @abstractmethod
+    async def sleep(self, span: timedelta) -> None: ...
+
+
+def acting_or_none() -> Acting | None:
+    return _ACTING.get(None)
+
+
+def acting() -> Acting:
+    if found := acting_or_none():
+        return found
+    raise Invalid(
+        "no agent is acting here",
+        "Call this from an agent or its tool. Outside a run, use `swarm.agent(NAME).send(...)` or `.call(...)`.",
+    )
+
+
+def _meaning(arguments: str) -> Any:
+    """Arguments without their spacing and key order, which a model may change from one try to the next."""
+    try:
+        return fingerprint(json.loads(arguments))
+    except (ValueError, RecursionError):
+        return arguments

@@ -1,0 +1,124 @@
+"""An app: the agents, tools and capabilities that a module declares."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from pinfold.app.adapter import adapter_for
+from pinfold.app.catalog import Catalog, Declarations, DeclaredTool, Member
+from pinfold.app.grants import GrantOptions, terms
+from pinfold.app.stand_in import StandIn
+from pinfold.model.capability import Scope, Terms
+from pinfold.model.constitution import Manifest
+from pinfold.model.errors import Invalid
+
+T = TypeVar("T")
+
+
+class AgentOptions(TypedDict, total=False):
+    listens: bool
+    """Each envelope in its inbox starts a run."""
+    tier: str
+    roles: Iterable[str]
+    require_capability: bool
+
+
+class ToolOptions(TypedDict, total=False):
+    idempotent: bool
+    """Running it twice with one `current().idempotency_key` does no harm, so it may run again after a crash."""
+    timeout: str | timedelta
+    tags: Iterable[str]
+
+
+class App:
+    def __init__(
+        self,
+        name: str,
+        agents: Iterable[object] = (),
+        *,
+        tools: Iterable[object] = (),
+        helpers: Iterable[object] = (),
+        constitution: str | Path | None = None,
+        engine: str | Path | None = None,
+        model: str | StandIn | None = None,
+    ) -> None:
+        """Declares an app. Its name is also its Temporal task queue.
+
+        Each of `agents` gets a passport. An agent that one of them hands off to, or uses as a tool, acts under that
+        one's passport unless it is listed too. `helpers` are further such agents, which code starts by itself.
+
+        `constitution` and `engine` default to `constitution.cedar` and `engine.yaml`, beside the calling module.
+        `model` replaces every agent's own.
+        """
+        self.name = Manifest.checked("the app", app=name, agents=(), listeners=(), tools=()).app
+        folder = _callers_folder()
+        self.constitution = _beside(folder, constitution, "constitution.cedar")
+        self.engine = _beside(folder, engine, "engine.yaml")
+        self.grants: dict[tuple[str, str], Terms] = {}
+        self._members: dict[str, Member] = {}
+        self._tools: list[DeclaredTool] = []
+        self._helpers = list(helpers)
+        self._model = model
+        for agent in agents:
+            self.agent(agent)
+        for tool in tools:
+            self.tool(tool)
+
+    @overload
+    def agent(self, agent: T, /, **options: Unpack[AgentOptions]) -> T: ...
+    @overload
+    def agent(self, /, **options: Unpack[AgentOptions]) -> Callable[[T], T]: ...
+    def agent(self, agent: Any = None, /, **options: Unpack[AgentOptions]) -> Any:
+        """Gives an agent a passport, or sets its options. Also a decorator, for an `async def`."""
+        if agent is None:
+            return lambda decorated: self.agent(decorated, **options)
+        name = adapter_for(agent).name_of(agent)
+        earlier = self._members.get(name)
+        if earlier and earlier.source is not agent:
+            raise Invalid(f"the app {self.name} has two different agents named {name!r}", "Rename one.")
+        fields = {**dict(earlier or {}), "name": name, "source": agent, **options}
+        self._members[name] = Member.checked(f"the agent {name!r}", **fields)
+        return agent
+
+    @overload
+    def tool(self, tool: T, /, **options: Unpack[ToolOptions]) -> T: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[T], T]: ...
+    def tool(self, tool: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Declares a function as a tool, or sets the options of a framework's tool. Also a decorator."""
+        if tool is None:
+            return lambda decorated: self.tool(decorated, **options)
+        self._tools.append(DeclaredTool.checked("the tool", source=tool, **options))
+        return tool
+
+    def grant(self, agent: object, name: str, scope: Scope, **options: Unpack[GrantOptions]) -> None:
+        """Declares a capability for one of the app's agents. Applying a change supersedes the one of the same name."""
+        subject = agent if isinstance(agent, str) else adapter_for(agent).name_of(agent)
+        if (subject, name) in self.grants:
+            raise Invalid(f"{subject} is granted two capabilities named {name!r}", "Rename one.")
+        self.grants[subject, name] = terms(subject, scope, options, name)
+
+    def catalog(self, model: str | StandIn | None = None) -> Catalog:
+        """Resolves what has been declared so far. Raises `Invalid` for anything that cannot be governed."""
+        catalog = Catalog(
+            self.name, Declarations(dict(self._members), self._helpers, self._tools, model or self._model)
+        )
+        for subject, _ in self.grants:
+            catalog.name_of(subject)
+        return catalog
+
+
+def _callers_folder() -> Path:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") == __name__:
+        frame = frame.f_back
+    file = frame and frame.f_globals.get("__file__")
+    return Path(file).resolve().parent if file else Path.cwd()
+
+
+def _beside(folder: Path, given: str | Path | None, usual_name: str) -> Path | None:
+    if given is not None:
+        return folder / given
+    return folder / usual_name if (folder / usual_name).exists() else None

@@ -1,0 +1,108 @@
+"""An app's declarations, resolved: every agent with its adapter, and every tool that one can reach."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pinfold.app.adapter import Adapter, adapter_for
+from pinfold.app.stand_in import StandIn
+from pinfold.app.tools import Tool
+from pinfold.model.base import Frozen, Name, Names, Tags
+from pinfold.model.constitution import ToolRecord
+from pinfold.model.errors import Invalid, nearest
+from pinfold.model.identity import Tier
+from pinfold.model.times import Duration
+
+
+class Member(Frozen):
+    """An agent with a passport. What is None is left as the operator set it."""
+
+    name: Name
+    source: Any
+    listens: bool = False
+    tier: Tier | None = None
+    roles: Names | None = None
+    require_capability: bool | None = None
+
+
+class DeclaredTool(Frozen):
+    source: Any
+    idempotent: bool = False
+    timeout: Duration | None = None
+    tags: Tags = ()
+
+
+@dataclass(frozen=True)
+class Declarations:
+    members: Mapping[str, Member]
+    helpers: Sequence[object]
+    tools: Sequence[DeclaredTool]
+    model: str | StandIn | None
+
+
+class Catalog:
+    def __init__(self, app: str, declared: Declarations) -> None:
+        self.app = app
+        self.members = declared.members
+        self._declared = {_identity(tool.source): tool for tool in declared.tools}
+        sources = [*(member.source for member in self.members.values()), *declared.helpers]
+        self._adapters = {
+            kind: kind(
+                {name: member.source for name, member in self.members.items() if adapter_for(member.source) is kind},
+                [helper for helper in declared.helpers if adapter_for(helper) is kind],
+                list(self.members),
+                declared.model,
+            )
+            for kind in dict.fromkeys(map(adapter_for, sources))
+        }
+        self.tools: dict[str, Tool] = {}
+        reachable = [tool for adapter in self.adapters for tool in adapter.tools]
+        for tool in [*reachable, *(adapter_for(each.source).tool_of(each.source) for each in declared.tools)]:
+            if _identity(self.tools.setdefault(tool.name, tool).source) != _identity(tool.source):
+                raise Invalid(
+                    f"the app {app} has two different tools named {tool.name!r}",
+                    "Rules know a tool by its name alone, so rename one.",
+                )
+        self._by_source = {_identity(tool.source): tool for tool in self.tools.values()}
+
+    @property
+    def adapters(self) -> list[Adapter]:
+        return list(self._adapters.values())
+
+    def adapter(self, agent: str) -> Adapter:
+        if agent not in self.members:
+            raise Invalid(f"the app {self.app} has no agent named {agent!r}", nearest(agent, self.members))
+        return self._adapters[adapter_for(self.members[agent].source)]
+
+    def name_of(self, agent: object) -> str:
+        """Takes one of the app's agents, or its name."""
+        if isinstance(agent, str):
+            self.adapter(agent)
+            return agent
+        for member in self.members.values():
+            if member.source is agent:
+                return member.name
+        raise Invalid(f"{adapter_for(agent).name_of(agent)} is not an agent of the app {self.app}", "List it in `App`.")
+
+    def tool(self, source: object) -> Tool:
+        """Takes one of the app's tools, or its name."""
+        if tool := self.tools.get(source) if isinstance(source, str) else self._by_source.get(_identity(source)):
+            return tool
+        if isinstance(source, str):
+            raise Invalid(f"the app {self.app} has no tool named {source[:128]!r}", nearest(source, self.tools))
+        name = adapter_for(source).tool_of(source).name
+        raise Invalid(f"{name} is not a tool of the app {self.app}", "Declare it with `app.tool`.")
+
+    def records(self) -> tuple[ToolRecord, ...]:
+        records = []
+        for name, tool in sorted(self.tools.items()):
+            options = dict(self._declared.get(_identity(tool.source)) or {})
+            options.pop("source", None)
+            options["timeout"] = options.get("timeout") or tool.timeout
+            records.append(ToolRecord.checked(f"the tool {name!r}", name=name, parameters=tool.parameters, **options))
+        return tuple(records)
+
+
+def _identity(source: object) -> tuple[int, int]:
+    # A bound method is a new object each time that it is looked up.
+    return id(getattr(source, "__self__", None)), id(getattr(source, "__func__", source))

@@ -1,0 +1,113 @@
+"""A tool as Pinfold runs it, whichever framework declared it."""
+
+import asyncio
+import contextvars
+import inspect
+import json
+import math
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, partial
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from pinfold.model.content import check_depth, check_size
+from pinfold.model.errors import describe
+from pinfold.model.settings import Settings
+
+# Not the loop's own pool, which slow tools would fill, leaving no thread for the gate.
+_TOOL_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="pinfold-tool")
+
+
+class BadArguments(Exception):
+    """The arguments do not fit the tool. The message is for the model."""
+
+
+@dataclass(frozen=True)
+class BoundCall:
+    """Arguments that passed validation, as JSON for the gate, and the call that receives those same values."""
+
+    arguments: dict[str, Any]
+    invoke: Callable[[], Awaitable[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    source: object
+    """The user's own object."""
+    schema: dict[str, Any]
+    validate: Callable[[str], BoundCall]
+    """Takes the text of a JSON object, and raises `BadArguments` or pydantic's error."""
+    capability: str | None = None
+    timeout: timedelta | None = None
+    """As the framework declares it. The app's own declaration comes first."""
+    restore: Callable[[Any], Any] = lambda result: result
+    """Turns a result back from JSON, for a caller in Python."""
+
+    @cached_property
+    def parameters(self) -> str:
+        """The signature as it is recorded. Wording is left out, so that a new docstring is not a new tool."""
+        return json.dumps(_without_wording(self.schema), sort_keys=True)
+
+    def bind(self, arguments: str, settings: Settings) -> BoundCall:
+        """Raises `BadArguments`, or `LimitExceeded`."""
+        what = f"the arguments of {self.name}"
+        check_size(len(arguments.encode(errors="replace")), what, settings)
+        text = arguments if arguments.strip() else "{}"
+        try:
+            parsed = json.loads(text, parse_constant=_finite, parse_float=_finite, parse_int=_finite)
+            check_depth(parsed, what, settings)
+            if not isinstance(parsed, dict):
+                raise BadArguments("the arguments must be a JSON object")
+            return self.validate(text)
+        except ValidationError as error:
+            raise BadArguments(describe(error)) from None
+        except json.JSONDecodeError as error:
+            raise BadArguments(f"the arguments are not valid JSON ({error})") from None
+        except RecursionError:
+            raise BadArguments("the arguments are nested too deeply") from None
+
+
+def validated(model: type[BaseModel], arguments: str) -> tuple[BaseModel, dict[str, Any]]:
+    """Strictly: `true` is no amount, and `"5"` is no number."""
+    instance = model.model_validate_json(arguments, strict=True)
+    return instance, instance.model_dump(mode="json", by_alias=True)
+
+
+async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a user's function, on a thread of its own unless it is async."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    in_context = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
+    result = await asyncio.get_running_loop().run_in_executor(_TOOL_THREADS, in_context)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _in_thread(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    except StopIteration as error:  # A future cannot hold it, and its caller would wait for ever.
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+def _finite(number: str) -> float:
+    # An infinity would reach the tool as a float, but the gate as null.
+    if not math.isfinite(value := float(number)):
+        raise BadArguments("a number in the arguments is not finite")
+    return value
+
+
+def _without_wording(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_wording(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _without_wording(value)
+        for key, value in schema.items()
+        if not (key in ("title", "description") and isinstance(value, str))
+    }

@@ -1,0 +1,125 @@
+"""What an agent and its tools can do. Each of these acts as the agent that is running."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, TypedDict, TypeVar, Unpack, cast
+
+from pinfold.app.acting import Acting, Caller, Waiting, acting
+from pinfold.model.content import plain_json
+from pinfold.model.envelope import Draft, Message, Performative, Purpose, Recipient
+from pinfold.model.errors import Invalid, NoReply
+from pinfold.model.settings import Settings
+from pinfold.model.times import duration
+
+T = TypeVar("T")
+_CHOICE = "__pinfold_capability__"
+
+
+class SendOptions(TypedDict, total=False):
+    tags: Iterable[str]
+    performative: Performative | str
+    payload_schema_id: str | None
+    in_reply_to: str | None
+    expires: str | timedelta | None
+    capability: str | None
+    """The id or name of the capability to present."""
+
+
+def current() -> Caller:
+    """The acting agent, its run, and what the run was started with."""
+    return acting().caller
+
+
+async def send(to: str | Recipient, payload: Any, **options: Unpack[SendOptions]) -> str:
+    """Sends text or any JSON value, and returns the envelope's id once it is delivered. Raises `Denied`."""
+    now = acting()
+    return await _send(now, draft(to, payload, options, now.settings))
+
+
+async def ask(
+    to: str | Recipient, payload: Any, *, timeout: str | timedelta = "1d", **options: Unpack[SendOptions]
+) -> Message:
+    """Sends, then waits durably for the first reply. Raises `NoReply` if none comes, or if it is an error."""
+    now, patience = _waiting("ask"), duration(timeout, "timeout")
+    question = draft(to, payload, {"performative": Performative.QUERY, **options}, now.settings)
+    reply = await now.reply_to(await _send(now, question.model_copy(update={"purpose": Purpose.QUESTION})), patience)
+    if reply.performative is Performative.ERROR:
+        raise NoReply(f"{reply.sender} could not answer: {str(reply.payload)[:1000]}")
+    return reply
+
+
+async def call(tool: object, /, **arguments: Any) -> Any:
+    """Calls a tool through the gate. Raises `Denied`, or `ToolFailed` if the tool itself raised."""
+    now = acting()
+    governed = now.tool(tool)
+    values = plain_json(arguments, f"the arguments of {governed.name}", now.settings)
+    outcome = await now.call(governed, json.dumps(values, ensure_ascii=False, separators=(",", ":")))
+    return governed.restore(outcome.result())
+
+
+async def sleep(span: str | timedelta) -> None:
+    """Waits durably, for as long as need be."""
+    await _waiting("sleep").sleep(duration(span, "sleep"))
+
+
+def capability_required(capability: str) -> Callable[[T], T]:
+    """Makes a tool, and the sends inside it, present the capability of this name or id.
+
+    It only chooses among the agent's capabilities. The checks, and their receipts, are the gate's.
+    """
+    if not isinstance(capability, str):
+        raise Invalid("capability_required takes a capability's name", 'Write @capability_required("NAME").')
+
+    def decorate(target: T) -> T:
+        if inspect.isfunction(target) or inspect.ismethod(target):
+            target = cast(T, _choosing(target, capability))
+        setattr(target, _CHOICE, capability)
+        return target
+
+    return decorate
+
+
+def chosen_capability(*objects: object) -> str | None:
+    """What `capability_required` put on a framework's tool, or on the function inside it."""
+    return next((getattr(each, _CHOICE) for each in objects if hasattr(each, _CHOICE)), None)
+
+
+def draft(to: str | Recipient, payload: Any, options: SendOptions, settings: Settings) -> Draft:
+    fields: dict[str, Any] = dict(options)
+    if unknown := fields.keys() - SendOptions.__optional_keys__:
+        raise TypeError(f"a send takes no option {min(unknown)!r}")
+    return Draft.checked(
+        "the envelope",
+        recipient=to if isinstance(to, Recipient) else Recipient.for_agent(to),
+        payload=plain_json(payload, "the payload", settings),
+        lifetime=fields.pop("expires", None),
+        **fields,
+    )
+
+
+async def _send(now: Acting, envelope: Draft) -> str:
+    return cast(str, (await now.send(envelope)).id)
+
+
+def _waiting(verb: str) -> Waiting:
+    if isinstance(now := acting(), Waiting):
+        return now
+    raise Invalid(f"`{verb}` works only in the body of an agent", "A tool cannot wait durably.")
+
+
+def _choosing(function: Callable[..., Any], capability: str) -> Callable[..., Any]:
+    @functools.wraps(function)
+    async def when_async(*args: Any, **kwargs: Any) -> Any:
+        with replace(acting(), chosen=capability).entered():
+            return await function(*args, **kwargs)
+
+    @functools.wraps(function)
+    def when_sync(*args: Any, **kwargs: Any) -> Any:
+        with replace(acting(), chosen=capability).entered():
+            return function(*args, **kwargs)
+
+    return when_async if inspect.iscoroutinefunction(function) else when_sync

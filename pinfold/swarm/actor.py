@@ -1,0 +1,59 @@
+"""Signs one agent's requests and puts them to the gate."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pinfold.app.messaging import Messaging
+from pinfold.model.canonical import fingerprint
+from pinfold.model.content import Content
+from pinfold.model.documents import Author, Request, fresh_id
+from pinfold.model.envelope import Draft, Envelope
+from pinfold.model.errors import NotAuthentic
+from pinfold.model.keys import Signer
+from pinfold.model.verdict import Verdict
+
+Q = TypeVar("Q", bound=Request)
+T = TypeVar("T")
+
+
+class Actor:
+    def __init__(self, gate: Messaging, signer: str, current_key: Callable[[], Signer]) -> None:
+        self._gate = gate
+        self._signer = signer
+        self._current_key = current_key
+        self._author = self._load()
+
+    def sign(self, kind: type[Q], step: str | None, /, **fields: Any) -> Q:
+        """One step is one request, however often it is signed. Without a step, each is new."""
+        # The step stays out of the receipts: it seeds the ids of the steps inside it, which derive from content.
+        request_id = fingerprint("request", step) if step else fresh_id()
+        if "time" not in fields:
+            fields["time"] = self._gate.now()
+        return self._author.sign(kind, request_id=request_id, **fields)
+
+    def submit(
+        self, kind: type[Request], step: str | None, content: Content | None = None, /, **fields: Any
+    ) -> Verdict:
+        return self.with_current_key(lambda: self._gate.submit(self.sign(kind, step, **fields), content))
+
+    def send(self, draft: Draft, step: str | None, run: str | None) -> Verdict:
+        fields, now = dict(draft), self._gate.now()
+        payload, lifetime = Content.of(fields.pop("payload"), "the payload"), fields.pop("lifetime")
+        expires_at = None if lifetime is None else now + lifetime
+        return self.submit(
+            Envelope, step, payload, **fields, run=run, time=now, payload_digest=payload.digest, expires_at=expires_at
+        )
+
+    def with_current_key(self, sign_and_submit: Callable[[], T]) -> T:
+        """A readmitted agent has a new key, which a running worker has not read yet."""
+        used = self._author
+        try:
+            return sign_and_submit()
+        except NotAuthentic:
+            self._author = self._load()
+            if self._author.header == used.header:
+                raise
+            return sign_and_submit()
+
+    def _load(self) -> Author:
+        return Author(self._gate.swarm_id, self._signer, self._current_key())

@@ -1,0 +1,163 @@
+"""Brings the swarm into line with an app's declarations, in one transaction."""
+
+from filelock import FileLock
+
+from pinfold.app.app import App
+from pinfold.app.catalog import Catalog, Member
+from pinfold.model.base import Frozen
+from pinfold.model.canonical import fingerprint
+from pinfold.model.capability import Capability, CapabilityRevocation, Terms, capability_fields
+from pinfold.model.constitution import Deployment, Manifest, ToolRecord
+from pinfold.model.documents import Request
+from pinfold.model.errors import Invalid, nearest
+from pinfold.model.identity import Admission, Standing, Tier
+from pinfold.store import tables
+from pinfold.store.records import AgentRow, CapabilityRow
+from pinfold.store.transaction import Transaction
+from pinfold.swarm import orders
+from pinfold.swarm.core import Core
+
+
+class Applied(Frozen):
+    app: str
+    changes: tuple[str, ...]
+    """Empty if the swarm already matched."""
+    warnings: tuple[str, ...]
+
+
+def apply(core: Core, app: App, catalog: Catalog) -> Applied:
+    """All or nothing, and durable on return."""
+    # Two applies at once would each plan against the same swarm, and both issue what is missing.
+    with FileLock(core.home / "apply.lock"):
+        plan = core.database.read(lambda tx: _Plan(core, app, catalog, tx))
+        if plan.requests:
+            core.gate.submit_together(plan.requests)
+    return Applied(app=app.name, changes=tuple(plan.changes), warnings=tuple(plan.warnings))
+
+
+class _Plan:
+    def __init__(self, core: Core, app: App, catalog: Catalog, tx: Transaction) -> None:
+        self.requests: list[Request] = []
+        self.changes: list[str] = []
+        self.warnings: list[str] = []
+        self._core, self._app, self._catalog, self._tx = core, app, catalog, tx
+        self._agents = {agent.name: agent for agent in tables.agents.all(tx)}
+        row = tables.apps.find(tx, name=app.name)
+        self._before = row.manifest if row else None
+        self._tools = catalog.records()
+
+        # What can be refused comes first, so that a refusal leaves no unused keys behind.
+        activation, files = self._constitution()
+        self._check_names()
+        for member in catalog.members.values():
+            self._admit(member, self._agents.get(member.name))
+        self._deploy(files)
+        if activation:
+            self._add(activation, "activated the constitution")
+        self._grant()
+
+    def _add(self, request: Request, change: str) -> None:
+        self.requests.append(request)
+        self.changes.append(change)
+
+    def _constitution(self) -> tuple[Request | None, str | None]:
+        core, app = self._core, self._app
+        if app.constitution is None:
+            if app.engine:
+                raise Invalid(f"{app.engine} has no constitution.cedar beside it")
+            if not tables.swarm.get(self._tx).constitution_version:
+                self.warnings.append("no constitution is active, so nothing is allowed. Write constitution.cedar.")
+            return None, None
+        policy = orders.read_source(app.constitution, core.settings)
+        engine = app.engine and orders.read_source(app.engine, core.settings)
+        files = fingerprint(policy.text, engine and engine.text)
+        if self._before and self._before.constitution_files == files:
+            return None, files
+        engine = engine or orders.present_engine(self._tx)
+        checked = orders.check(core, policy, engine, [*self._others_tools(), *self._tools])
+        self.warnings += orders.stranger_warnings(checked, [*self._agents, *self._catalog.members])
+        return orders.constitution(core, policy, engine, checked), files
+
+    def _others_tools(self) -> list[ToolRecord]:
+        """The tools of other apps, less those of an app that loses all its agents to this one."""
+        owners = {agent.app for agent in self._agents.values()}
+        staying = {agent.app for agent in self._agents.values() if agent.name not in self._catalog.members}
+        gone = (owners - staying) | {self._app.name}
+        return [row.record for row in tables.tools.all(self._tx) if row.app not in gone]
+
+    def _check_names(self) -> None:
+        """A misspelt name in a declaration would leave the real tool without its capability."""
+        tools = self._catalog.tools
+        for terms in self._app.grants.values():
+            if unknown := min(set(terms.scope.tools or ()).difference(tools), default=None):
+                raise Invalid(
+                    f"the capability {terms.name} names {unknown!r}, which is no tool", nearest(unknown, tools)
+                )
+        declared = {name for _, name in self._app.grants}
+        for tool in tools.values():
+            if tool.capability and tool.capability not in declared:
+                issued = (tables.capabilities.find(self._tx, **{key: tool.capability}) for key in ("id", "name"))
+                if not any(issued):
+                    self.warnings.append(
+                        f"{tool.name} requires the capability {tool.capability!r}, which nobody holds, "
+                        f"so it will be refused. {nearest(tool.capability, declared)}"
+                    )
+
+    def _admit(self, member: Member, agent: AgentRow | None) -> None:
+        present = {"tier": Tier.STANDARD, "roles": (), "require_capability": False}
+        if agent:
+            present = {key: getattr(agent, key) for key in present}
+        wanted = {
+            key: value if getattr(member, key) is None else getattr(member, key) for key, value in present.items()
+        }
+        if agent is None:
+            passport = orders.new_passport(self._core, member.name, self._catalog.adapter(member.name).framework)
+            admission = orders.order(self._core, Admission, agent=member.name, passport=passport, **wanted)
+            self._add(admission, f"admitted {member.name}")
+        elif agent.status is not Standing.ACTIVE:
+            self.warnings.append(
+                f"{agent.name} is {agent.status}, and stays so. `pinfold agent readmit` would undo that."
+            )
+        elif wanted != present:
+            self._add(orders.order(self._core, Admission, agent=member.name, **wanted), f"updated {member.name}")
+
+    def _deploy(self, files: str | None) -> None:
+        members = self._catalog.members
+        manifest = Manifest(
+            app=self._app.name,
+            agents=tuple(members),
+            listeners=tuple(name for name, member in members.items() if member.listens),
+            tools=self._tools,
+            constitution_files=files,
+        )
+        moved = [agent for name in members if (agent := self._agents.get(name)) and agent.app != manifest.app]
+        self.warnings += [f"{agent.name} moves here from the app {agent.app}." for agent in moved if agent.app]
+        if manifest != self._before or moved:
+            self._add(orders.order(self._core, Deployment, manifest=manifest), "recorded the app and its tools")
+
+    def _grant(self) -> None:
+        subjects = {*self._catalog.members, *(self._before.agents if self._before else ())}
+        for subject in sorted(subjects):
+            for row in tables.live_capabilities.all(self._tx, subject=subject):
+                declared = self._app.grants.get((subject, row.name or ""))
+                ours = row.document.app and (subject in self._catalog.members or row.document.app == self._app.name)
+                if (ours or declared) and not (declared and _matches(row, declared)):
+                    revocation = orders.order(self._core, CapabilityRevocation, capability=row.id, superseded=True)
+                    self._add(revocation, f"revoked the superseded capability {row.name} of {subject}")
+        for (subject, name), terms in self._app.grants.items():
+            latest = tables.latest_capability_named.first(self._tx, subject=subject, name=name)
+            stopped = subject in self._agents and self._agents[subject].status is not Standing.ACTIVE
+            if latest and latest.ended == "revoked":
+                self.warnings.append(
+                    f"the capability {name} of {subject} was revoked, and stays so. Rename it to issue anew."
+                )
+            elif not stopped and (latest is None or latest.ended or not _matches(latest, terms)):
+                fields = capability_fields(terms, self._core.gate.now())
+                self._add(
+                    orders.order(self._core, Capability, **fields, app=self._app.name), f"issued {name} to {subject}"
+                )
+
+
+def _matches(row: CapabilityRow, terms: Terms) -> bool:
+    fields = capability_fields(terms, row.document.time)
+    return all(getattr(row.document, key) == value for key, value in fields.items())

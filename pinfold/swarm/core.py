@@ -1,0 +1,119 @@
+"""An open swarm: its settings, store, keys and gate."""
+
+import uuid
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pinfold.gate.gate import Gate
+from pinfold.gate.ledger import no_such_agent
+from pinfold.model.documents import LOG, OPERATOR, Author, agent_signer
+from pinfold.model.errors import Invalid, nearest
+from pinfold.model.identity import AdmissionMode
+from pinfold.model.keys import Signer, key_id
+from pinfold.model.settings import Settings
+from pinfold.store import tables
+from pinfold.store.database import Database
+from pinfold.store.migrate import migrate, revision
+from pinfold.store.records import AgentRow, KeyRow, SwarmRow
+from pinfold.store.schema import REVISION
+from pinfold.store.transaction import Clock, Transaction
+from pinfold.swarm.actor import Actor
+from pinfold.swarm.keyring import Keyring, load_key, load_or_create_key
+
+
+class Core:
+    """Keys are read when first needed. So reading needs none, and a worker needs no operator's key."""
+
+    def __init__(self, settings: Settings, database: Database, swarm_id: str) -> None:
+        self.settings = settings
+        self.database = database
+        self.id = swarm_id
+        self.home = _home(settings)
+        self.keyring = _keyring(settings)
+        self._actors: dict[str, Actor] = {}
+
+    @classmethod
+    def open(cls, settings: Settings, clock: Clock | None = None) -> Self:
+        location = _location(settings)
+        database = Database(location, clock)
+        # Connecting would create the file.
+        found = None if isinstance(location, Path) and not location.exists() else revision(database)
+        if found not in (None, REVISION):
+            migrate(database)
+        if swarm := found and database.read(tables.swarm.find):
+            return cls(settings, database, swarm.id)
+        database.close()
+        raise Invalid(f"there is no swarm at {database.name}", "Run `pinfold init`, or set PINFOLD_HOME.")
+
+    @classmethod
+    def create(cls, settings: Settings, admission: str, clock: Clock | None = None) -> Self:
+        """Durable on return. One that was cut short can be run again."""
+        if admission not in list(AdmissionMode):
+            raise Invalid(f"{admission!r} is not an admission mode", nearest(admission, map(str, AdmissionMode)))
+        home, keyring = _home(settings), _keyring(settings)
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Invalid(f"cannot make the folder {home}: {error.strerror}") from None
+        database = Database(_location(settings), clock)
+        migrate(database)
+
+        def refuse_another(tx: Transaction) -> None:
+            if tables.swarm.find(tx):
+                raise Invalid(f"there is already a swarm at {database.name}")
+
+        def found(tx: Transaction) -> str:
+            refuse_another(tx)
+            swarm = SwarmRow(str(uuid.uuid4()), AdmissionMode(admission), 0, None, tx.now)
+            for signer, key in keys.items():
+                tables.keys.insert(tx, KeyRow(key_id(key.public_key), signer, key.public_key, tx.now))
+            tables.swarm.insert(tx, swarm)
+            return swarm.id
+
+        database.read(refuse_another)
+        files = {OPERATOR: keyring.operator_file, LOG: keyring.log_file}
+        keys = {signer: load_or_create_key(file, f"the {signer}") for signer, file in files.items()}
+        return cls(settings, database, database.write(found))
+
+    @cached_property
+    def gate(self) -> Gate:
+        return Gate(self.database, self._author(LOG, self.keyring.log_file), self.settings)
+
+    @cached_property
+    def operator(self) -> Author:
+        return self._author(OPERATOR, self.keyring.operator_file)
+
+    def agent(self, name: str) -> AgentRow:
+        return self.database.read(lambda tx: _find_agent(tx, name) or no_such_agent(tx, name))
+
+    def actor(self, name: str) -> Actor:
+        if name not in self._actors:
+
+            def current_key() -> Signer:
+                return load_key(self.keyring.agent_file(self.agent(name).key_id), name)
+
+            self._actors[name] = Actor(self.gate, agent_signer(name), current_key)
+        return self._actors[name]
+
+    def _author(self, signer: str, file: Path) -> Author:
+        key = load_key(file, f"the {signer}")
+        if not self.database.read(lambda tx: tables.keys.find(tx, id=key_id(key.public_key), signer=signer)):
+            raise Invalid(f"{file} is not the {signer} key of the swarm at {self.database.name}")
+        return Author(self.id, signer, key)
+
+
+def _find_agent(tx: Transaction, name: str) -> AgentRow | None:
+    return tables.agents.find(tx, name=name) if name.isprintable() else None
+
+
+def _home(settings: Settings) -> Path:
+    return settings.home.expanduser().resolve()
+
+
+def _keyring(settings: Settings) -> Keyring:
+    return Keyring(settings.keys_dir.expanduser().resolve() if settings.keys_dir else _home(settings) / "keys")
+
+
+def _location(settings: Settings) -> Path | str:
+    return settings.database_url or _home(settings) / "store.db"

@@ -1,0 +1,156 @@
+"""Acting straight on the gate: inside a tool, or in a program outside any run. Tools themselves run here."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+
+from pinfold.app.acting import Acting, Caller, Steps, ToolUse
+from pinfold.app.catalog import Catalog
+from pinfold.app.tools import BadArguments, BoundCall, Tool
+from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
+from pinfold.model.canonical import fingerprint, sha256
+from pinfold.model.content import Content, plain_json
+from pinfold.model.documents import fresh_id
+from pinfold.model.envelope import Draft
+from pinfold.model.errors import Denied, Invalid, PinfoldError, Unavailable, error_text
+from pinfold.model.receipt import Stub
+from pinfold.model.runs import GuardrailTrip
+from pinfold.model.settings import Settings
+from pinfold.model.verdict import Verdict
+from pinfold.swarm.actor import Actor
+from pinfold.swarm.core import Core
+
+T = TypeVar("T")
+logger = logging.getLogger("pinfold")
+
+# How long to wait for a store that is down: briefly before anything has happened, long once a tool has run.
+_BEFORE_EFFECT_SECONDS = 5
+_AFTER_EFFECT_SECONDS = 300
+# Attempts outlive their callers, so that a late outcome is still recorded. The loop alone would not keep them.
+_attempts: set[asyncio.Task[Outcome]] = set()
+
+
+@dataclass(frozen=True)
+class Direct(Acting):
+    core: Core
+    receipts: list[Stub]
+    """Collects the receipts of everything done here, however deeply nested."""
+
+    @classmethod
+    def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
+        return cls(caller, Steps(root), core.settings, catalog, None, core, [])
+
+    async def run_tool(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
+        """Asks the gate, runs the tool, records the outcome. After a timeout the gate says whether to try again."""
+        while True:
+            claim, bound = await self.claim(tool, use)
+            if claim.outcome:
+                return claim.outcome
+            call, timeout = cast(str, claim.verdict.id), cast(timedelta, claim.timeout)
+            inside = replace(
+                self,
+                caller=use.caller.model_copy(update={"idempotency_key": call}),
+                steps=Steps(use.step),
+                chosen=use.capability,
+            )
+            attempt = asyncio.create_task(inside._attempt(tool.name, call, body or cast(BoundCall, bound).invoke))
+            _attempts.add(attempt)
+            attempt.add_done_callback(_attempts.discard)
+            # Never cancelled: a tool stopped halfway has an outcome that nobody knows.
+            await asyncio.wait([attempt], timeout=timeout.total_seconds())
+            if attempt.done():
+                return attempt.result()
+
+    async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
+        bound = None
+        try:
+            bound = tool.bind(use.arguments, self.settings)
+            content = Content.of(bound.arguments, "the arguments")
+        except PinfoldError:
+            raise
+        except Exception as fault:  # A validator of the user's may raise anything.
+            content = Content.of(error_text(fault).removeprefix(f"{BadArguments.__name__}: "), "the fault")
+
+        def sign_and_claim() -> Claim:
+            request = actor.sign(
+                ToolCall,
+                use.step,
+                run=use.caller.run,
+                tool=tool.name,
+                parameters_digest=sha256(tool.parameters.encode()),
+                arguments_digest=content.digest,
+                malformed=bound is None,
+                resumable=resumable,
+                capability=use.capability,
+                automatic=use.automatic,
+            )
+            # The very same request each time, so the gate can tell that this attempt has not started the tool.
+            return _patiently(lambda: self.core.gate.call(request, content), _BEFORE_EFFECT_SECONDS)
+
+        actor = await asyncio.to_thread(self.core.actor, use.caller.agent)
+        claim = await asyncio.to_thread(actor.with_current_key, sign_and_claim)
+        self._collect(claim.verdict)
+        return claim, bound
+
+    async def record(self, call: str, outcome: Outcome, step: str) -> None:
+        result = Content.of(outcome.value, "the result")
+        fields = {"run": self.caller.run, "call": call, "status": outcome.status, "result_digest": result.digest}
+        await self._ask(lambda actor: actor.submit(ToolResult, step, result, **fields), _AFTER_EFFECT_SECONDS)
+
+    async def _attempt(self, name: str, call: str, invoke: Callable[[], Awaitable[Any]]) -> Outcome:
+        with self.entered():
+            outcome = await outcome_of(name, invoke, self.settings)
+        await self.record(call, outcome, fingerprint(call, fresh_id()))
+        return outcome
+
+    async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
+        return await self.run_tool(tool, use, body)
+
+    async def _send(self, draft: Draft, step: str) -> Verdict:
+        return await self._ask(lambda actor: actor.send(draft, step, self.caller.run))
+
+    async def _trip(self, guardrail: str, stage: str, step: str) -> None:
+        fields = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}
+        await self._ask(lambda actor: actor.submit(GuardrailTrip, step, **fields))
+
+    async def _ask(self, request: Callable[[Actor], Verdict], seconds: float = _BEFORE_EFFECT_SECONDS) -> Verdict:
+        verdict = await asyncio.to_thread(_patiently, lambda: request(self.core.actor(self.caller.agent)), seconds)
+        self._collect(verdict)
+        return verdict
+
+    def _collect(self, verdict: Verdict) -> None:
+        seen = {receipt.id for receipt in self.receipts}
+        self.receipts.extend(receipt for receipt in verdict.receipts if receipt.id not in seen)
+
+
+async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: Settings) -> Outcome:
+    """Runs a user's code to an outcome, whatever it raises or returns."""
+    try:
+        result = await invoke()
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        if not isinstance(error, Denied):
+            logger.warning("The tool %s raised an error", name, exc_info=error.__cause__ or error)
+        return Outcome.of_error(error)
+    try:
+        return Outcome(status="returned", value=plain_json(result, "its result", settings))
+    except Invalid as error:
+        return Outcome(status="failed", value=f"{name} ran, so do not call it again, but {error}")
+
+
+def _patiently(request: Callable[[], T], seconds: float) -> T:
+    deadline, pause = time.monotonic() + seconds, 0.05
+    while True:
+        try:
+            return request()
+        except Unavailable:
+            if time.monotonic() + pause > deadline:
+                raise
+        time.sleep(pause)
+        pause = min(2 * pause, 2)

@@ -1,0 +1,98 @@
+"""The documents that the operator signs."""
+
+import io
+import uuid
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pinfold.app.catalog import Member
+from pinfold.gate.governing import signatures
+from pinfold.model.constitution import Constitution, Source, ToolRecord
+from pinfold.model.documents import Author, Request, agent_signer, fresh_id
+from pinfold.model.errors import Invalid, LimitExceeded, nearest
+from pinfold.model.identity import Passport
+from pinfold.model.keys import PrivateKey
+from pinfold.model.settings import Settings
+from pinfold.rules.constitution import Checked, check_constitution
+from pinfold.store import tables
+from pinfold.store.transaction import Transaction
+from pinfold.swarm.core import Core
+
+Q = TypeVar("Q", bound=Request)
+NO_ENGINE = Source("engine.yaml", "")
+
+
+def order(core: Core, kind: type[Q], /, **fields: Any) -> Q:
+    return core.operator.sign(kind, **{"request_id": fresh_id(), "time": core.gate.now(), **fields})
+
+
+def new_passport(
+    core: Core, name: str, framework: str, lifetime: timedelta | None = None, agent_id: str | None = None
+) -> Passport:
+    """Makes a key for the agent and stores it, once the passport is known to be valid."""
+    key, now = PrivateKey.generate(), core.gate.now()
+    Member.checked("the agent", name=name, source=None)
+    passport = Author(core.id, agent_signer(name), key).sign(
+        Passport,
+        request_id=fresh_id(),
+        time=now,
+        name=name,
+        agent_id=agent_id or str(uuid.uuid4()),
+        public_key=key.public_key,
+        framework=framework,
+        expires_at=None if lifetime is None else now + lifetime,
+    )
+    core.keyring.store_agent_key(key)
+    return passport
+
+
+def read_source(file: Path, settings: Settings) -> Source:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(2 * settings.max_policy_bytes + 4)  # Room for Windows line ends and a byte-order mark.
+            if stream.read(1):
+                raise LimitExceeded.of(f"{file} has too many bytes", "max_policy_bytes", settings.max_policy_bytes)
+        return Source(_shown(file), io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read())
+    except OSError as error:
+        raise Invalid(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"{_shown(file)}:{line}: this is not UTF-8 text", "Save the file as UTF-8.") from None
+
+
+def present_engine(tx: Transaction) -> Source:
+    active = tables.constitutions.find(tx, version=tables.swarm.get(tx).constitution_version)
+    return Source(active.document.engine_file, active.document.engine) if active else NO_ENGINE
+
+
+def check(core: Core, policy: Source, engine: Source, tools: Iterable[ToolRecord]) -> Checked:
+    return check_constitution(policy, engine, signatures(tools), core.settings)
+
+
+def constitution(core: Core, policy: Source, engine: Source, checked: Checked) -> Constitution:
+    # Only the files' own names are signed: where they lay on one machine is nobody else's business.
+    return order(
+        core,
+        Constitution,
+        policy=policy.text,
+        policy_file=Path(policy.name).name,
+        engine=engine.text,
+        engine_file=Path(engine.name).name,
+        cedar_schema=checked.cedar_schema,
+    )
+
+
+def stranger_warnings(checked: Checked, agents: Iterable[str]) -> list[str]:
+    """A rule may name an agent that is yet to join, so this is no error. More often it is a slip."""
+    known = set(agents)
+    return [
+        f"the constitution names {name!r}, and there is no such agent. {nearest(name, known)}"
+        for name in checked.agent_names
+        if name not in known
+    ]
+
+
+def _shown(file: Path) -> str:
+    return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)

@@ -1,0 +1,232 @@
+"""A swarm, as its operator sees and changes it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self, Unpack, cast
+
+from pinfold.app.app import App
+from pinfold.app.grants import GrantOptions, terms
+from pinfold.model.base import Frozen
+from pinfold.model.calls import Resolution
+from pinfold.model.capability import Capability, CapabilityRevocation, Scope, capability_fields
+from pinfold.model.constitution import Source
+from pinfold.model.documents import Request
+from pinfold.model.envelope import Message
+from pinfold.model.errors import Denied, Invalid, nearest
+from pinfold.model.identity import Admission, Passport, Release, Revocation
+from pinfold.model.receipt import Receipt, ReceiptKind
+from pinfold.model.settings import Settings
+from pinfold.model.times import duration
+from pinfold.model.verdict import Verdict
+from pinfold.rules.constitution import Checked
+from pinfold.store import search, tables
+from pinfold.store.search import ReceiptFilter
+from pinfold.swarm import orders, views
+from pinfold.swarm.apply import Applied, apply
+from pinfold.swarm.core import Core
+from pinfold.swarm.handle import AgentHandle
+from pinfold.swarm.views import AgentInfo, CapabilityInfo, RunInfo, UnknownOutcome
+
+
+class ConstitutionInfo(Frozen):
+    id: str | None
+    """None unless it was activated, like `version`."""
+    version: int | None
+    rule_ids: tuple[str, ...]
+    enforcement_rules: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class Swarm:
+    """Methods that change the swarm need the operator's key, and return once the change is on disk."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._read = core.database.read
+        self.id = core.id
+        self.home = core.home
+
+    @classmethod
+    def create(cls, home: str | Path | None = None, *, admission: str = "closed", **settings: Any) -> Self:
+        """Makes a swarm in `home`, by default `$PINFOLD_HOME` or `./.pinfold`. `settings` beat the environment's."""
+        return cls(Core.create(Settings.load(home=home, **settings), admission))
+
+    @classmethod
+    def open(cls, home: str | Path | None = None, **settings: Any) -> Self:
+        return cls(Core.open(Settings.load(home=home, **settings)))
+
+    def close(self) -> None:
+        self._core.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def apply(self, app: App) -> Applied:
+        """Admits, records, issues and activates what the app declares. What was revoked or evicted stays so."""
+        return apply(self._core, app, app.catalog())
+
+    def agent(self, name: str) -> AgentHandle:
+        """Acts as an agent whose key is here."""
+        return AgentHandle(self._core, name)
+
+    def add_agent(
+        self,
+        name: str,
+        *,
+        framework: str = "python",
+        tier: str = "standard",
+        roles: Iterable[str] = (),
+        require_capability: bool = False,
+        expires: str | timedelta | None = None,
+    ) -> AgentHandle:
+        with self._new_passport(name, framework, expires) as passport:
+            self._order(
+                Admission, agent=name, passport=passport, tier=tier, roles=roles, require_capability=require_capability
+            )
+        return self.agent(name)
+
+    def register(self, name: str, *, framework: str = "python", expires: str | timedelta | None = None) -> AgentHandle:
+        """An agent joins an open swarm by itself, at the lowest tier. This needs no operator's key."""
+        with self._new_passport(name, framework, expires) as passport:
+            self._core.gate.register(passport)
+        return self.agent(name)
+
+    def readmit(self, name: str, *, expires: str | timedelta | None = None) -> AgentHandle:
+        """Gives a revoked, evicted or expired agent a new passport and key. Revoked capabilities stay revoked."""
+        agent = self._core.agent(name)
+        kept = {"tier": agent.tier, "roles": agent.roles, "require_capability": agent.require_capability}
+        with self._new_passport(name, agent.framework, expires, agent.agent_id) as passport:
+            self._order(Admission, agent=name, passport=passport, replaces=agent.passport_id, **kept)
+        return self.agent(name)
+
+    def revoke_agent(self, name: str, reason: str | None = None) -> None:
+        """Ends an agent's passport and capabilities, and has its runs cancelled."""
+        self._order(Revocation, agent=name, reason=reason)
+
+    def release(self, name: str, rule: str | None = None) -> None:
+        """Ends an agent's open enforcement chains, or only the one for `rule`."""
+        self._order(Release, agent=name, rule=rule)
+
+    def check_constitution(self, policy: str | Path, engine: str | Path | None = None) -> ConstitutionInfo:
+        """Raises what `activate` would, and changes nothing."""
+        return self._describe(self._check(policy, engine)[2], None)
+
+    def activate(self, policy: str | Path, engine: str | Path | None = None) -> ConstitutionInfo:
+        """Puts the files in force. Without `engine`, the present enforcement rules stay."""
+        policy_source, engine_source, checked = self._check(policy, engine)
+        constitution = orders.constitution(self._core, policy_source, engine_source, checked)
+        return self._describe(checked, self._core.gate.submit(constitution))
+
+    def issue(self, agent: str, scope: Scope, **options: Unpack[GrantOptions]) -> str:
+        """Issues a root capability, and returns its id. From then on the agent needs one for those actions."""
+        return self._order(Capability, **capability_fields(terms(agent, scope, options), self._core.gate.now()))
+
+    def revoke_capability(self, capability: str, reason: str | None = None) -> None:
+        """Ends a capability and all that derives from it."""
+        self._order(CapabilityRevocation, capability=self.capability(capability).id, reason=reason)
+
+    def resolve(self, call: str, *, happened: bool) -> str:
+        """Says whether a call with an unknown outcome took effect, which lets its tool run again. Returns its id."""
+        row = self._read(lambda tx: views.by_prefix(tx, tables.calls, call))
+        if row is None:
+            raise Invalid(f"there is no call {call[:64]!r}", "`pinfold runs` lists those with an unknown outcome.")
+        return self._order(Resolution, call=row.id, happened=happened)
+
+    def agents(self) -> list[AgentInfo]:
+        return self._read(lambda tx: [views.agent_info(tx, agent) for agent in tables.agents.all(tx)])
+
+    def agent_info(self, name: str) -> AgentInfo:
+        agent = self._core.agent(name)
+        return self._read(lambda tx: views.agent_info(tx, agent))
+
+    def capabilities(self, agent: str | None = None) -> list[CapabilityInfo]:
+        """Oldest first."""
+        only = {"subject": self._core.agent(agent).name} if agent else {}
+        rows = sorted(self._read(lambda tx: tables.capabilities.all(tx, **only)), key=lambda row: row.issued_at)
+        return self._read(lambda tx: [views.capability_info(tx, row) for row in rows])
+
+    def capability(self, reference: str) -> CapabilityInfo:
+        """By its id, or the start of it."""
+        return self._read(lambda tx: views.capability(tx, reference))
+
+    def inbox(self, agent: str, limit: int = 1000) -> list[Message]:
+        """An agent's latest unexpired mail, oldest first. Reading it changes nothing."""
+        name = self._core.agent(agent).name
+        rows = self._read(lambda tx: tables.latest_deliveries.all(tx, agent=name, now=tx.now, limit=limit))
+        return self._read(lambda tx: [tables.message(tx, row) for row in reversed(rows)])
+
+    def runs(self, limit: int = 1000) -> list[RunInfo]:
+        """The latest runs, oldest first."""
+        return self._read(lambda tx: [views.run_info(tx, run) for run in tables.latest_runs.all(tx, limit=limit)[::-1]])
+
+    def unknown_outcomes(self) -> list[UnknownOutcome]:
+        return self._read(views.unknown_outcomes)
+
+    def receipts(
+        self, *, kind: str | None = None, agent: str | None = None, run: str | None = None, follow: bool = False
+    ) -> Iterator[Receipt]:
+        """Oldest first, read a page at a time. With `follow` it never ends, and waits for more."""
+        read = search.follow if follow else search.scan
+        return (row.document for row in read(self._core.database, self._filter(kind, agent, run)))
+
+    def receipt_counts(
+        self, *, kind: str | None = None, agent: str | None = None, run: str | None = None
+    ) -> dict[str, int]:
+        only = self._filter(kind, agent, run)
+        return self._read(lambda tx: search.counts(tx, only))
+
+    def _filter(self, kind: str | None, agent: str | None, run: str | None) -> ReceiptFilter:
+        """A misspelt filter would match nothing, and read as "nothing happened"."""
+        if kind is not None and kind not in list(ReceiptKind):
+            raise Invalid(f"{kind[:64]!r} is not a kind of receipt", nearest(kind, map(str, ReceiptKind)))
+        if run is not None:
+            found = self._read(lambda tx: views.find_run(tx, run))
+            # A run that was refused at its start has a receipt, and no row.
+            if found is None and not (
+                run.isprintable() and self._read(lambda tx: search.counts(tx, ReceiptFilter(run=run)))
+            ):
+                raise Invalid(f"there is no run {run[:200]!r}", "`pinfold runs` lists them.")
+        return ReceiptFilter(
+            kind and str(kind), agent and self._core.agent(agent).name, found.id if run and found else run
+        )
+
+    def _order(self, kind: type[Request], /, **fields: Any) -> str:
+        return cast(str, self._core.gate.submit(orders.order(self._core, kind, **fields)).id)
+
+    @contextmanager
+    def _new_passport(
+        self, name: str, framework: str, expires: str | timedelta | None, agent_id: str | None = None
+    ) -> Iterator[Passport]:
+        lifetime = None if expires is None else duration(expires, "expires")
+        passport = orders.new_passport(self._core, name, framework, lifetime, agent_id)
+        try:
+            yield passport
+        except (Invalid, Denied):
+            self._core.keyring.agent_file(passport.key_id).unlink()
+            raise
+
+    def _check(self, policy: str | Path, engine: str | Path | None) -> tuple[Source, Source, Checked]:
+        settings = self._core.settings
+        policy_source = orders.read_source(Path(policy), settings)
+        engine_source = orders.read_source(Path(engine), settings) if engine else self._read(orders.present_engine)
+        tools = [row.record for row in self._read(tables.tools.all)]
+        return policy_source, engine_source, orders.check(self._core, policy_source, engine_source, tools)
+
+    def _describe(self, checked: Checked, activated: Verdict | None) -> ConstitutionInfo:
+        return ConstitutionInfo(
+            id=activated and activated.id,
+            version=activated and activated.receipts[0].evidence["version"],
+            rule_ids=checked.rule_ids,
+            enforcement_rules=tuple(rule.name for rule in checked.engine.enforcement_rules),
+            warnings=tuple(orders.stranger_warnings(checked, (agent.name for agent in self._read(tables.agents.all)))),
+        )
+
+
+def core_of(swarm: Swarm) -> Core:
+    """For the rest of Pinfold, and not for its users."""
+    return swarm._core

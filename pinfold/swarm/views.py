@@ -1,0 +1,187 @@
+"""What the store holds, in the shapes that `Swarm` returns."""
+
+import re
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal, TypeVar
+
+from pinfold.gate.presenting import lineage
+from pinfold.model.base import Frozen
+from pinfold.model.calls import CallState
+from pinfold.model.capability import Caveats, Scope
+from pinfold.model.chain import Chain, Stage
+from pinfold.model.errors import Invalid
+from pinfold.model.identity import Standing, Tier
+from pinfold.model.runs import RunStatus
+from pinfold.rules.enforcement import awaits_countersign, next_step
+from pinfold.store import tables
+from pinfold.store.records import AgentRow, CapabilityRow, RunRow
+from pinfold.store.statements import Rows
+from pinfold.store.transaction import Transaction
+
+R = TypeVar("R")
+_ID_PREFIX = re.compile("[0-9a-f]{6,64}")
+
+
+class ChainInfo(Frozen):
+    id: str
+    rule: str
+    stage: Stage
+    since: datetime
+    next: str | None
+    due: datetime | None
+    awaits_countersign: bool
+    workflow_id: str
+
+
+class AgentInfo(Frozen):
+    id: str
+    """Of its present passport."""
+    name: str
+    agent_id: str
+    standing: Standing
+    framework: str
+    tier: Tier
+    roles: tuple[str, ...]
+    reputation: Decimal
+    app: str | None
+    listens: bool
+    require_capability: bool
+    key_id: str
+    expires_at: datetime | None
+    chains: tuple[ChainInfo, ...]
+    """Those that are open."""
+
+
+class CapabilityInfo(Frozen):
+    id: str
+    subject: str
+    issuer: str
+    name: str | None
+    status: Literal["active", "revoked", "expired"]
+    """Of the whole chain: it is revoked or expired once any link above it is."""
+    scope: Scope
+    caveats: Caveats
+    delegable: bool
+    parent: str | None
+    not_before: datetime | None
+    expires_at: datetime | None
+
+
+class UnknownOutcome(Frozen):
+    """A tool call that waits for `resolve`."""
+
+    id: str
+    agent: str
+    tool: str
+    run: str | None
+    started_at: datetime
+    arguments: Any
+    late_outcome: str | None
+    """Returned, failed or denied, if the attempt did report in the end."""
+
+
+class RunInfo(Frozen):
+    id: str
+    workflow_id: str
+    app: str
+    agent: str
+    status: RunStatus
+    session: str | None
+    on_behalf_of: str | None
+    started_at: datetime
+    finished_at: datetime | None
+    error: str | None
+    unknown_calls: tuple[str, ...]
+
+
+def agent_info(tx: Transaction, agent: AgentRow) -> AgentInfo:
+    shared = {name: getattr(agent, name) for name in AgentInfo.model_fields if name in vars(agent)}
+    return AgentInfo(
+        **shared,
+        id=agent.passport_id,
+        standing=agent.standing(tx.now),
+        reputation=agent.reputation,
+        chains=tuple(map(_chain_info, tables.open_chains_of.all(tx, agent=agent.name))),
+    )
+
+
+def capability_info(tx: Transaction, row: CapabilityRow) -> CapabilityInfo:
+    chain, document = lineage(tx, row), row.document
+    expires_at = min(filter(None, (link.document.expires_at for link in chain)), default=None)
+    expired = expires_at is not None and expires_at <= tx.now
+    return CapabilityInfo(
+        **{name: getattr(document, name) for name in ("subject", "name", "scope", "caveats", "delegable", "parent")},
+        id=row.id,
+        issuer=document.signing_agent or document.signer,
+        status="revoked" if any(link.ended for link in chain) else "expired" if expired else "active",
+        not_before=document.not_before,
+        expires_at=expires_at,
+    )
+
+
+def capability(tx: Transaction, reference: str, holder: str | None = None) -> CapabilityInfo:
+    row = _capability(tx, reference, holder)
+    if row is None:
+        raise Invalid(f"there is no capability {reference[:64]!r}", "`pinfold cap list` shows them.")
+    return capability_info(tx, row)
+
+
+def expand(tx: Transaction, reference: str, holder: str) -> str:
+    row = _capability(tx, reference, holder)
+    return row.id if row else reference
+
+
+def run_info(tx: Transaction, run: RunRow) -> RunInfo:
+    failure = run.result_digest if run.status is not RunStatus.COMPLETED else None
+    return RunInfo(
+        **{name: getattr(run, name) for name in RunInfo.model_fields if name in vars(run)},
+        error=failure and tables.get_content(tx, failure).value,
+        unknown_calls=tuple(call.id for call in tables.calls.all(tx, state=CallState.UNKNOWN, run=run.id)),
+    )
+
+
+def find_run(tx: Transaction, reference: str) -> RunRow | None:
+    """By its id, the start of its id, or its workflow's id."""
+    of_workflow = tables.runs.all(tx, workflow_id=reference) if reference.isprintable() else []
+    return max(of_workflow, key=lambda run: run.started_at, default=None) or by_prefix(tx, tables.runs, reference)
+
+
+def unknown_outcomes(tx: Transaction) -> list[UnknownOutcome]:
+    return [
+        UnknownOutcome(
+            **{name: getattr(call, name) for name in ("id", "agent", "tool", "run", "started_at")},
+            arguments=tables.get_content(tx, call.arguments_digest).value,
+            late_outcome=call.result_status,
+        )
+        for call in sorted(tables.calls.all(tx, state=CallState.UNKNOWN), key=lambda call: call.started_at)
+    ]
+
+
+def by_prefix(tx: Transaction, rows: Rows[R], reference: str) -> R | None:
+    prefix = reference.strip().lower()
+    found: list[R] = tables.starting_with(tx, rows, prefix) if _ID_PREFIX.fullmatch(prefix) else []
+    if len(found) > 1:
+        raise Invalid(f"more than one id starts with {prefix}", "Give more of it.")
+    return next(iter(found), None)
+
+
+def _capability(tx: Transaction, reference: str, holder: str | None) -> CapabilityRow | None:
+    named = (
+        holder and reference.isprintable() and tables.latest_capability_named.first(tx, subject=holder, name=reference)
+    )
+    return named or by_prefix(tx, tables.capabilities, reference)
+
+
+def _chain_info(chain: Chain) -> ChainInfo:
+    step = next_step(chain)
+    return ChainInfo(
+        id=chain.id,
+        rule=chain.rule_name,
+        stage=chain.stage,
+        since=chain.stage_at,
+        next=step and str(step),
+        due=step and step.due,
+        awaits_countersign=awaits_countersign(chain),
+        workflow_id=chain.workflow_id,
+    )
