@@ -1,0 +1,1 @@
+"""Thin Temporal activities: sign, ask the gate, run a tool, advance a chain. Each returns its receipts."""

@@ -1,0 +1,199 @@
+"""The activities of a run. Each takes one object, so that fields can be added without breaking a history."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import activity
+
+from pinfold.activities.failures import failing_clearly
+from pinfold.activities.heartbeat import heartbeating
+from pinfold.app.acting import Caller, ToolUse
+from pinfold.app.catalog import Catalog
+from pinfold.model.base import Frozen
+from pinfold.model.calls import Outcome
+from pinfold.model.content import Content, plain_json
+from pinfold.model.documents import Request
+from pinfold.model.envelope import Draft, Message
+from pinfold.model.receipt import Stub
+from pinfold.model.runs import GuardrailTrip, RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id
+from pinfold.model.settings import Settings
+from pinfold.model.verdict import Verdict
+from pinfold.store import search, tables
+from pinfold.store.transaction import Transaction
+from pinfold.swarm.core import Core
+from pinfold.swarm.direct import Direct
+
+
+class Step(Frozen):
+    caller: Caller
+    step: str
+
+
+class Start(Frozen):
+    run: RunInput
+    workflow_id: str
+    execution: str
+    step: str
+
+
+class Started(Frozen):
+    verdict: Verdict
+    on_behalf_of: str | None = None
+    message: Message | None = None
+
+
+class Finish(Step):
+    status: RunStatus
+    result: Any = None
+    """The output, or the text of the error."""
+    details: Any = None
+
+
+class Finished(Frozen):
+    receipts: tuple[Stub, ...]
+    counts: dict[str, int]
+    details: str | None = None
+
+
+class Send(Step):
+    draft: Draft
+
+
+class Question(Frozen):
+    agent: str
+    envelope: str
+
+
+class Called(Frozen):
+    call: str | None = None
+    outcome: Outcome | None = None
+    """Absent while a call that the workflow runs by itself is still open."""
+    receipts: tuple[Stub, ...] = ()
+
+
+class CloseCall(Step):
+    call: str
+    outcome: Outcome
+
+
+class Trip(Step):
+    guardrail: str
+    stage: str
+
+
+class RunActivities:
+    """Also the `Host` that adapters' own activities use."""
+
+    def __init__(self, core: Core, catalog: Catalog) -> None:
+        self._core = core
+        self._catalog = catalog
+
+    @property
+    def settings(self) -> Settings:
+        return self._core.settings
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [
+            self.start,
+            self.finish,
+            self.send,
+            self.read_reply,
+            self.call,
+            self.open_call,
+            self.close_call,
+            self.trip,
+        ]
+
+    def acting(self, caller: Caller, step: str) -> Direct:
+        return Direct.of(self._core, caller, step, self._catalog)
+
+    async def advice(self, agent: str) -> list[str]:
+        return await asyncio.to_thread(self._core.gate.advice, agent)
+
+    @activity.defn(name="start_run")
+    @failing_clearly
+    async def start(self, start: Start) -> Started:
+        run, name = run_id(start.execution), self._catalog.name_of(start.run.agent)
+        plain_json(start.run.input, "the input", self.settings)
+        plain_json(start.run.context, "the context", self.settings)
+        origin = RunOrigin.checked(
+            "the run",
+            workflow_id=start.workflow_id,
+            execution=start.execution,
+            session=start.run.session,
+            on_behalf_of=start.run.on_behalf_of,
+        )
+        content = Content.of(origin.model_dump(exclude_none=True), "the run's origin")
+        fields = {"run": run, "app": self._catalog.app, "envelope": start.run.envelope, "origin_digest": content.digest}
+        verdict = await self._submit(name, RunStart, start.step, content, fields)
+
+        def read(tx: Transaction) -> Started:
+            delivery = tables.deliveries.find(tx, envelope_id=start.run.envelope, agent=name)
+            on_behalf_of = tables.runs.get(tx, id=run).on_behalf_of
+            return Started(
+                verdict=verdict, on_behalf_of=on_behalf_of, message=delivery and tables.message(tx, delivery)
+            )
+
+        return await self._core.database.aread(read) if verdict.allowed else Started(verdict=verdict)
+
+    @activity.defn(name="finish_run")
+    @failing_clearly
+    async def finish(self, finish: Finish) -> Finished:
+        database, run, details = self._core.database, finish.caller.run, None
+        if finish.details is not None:
+            kept = Content.of(finish.details, "the run's details")
+            details = await database.awrite(lambda tx: tables.put_content(tx, kept, run, tx.now))
+        result = Content.of(finish.result, "the run's result")
+        fields = {"run": run, "status": finish.status, "result_digest": result.digest}
+        verdict = await self._submit(finish.caller.agent, RunFinish, finish.step, result, fields)
+        counts = await database.aread(lambda tx: search.counts(tx, search.ReceiptFilter(run=run)))
+        return Finished(receipts=verdict.receipts, counts=counts, details=details)
+
+    @activity.defn(name="send")
+    @failing_clearly
+    async def send(self, send: Send) -> Verdict:
+        return await asyncio.to_thread(
+            lambda: self._core.actor(send.caller.agent).send(send.draft, send.step, send.caller.run)
+        )
+
+    @activity.defn(name="read_reply")
+    @failing_clearly
+    async def read_reply(self, question: Question) -> Message | None:
+        def read(tx: Transaction) -> Message | None:
+            reply = tables.deliveries.find(tx, answers=question.envelope, agent=question.agent)
+            return tables.message(tx, reply) if reply else None
+
+        return await self._core.database.aread(read)
+
+    @activity.defn(name="call_tool")
+    @failing_clearly
+    async def call(self, use: ToolUse) -> Called:
+        direct = self.acting(use.caller, use.step)
+        with heartbeating():
+            outcome = await direct.run_tool(self._catalog.tool(use.tool), use)
+        return Called(outcome=outcome, receipts=tuple(direct.receipts))
+
+    @activity.defn(name="open_call")
+    @failing_clearly
+    async def open_call(self, use: ToolUse) -> Called:
+        claim, _ = await self.acting(use.caller, use.step).claim(self._catalog.tool(use.tool), use, resumable=True)
+        return Called(call=claim.verdict.id, outcome=claim.outcome, receipts=claim.verdict.receipts)
+
+    @activity.defn(name="close_call")
+    @failing_clearly
+    async def close_call(self, close: CloseCall) -> Called:
+        direct = self.acting(close.caller, close.step)
+        await direct.record(close.call, close.outcome, close.step)
+        return Called(call=close.call, receipts=tuple(direct.receipts))
+
+    @activity.defn(name="trip_guardrail")
+    @failing_clearly
+    async def trip(self, trip: Trip) -> Verdict:
+        fields = {"run": trip.caller.run, "guardrail": trip.guardrail, "stage": trip.stage}
+        return await self._submit(trip.caller.agent, GuardrailTrip, trip.step, None, fields)
+
+    async def _submit(
+        self, agent: str, kind: type[Request], step: str, content: Content | None, fields: dict[str, Any]
+    ) -> Verdict:
+        return await asyncio.to_thread(lambda: self._core.actor(agent).submit(kind, step, content, **fields))

@@ -1,0 +1,1 @@
+"""One adapter per framework. They are the only code that imports one."""

@@ -1,0 +1,149 @@
+"""Governed copies of the user's agents, made for one `Runner.run`. The originals are never changed."""
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, cast
+
+from agents import (
+    Agent,
+    AgentBase,
+    FunctionTool,
+    Handoff,
+    HandoffInputData,
+    Model,
+    RunConfig,
+    RunContextWrapper,
+    handoff,
+)
+from agents.models import get_default_model_settings
+from temporalio import workflow
+
+from pinfold.adapters.openai_agents.graph import check_governable
+from pinfold.adapters.openai_agents.guardrails import durable_guardrail
+from pinfold.adapters.openai_agents.models import ModelKey, Models
+from pinfold.adapters.openai_agents.tools import governed_tool
+from pinfold.app.acting import Acting
+from pinfold.model.envelope import Draft, Purpose, Recipient
+from pinfold.model.errors import Denied, Invalid, LimitExceeded
+
+HANDOFF_SCHEMA = "type.yutha.dev/v1/HandoffAudit"
+
+
+@dataclass
+class _Refusable(Handoff[Any, Any]):
+    """A refused handoff leads back to its source, and the model is told why."""
+
+    refusal: list[str] = field(default_factory=list)
+    """Of the latest try. A list, so that the copies which Temporal's plugin makes share it."""
+
+    def get_transfer_message(self, agent: AgentBase[Any]) -> str:
+        return self.refusal[0] if self.refusal else super().get_transfer_message(agent)
+
+
+class Governor:
+    def __init__(
+        self,
+        known: Mapping[str, Agent[Any]],
+        passports: Sequence[str],
+        models: Models,
+        config: RunConfig,
+        start: Acting,
+    ) -> None:
+        self.acting = start
+        """Whose turn it is."""
+        self.originals: dict[str, Agent[Any]] = {}
+        self._known = known
+        self._passports = passports
+        self._models = models
+        self._config = config
+        self._copies: dict[tuple[int, str], Agent[Any]] = {}
+
+    async def enter(self, agent: Agent[Any]) -> Agent[Any]:
+        """Starting an agent that has a passport of its own is a handoff to it, however it is started."""
+        if agent.name in self._passports and agent.name != self.acting.caller.agent:
+            self.acting = await self._hand_off(self.acting, self.acting.caller.agent, agent.name, "")
+        return self._copy(agent, self.acting)
+
+    async def _hand_off(self, caller: Acting, source: str, target: str, arguments: str) -> Acting:
+        passport = target if target in self._passports else caller.caller.agent
+        await caller.send(
+            Draft.checked(
+                "the handoff",
+                recipient=Recipient.for_agent(passport),
+                purpose=Purpose.HANDOFF,
+                payload={"from": source, "to": target, "arguments": arguments},
+                payload_schema_id=HANDOFF_SCHEMA,
+                tags=("openai_agents_handoff", f"handoff_from:{source}", f"handoff_to:{target}"),
+            )
+        )
+        return caller if passport == caller.caller.agent else caller.as_agent(passport)
+
+    def _copy(self, agent: Agent[Any], caller: Acting) -> Agent[Any]:
+        key = (id(agent), caller.caller.agent)
+        if key not in self._copies:
+            check_governable(agent)
+            self.originals[agent.name] = agent
+            governed = self._copies[key] = copy.copy(agent)
+            governed.model = self._model(agent, caller.caller.agent)
+            governed.tools = [governed_tool(cast(FunctionTool, tool), caller) for tool in agent.tools]
+            governed.handoffs = [self._handoff(each, governed, caller) for each in agent.handoffs]
+            # Left to run in parallel, an input guardrail can trip after a tool has already run.
+            governed.input_guardrails = [replace(each, run_in_parallel=False) for each in agent.input_guardrails]
+            if workflow.in_workflow():
+                where = (self._known, agent.name, caller)
+                governed.input_guardrails = [
+                    replace(durable_guardrail(each, "input", *where), run_in_parallel=False)
+                    for each in agent.input_guardrails
+                ]
+                governed.output_guardrails = [
+                    durable_guardrail(each, "output", *where) for each in agent.output_guardrails
+                ]
+        return self._copies[key]
+
+    def _model(self, agent: Agent[Any], passport: str) -> str | Model:
+        model = self._config.model or agent.model
+        own = model if isinstance(model, Model) else None
+        key = ModelKey(agent=agent.name, passport=passport, model=None if own else model, own_object=own is not None)
+        if not workflow.in_workflow():
+            return self._models.advised(key, own)
+        if own and own is not getattr(self._known.get(agent.name), "model", None):
+            raise Invalid(
+                f"the worker does not know the model object of {agent.name}",
+                "Name the model, or set it on an agent that is listed in `App(helpers=...)`.",
+            )
+        return str(key.model_copy(update={"default_settings": agent.model_settings == get_default_model_settings()}))
+
+    def _handoff(
+        self, declared: Agent[Any] | Handoff[Any, Any], source: Agent[Any], caller: Acting
+    ) -> Handoff[Any, Any]:
+        original = handoff(declared) if isinstance(declared, Agent) else declared
+        own_filter = original.input_filter or self._config.handoff_input_filter
+        refusal: list[str] = []
+
+        async def on_invoke(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
+            refusal.clear()
+            try:
+                receiver = await self._hand_off(caller, source.name, original.agent_name, arguments or "")
+            except (Denied, LimitExceeded) as denied:
+                refusal.append(str(denied))
+                return source
+            with caller.entered():
+                target = await original.on_invoke_handoff(context, arguments)
+            if target.name != original.agent_name:
+                raise Invalid(f"the handoff to {original.agent_name} led to {target.name}", "Give each target its own.")
+            self.acting = receiver
+            return self._copy(target, receiver)
+
+        async def unless_refused(data: HandoffInputData) -> HandoffInputData:
+            filtered = data if refusal or own_filter is None else own_filter(data)
+            return await filtered if inspect.isawaitable(filtered) else filtered
+
+        kept = {each.name: getattr(original, each.name) for each in fields(Handoff) if each.init}
+        changed: dict[str, Any] = {
+            "on_invoke_handoff": on_invoke,
+            "input_filter": own_filter and unless_refused,
+            "refusal": refusal,
+        }
+        return _Refusable(**(kept | changed))

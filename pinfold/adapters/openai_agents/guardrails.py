@@ -1,0 +1,92 @@
+"""An agent's input and output guardrails run as activities, since they often call a model or a service."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+from agents import Agent, GuardrailFunctionOutput, InputGuardrail, OutputGuardrail, RunContextWrapper
+from pydantic_core import to_jsonable_python
+from temporalio import activity, workflow
+from temporalio.common import RetryPolicy
+
+from pinfold.activities.failures import failing_clearly
+from pinfold.activities.heartbeat import heartbeating
+from pinfold.adapters.openai_agents.results import typed_output
+from pinfold.app.acting import Acting, Caller
+from pinfold.app.adapter import Host
+from pinfold.app.tools import invoke
+from pinfold.model.base import Frozen
+from pinfold.model.errors import Invalid
+from pinfold.workflows.display import summary
+
+G = TypeVar("G", InputGuardrail[Any], OutputGuardrail[Any])
+Stage = Literal["input", "output"]
+
+
+class GuardrailUse(Frozen):
+    agent: str
+    stage: Stage
+    index: int
+    value: Any
+    caller: Caller
+    step: str
+
+
+class GuardrailAnswer(Frozen):
+    tripped: bool
+    info: Any = None
+
+
+class GuardrailActivities:
+    def __init__(self, agents: Mapping[str, Agent[Any]], host: Host) -> None:
+        self._agents = agents
+        self._host = host
+
+    @activity.defn(name="check_guardrail")
+    @failing_clearly
+    async def check(self, use: GuardrailUse) -> GuardrailAnswer:
+        agent = self._agents[use.agent]
+        function = _of(agent, use.stage)[use.index].guardrail_function
+        value = typed_output(agent, use.value) if use.stage == "output" else use.value
+        with heartbeating(), self._host.acting(use.caller, use.step).entered():
+            answer = await invoke(function, RunContextWrapper(use.caller.context), agent, value)
+        return GuardrailAnswer(
+            tripped=answer.tripwire_triggered, info=to_jsonable_python(answer.output_info, fallback=str)
+        )
+
+
+def durable_guardrail(guardrail: G, stage: Stage, agents: Mapping[str, Agent[Any]], owner: str, caller: Acting) -> G:
+    name, settings = guardrail.get_name(), caller.settings
+    known = _of(agents[owner], stage) if owner in agents else []
+    index = next((index for index, each in enumerate(known) if each is guardrail), None)
+    if index is None:
+        raise Invalid(
+            f"the worker does not know the guardrail {name} of {owner}", "List the agent in `App(helpers=...)`."
+        )
+
+    async def check(context: RunContextWrapper[Any], _: Agent[Any], value: Any) -> GuardrailFunctionOutput:
+        plain = to_jsonable_python(value, by_alias=True)
+        step = caller.steps.name("guardrail", owner, stage, index, plain)
+        use = GuardrailUse(
+            agent=owner,
+            stage=stage,
+            index=index,
+            value=plain,
+            caller=caller.with_context(context.context).caller,
+            step=step,
+        )
+        answer = await workflow.execute_activity_method(
+            GuardrailActivities.check,
+            use,
+            summary=summary("The guardrail {} checks the {} of {}", name, stage, owner),
+            start_to_close_timeout=settings.model_timeout,
+            heartbeat_timeout=settings.heartbeat_timeout,
+            retry_policy=RetryPolicy(maximum_attempts=settings.model_attempts),
+        )
+        return GuardrailFunctionOutput(output_info=answer.info, tripwire_triggered=answer.tripped)
+
+    return replace(guardrail, guardrail_function=check, name=name)
+
+
+def _of(agent: Agent[Any], stage: Stage) -> list[Any]:
+    return agent.input_guardrails if stage == "input" else agent.output_guardrails

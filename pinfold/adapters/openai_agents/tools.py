@@ -1,0 +1,148 @@
+"""Function tools: how the worker runs one, and what stands in for it in the agent's loop."""
+
+import copy
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from agents import FunctionTool, RunContextWrapper
+from agents.function_schema import function_schema
+from agents.tool import (
+    ToolOutputFileContent,
+    ToolOutputImage,
+    ToolOutputText,
+    maybe_invoke_function_tool_failure_error_function,
+    resolve_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+from agents.tool_context import ToolContext
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing import Registry
+
+from pinfold.adapters.openai_agents.graph import sub_agent
+from pinfold.app.acting import Acting, acting
+from pinfold.app.tools import BadArguments, BoundCall, Tool, invoke, validated
+from pinfold.app.verbs import chosen_capability
+from pinfold.model.errors import Denied, Invalid, LimitExceeded, ToolFailed, error_text
+
+
+def tool_of(source: object) -> Tool:
+    if not isinstance(source, FunctionTool):
+        raise Invalid(f"a {type(source).__name__} is not a function tool", "Wrap the work in @function_tool.")
+    function = getattr(source, "__wrapped__", None)
+    if inspect.isfunction(function) or inspect.ismethod(function):
+        schema, validate = _by_signature(source, function)
+    else:
+        schema, validate = source.params_json_schema, _by_schema(source)
+    timeout = timedelta(seconds=source.timeout_seconds) if source.timeout_seconds else None
+    return Tool(source.name, source, schema, validate, chosen_capability(source, function), timeout)
+
+
+def governed_tool(source: FunctionTool, caller: Acting) -> FunctionTool:
+    """The same tool to the model. Its calls go through the gate, and a refusal is its answer."""
+    tool = caller.tool(source)
+
+    async def on_invoke(context: ToolContext[Any], arguments: str) -> Any:
+        # A sub-agent runs in place, so that each of its own steps is durable and gated.
+        body = (
+            partial(_answering, source, context, partial(_raising(source), context, arguments))
+            if sub_agent(source)
+            else None
+        )
+        try:
+            return (await caller.with_context(context.context).call(tool, arguments, body)).result()
+        except (Denied, LimitExceeded) as refusal:
+            return str(refusal)
+        except ToolFailed as failure:
+            if resolve_function_tool_failure_error_function(source) is None:
+                raise
+            return failure.message
+
+    governed = copy.copy(source)
+    governed.on_invoke_tool, governed.timeout_seconds = on_invoke, None
+    return governed
+
+
+def _by_signature(
+    source: FunctionTool, function: Callable[..., Any]
+) -> tuple[dict[str, Any], Callable[[str], BoundCall]]:
+    """Validates once and calls the function itself, so that it gets the very values that were judged."""
+    signature = function_schema(function, name_override=source.name, strict_json_schema=False)
+
+    def validate(text: str) -> BoundCall:
+        instance, arguments = validated(signature.params_pydantic_model, text)
+        args, kwargs = signature.to_call_args(instance)
+
+        async def call() -> Any:
+            context = _tool_context(source, text)
+            leading = [context] if signature.takes_context else []
+            return await _answering(source, context, partial(invoke, function, *leading, *args, **kwargs))
+
+        return BoundCall(arguments, call)
+
+    return signature.params_json_schema, validate
+
+
+def _by_schema(source: FunctionTool) -> Callable[[str], BoundCall]:
+    """For a tool that has only a JSON Schema. It is handed the judged arguments, written out again."""
+    schema = source.params_json_schema
+    # An empty registry, so that no `$ref` is fetched from the network.
+    validator = Draft202012Validator(schema, registry=Registry())
+    properties = schema.get("properties", {})
+    defaults = {
+        name: each["default"] for name, each in properties.items() if isinstance(each, dict) and "default" in each
+    }
+
+    def validate(text: str) -> BoundCall:
+        arguments = {**defaults, **json.loads(text)}
+        if fault := best_match(validator.iter_errors(arguments)):
+            raise BadArguments(f"{fault.json_path}: {fault.message[:300]}")
+
+        async def call() -> Any:
+            context = _tool_context(source, judged := json.dumps(arguments))
+            return await _answering(source, context, partial(_raising(source), context, judged))
+
+        return BoundCall(arguments, call)
+
+    return validate
+
+
+def _raising(source: FunctionTool) -> Callable[[ToolContext[Any], str], Awaitable[Any]]:
+    """The tool's own invoker without its error handling, which would hide a failure from the receipt."""
+    return set_function_tool_failure_error_function(copy.copy(source), None).on_invoke_tool
+
+
+def _tool_context(source: FunctionTool, arguments: str) -> ToolContext[Any]:
+    caller = acting().caller
+    return ToolContext(
+        caller.context, tool_name=source.name, tool_call_id=caller.idempotency_key, tool_arguments=arguments
+    )
+
+
+async def _answering(source: FunctionTool, context: RunContextWrapper[Any], call: Callable[[], Awaitable[Any]]) -> Any:
+    """Runs the tool. Its result or error comes out as the model would see it."""
+    try:
+        return _for_model(await call())
+    except Denied:
+        raise
+    except Exception as error:
+        answer = await maybe_invoke_function_tool_failure_error_function(
+            function_tool=source, context=context, error=error
+        )
+        raise ToolFailed(error_text(error) if answer is None else answer) from error
+
+
+def _for_model(result: Any) -> Any:
+    """JSON passes as it is. The SDK shows the model anything else as `str` does, and that must survive the journey."""
+    parts = result if isinstance(result, list | tuple) and result else [result]
+    if all(isinstance(part, ToolOutputText | ToolOutputImage | ToolOutputFileContent) for part in parts):
+        return [part.model_dump(exclude_none=True) for part in parts]
+    try:
+        survives = json.loads(json.dumps(result, allow_nan=False)) == result
+    except (TypeError, ValueError):
+        survives = False
+    return result if survives else str(result)

@@ -1,0 +1,1 @@
+"""Starts, awaits and cancels runs from a program of the user's."""

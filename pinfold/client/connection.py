@@ -1,0 +1,79 @@
+"""Finding Temporal: the cluster that Temporal's own variables name, or else the server of a running `pinfold up`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from temporalio.client import Client as TemporalClient
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from pinfold.activities.converter import data_converter
+from pinfold.model.base import Frozen
+from pinfold.model.errors import Invalid, Unavailable
+from pinfold.swarm.core import Core
+
+
+class Announcement(Frozen):
+    """What a running `pinfold up` tells other processes."""
+
+    address: str
+    ui_url: str | None = None
+    app: str | None = None
+
+
+def server_lock(home: Path) -> FileLock:
+    """Held by the one process that runs the swarm's embedded server."""
+    return FileLock(home / "up.lock", thread_local=False)
+
+
+def announcement_file(home: Path) -> Path:
+    return home / "up.json"
+
+
+def running_up(home: Path) -> Announcement | None:
+    try:
+        # If the lock can be had, whoever wrote the file was killed.
+        with server_lock(home).acquire(blocking=False):
+            return None
+    except Timeout:
+        pass
+    try:
+        return Announcement.model_validate_json(announcement_file(home).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def configured_cluster() -> dict[str, Any] | None:
+    try:
+        config = dict(ClientConfig.load_client_connect_config())
+    except (RuntimeError, ValueError, OSError) as error:
+        raise Invalid(f"Temporal's settings cannot be read: {error}", "Check the TEMPORAL_ variables.") from None
+    return config if config.get("target_host") else None
+
+
+async def connect_to(core: Core, config: dict[str, Any]) -> TemporalClient:
+    try:
+        return await TemporalClient.connect(**config, data_converter=data_converter(core.database))
+    except (RuntimeError, ValueError) as error:
+        raise Unavailable(f"cannot reach Temporal at {config['target_host']}: {error}") from None
+
+
+async def connect_to_existing(core: Core) -> TemporalClient:
+    up = running_up(core.home)
+    config = configured_cluster() or (up and {"target_host": up.address})
+    if not config:
+        raise Unavailable(
+            "no Temporal server is running for this swarm", "Start `pinfold up`, or set TEMPORAL_ADDRESS."
+        )
+    return await connect_to(core, config)
+
+
+@contextmanager
+def reaching_temporal() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise Unavailable(f"Temporal did not take the request: {error.message}") from error

@@ -1,0 +1,94 @@
+"""Mends what has come apart between the store, which is the truth, and Temporal."""
+
+import asyncio
+import logging
+from typing import Any
+
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
+
+from pinfold.activities.failures import explain
+from pinfold.model.runs import RunStatus
+from pinfold.store import tables
+from pinfold.store.records import RunRow
+from pinfold.swarm.core import Core
+from pinfold.worker.wakeups import Wakeups
+
+logger = logging.getLogger("pinfold")
+# A busy machine can fail a workflow task once or twice. Code that blocks, or crashes the task, fails it every time.
+_HOPELESS_ATTEMPT = 4
+
+
+class Reconciler:
+    def __init__(self, core: Core, temporal: Client, wakeups: Wakeups) -> None:
+        self._core = core
+        self._temporal = temporal
+        self._wakeups = wakeups
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.reconcile()
+            except Exception as error:
+                logger.warning("Reconciling is put off: %s", error)
+            await asyncio.sleep(self._core.settings.reconcile_interval.total_seconds())
+
+    async def reconcile(self) -> None:
+        """Restarts open chains and waiting mail that have no workflow, and closes runs that have none."""
+        chains, deliveries, runs = await self._core.database.aread(
+            lambda tx: (
+                tables.open_chains.all(tx),
+                tables.waiting_deliveries.all(tx, now=tx.now),
+                tables.open_runs.all(tx),
+            ),
+        )
+        for chain in chains:
+            await self._wakeups.start_chain(chain, wake=False)
+        for delivery in deliveries:
+            await self._wakeups.start_run(delivery)
+        for run in runs:
+            if ending := await self._ending(run):
+                await asyncio.to_thread(self._core.gate.close_orphan, run.id, *ending)
+
+    async def _ending(self, run: RunRow) -> tuple[RunStatus, str] | None:
+        """How the run's workflow ended, if it has."""
+        handle = self._temporal.get_workflow_handle(run.workflow_id)
+        try:
+            found = await handle.describe()
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            return RunStatus.LOST, "Temporal has no record of the run's workflow"
+        if found.raw_info.first_run_id not in ("", run.execution):
+            return RunStatus.LOST, "the run's workflow ended, and its id was used again"
+        if found.status is WorkflowExecutionStatus.RUNNING:
+            stuck = found.raw_description.pending_workflow_task.attempt >= _HOPELESS_ATTEMPT and await _fault(handle)
+            if not stuck:
+                return None
+            await handle.terminate(reason=stuck)
+            return RunStatus.FAILED, stuck
+        try:
+            await handle.result()
+        except WorkflowFailureError as error:
+            statuses = {
+                WorkflowExecutionStatus.CANCELED: RunStatus.CANCELLED,
+                WorkflowExecutionStatus.FAILED: RunStatus.FAILED,
+            }
+            return statuses.get(found.status, RunStatus.LOST) if found.status else RunStatus.LOST, str(
+                explain(error.cause)
+            )
+        return None
+
+
+async def _fault(handle: WorkflowHandle[Any, Any]) -> str | None:
+    """Why the workflow's task keeps failing, unless that is an outage, which will pass."""
+    fault = None
+    for event in (await handle.fetch_history()).events:
+        if event.HasField("workflow_task_completed_event_attributes"):
+            fault = None
+        elif event.HasField("workflow_task_failed_event_attributes"):
+            fault = event.workflow_task_failed_event_attributes
+    if fault is None or fault.cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_EXTERNAL_STORAGE_FAILURE:
+        return None
+    return f"the agent's own code cannot go on: {fault.failure.message[:1000]}. Blocking work belongs in a tool"

@@ -1,0 +1,128 @@
+"""Brings up all that a swarm needs to run: Temporal, unless there is one, and the workers."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Literal, NoReturn
+
+from filelock import Timeout
+from temporalio.client import Client as TemporalClient
+
+from pinfold.app.app import App
+from pinfold.app.catalog import Catalog
+from pinfold.app.stand_in import StandIn
+from pinfold.client import connection
+from pinfold.client.client import Client
+from pinfold.client.connection import Announcement
+from pinfold.model.errors import Invalid
+from pinfold.swarm.apply import apply
+from pinfold.swarm.core import Core
+from pinfold.swarm.swarm import Swarm, core_of
+from pinfold.worker.server import EmbeddedServer, embedded_server
+from pinfold.worker.server_binary import Notify
+from pinfold.worker.wakeups import Wakeups
+from pinfold.worker.workers import app_worker, enforcing
+
+logger = logging.getLogger("pinfold")
+
+
+@dataclass(frozen=True)
+class Running:
+    client: Client
+    address: str
+    server: EmbeddedServer | None
+    """If this process started it."""
+    has_worker: bool
+    """False when a running `pinfold up` already does all the work."""
+
+    async def forever(self) -> NoReturn:
+        """Raises `Unavailable` if the embedded server dies."""
+        while True:
+            await (self.server.exited() if self.server else asyncio.Event().wait())
+
+
+@asynccontextmanager
+async def up(
+    app: App | None = None, *, swarm: Swarm | None = None, model: str | StandIn | None = None
+) -> AsyncIterator[Client]:
+    """`pinfold up` inside a program: applies the app, starts what is not running yet, and gives a client.
+
+    `model` replaces every agent's own, in the worker that this starts.
+    """
+    async with AsyncExitStack() as stack:
+        swarm = swarm or stack.enter_context(await asyncio.to_thread(Swarm.open))
+        catalog = app.catalog(model) if app else None
+        if app and catalog:
+            for warning in (await asyncio.to_thread(apply, core_of(swarm), app, catalog)).warnings:
+                logger.warning("%s", warning)
+        running = await stack.enter_async_context(start(swarm, catalog, "up"))
+        if model and not running.has_worker:
+            raise Invalid(
+                "a running `pinfold up` serves this app, with its own model", "Stop it, or leave `model` out."
+            )
+        yield running.client
+
+
+@asynccontextmanager
+async def start(
+    swarm: Swarm,
+    catalog: Catalog | None,
+    purpose: Literal["up", "worker", "run"],
+    *,
+    port: int | None = None,
+    notify: Notify = lambda _: None,
+) -> AsyncIterator[Running]:
+    """`worker` never starts a server. `run` starts one for itself alone, since it will soon be gone."""
+    core, app = core_of(swarm), catalog.app if catalog else None
+    async with AsyncExitStack() as stack:
+        server, joined, ui_url = None, None, None
+        if purpose == "worker" or connection.configured_cluster():
+            temporal = await connection.connect_to_existing(core)
+        elif joined := await _join_or_lock(core, stack, notify):
+            temporal, ui_url = await connection.connect_to(core, {"target_host": joined.address}), joined.ui_url
+        else:
+            starting = embedded_server(core.home / "temporal", port=port, ui=purpose == "up", notify=notify)
+            server = await stack.enter_async_context(starting)
+            temporal, ui_url = await connection.connect_to(core, {"target_host": server.address}), server.ui_url
+
+        has_worker = joined is None or app not in (None, joined.app)
+        if has_worker:
+            await _start_workers(core, temporal, catalog, stack)
+        if server and purpose == "up":
+            _announce(core, Announcement(address=server.address, ui_url=ui_url, app=app), stack)
+        address = temporal.service_client.config.target_host
+        yield Running(Client(swarm, temporal, catalog, ui_url), address, server, has_worker)
+
+
+async def _join_or_lock(core: Core, stack: AsyncExitStack, notify: Notify) -> Announcement | None:
+    """The running `pinfold up`, or None once this process holds the right to start the server."""
+    for tries in itertools.count():
+        if found := connection.running_up(core.home):
+            return found
+        try:
+            stack.enter_context(connection.server_lock(core.home).acquire(blocking=False))
+        except Timeout:
+            if tries == 40:
+                notify("Waiting for another `pinfold run` to finish. With `pinfold up` running, runs need not queue")
+            await asyncio.sleep(0.05)
+        else:
+            break
+    connection.announcement_file(core.home).unlink(missing_ok=True)
+    return None
+
+
+async def _start_workers(core: Core, temporal: TemporalClient, catalog: Catalog | None, stack: AsyncExitStack) -> None:
+    await stack.enter_async_context(enforcing(core, temporal, Wakeups(core, temporal)))
+    if catalog:
+        await stack.enter_async_context(app_worker(core, temporal, catalog))
+
+
+def _announce(core: Core, announcement: Announcement, stack: AsyncExitStack) -> None:
+    file = connection.announcement_file(core.home)
+    draft = file.with_suffix(".new")
+    draft.write_text(announcement.model_dump_json())
+    draft.replace(file)
+    stack.callback(file.unlink, missing_ok=True)

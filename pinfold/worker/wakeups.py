@@ -1,0 +1,128 @@
+"""Turns the wake-ups that the gate wrote into workflow starts and signals.
+
+Each has a stable id or says only "look again", so telling Temporal twice, or from two workers, does no harm.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from temporalio.client import Client
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from pinfold.activities.chains import ChainInput
+from pinfold.model.chain import Chain
+from pinfold.model.identity import Standing
+from pinfold.store import tables
+from pinfold.store.records import DeliveryRow, WakeupRow
+from pinfold.store.transaction import Transaction
+from pinfold.swarm.core import Core
+from pinfold.workflows.display import summary
+
+logger = logging.getLogger("pinfold")
+# Commits in this process are heard at once. This is how soon those of other processes are.
+_POLL_SECONDS = 0.05
+_RETRY_SECONDS = 1.0
+_BATCH = 50
+
+
+def enforcement_queue(swarm_id: str) -> str:
+    return f"pinfold-enforcement-{swarm_id[:8]}"
+
+
+class Wakeups:
+    def __init__(self, core: Core, temporal: Client) -> None:
+        self._core = core
+        self._temporal = temporal
+        self._draining = asyncio.Lock()
+
+    async def run(self) -> None:
+        loop, written = asyncio.get_running_loop(), asyncio.Event()
+
+        def notify() -> None:
+            loop.call_soon_threadsafe(written.set)
+
+        self._core.gate.on_wakeup.append(notify)
+        try:
+            while True:
+                written.clear()
+                try:
+                    await self.drain()
+                except Exception as error:
+                    logger.warning("Wake-ups are waiting: %s", error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await written.wait()
+        finally:
+            self._core.gate.on_wakeup.remove(notify)
+
+    async def drain(self) -> None:
+        """Hands over every waiting wake-up. One that fails stays, and holds up no other."""
+        database, after, failure = self._core.database, 0, None
+        async with self._draining:
+            while batch := await database.aread(partial(tables.next_wakeups.all, after=after, limit=_BATCH)):
+                results = await asyncio.gather(*map(self._hand_over, batch), return_exceptions=True)
+                heard = [wakeup for wakeup, result in zip(batch, results, strict=True) if result is None]
+                await database.awrite(partial(_forget, heard))
+                after, failure = batch[-1].seq or 0, failure or next(filter(None, results), None)
+        if failure:
+            raise failure
+
+    async def start_chain(self, chain: Chain, wake: bool) -> None:
+        with suppress(WorkflowAlreadyStartedError):
+            await self._temporal.start_workflow(
+                "EnforcementChain",
+                ChainInput(chain=chain.id),
+                id=chain.workflow_id,
+                task_queue=enforcement_queue(self._core.id),
+                start_signal="wake" if wake else None,
+                static_summary=summary("Enforcing {} against {}", chain.rule_name, chain.agent),
+            )
+
+    async def start_run(self, delivery: DeliveryRow) -> None:
+        """Mail for an agent in quarantine waits, and is woken again on its release."""
+
+        def may_start(tx: Transaction) -> bool:
+            return tables.agents.get(tx, name=delivery.agent).standing(tx.now) is Standing.ACTIVE
+
+        if delivery.waiting_for_app is None:
+            return
+        if await self._core.database.aread(may_start):
+            with suppress(WorkflowAlreadyStartedError):
+                await self._temporal.start_workflow(
+                    "AgentRun",
+                    {"agent": delivery.agent, "envelope": delivery.envelope_id},
+                    id=f"{delivery.agent}-from-{delivery.heading.sender}-{delivery.envelope_id[:16]}",
+                    task_queue=delivery.waiting_for_app,
+                    static_summary=summary("{} reads an envelope from {}", delivery.agent, delivery.heading.sender),
+                )
+
+    async def _hand_over(self, wakeup: WakeupRow) -> None:
+        read = self._core.database.aread
+        try:
+            if wakeup.kind == "delivery":
+                await self.start_run(
+                    await read(partial(tables.deliveries.get, envelope_id=wakeup.target, agent=wakeup.agent))
+                )
+            elif wakeup.kind == "chain":
+                chain = await read(partial(tables.chains.get, id=wakeup.target))
+                if chain.closed_at:
+                    await self._temporal.get_workflow_handle(chain.workflow_id).signal("wake")
+                else:
+                    # A new chain's workflow reads the store first in any case. A signal would only clutter its story.
+                    await self.start_chain(chain, wake=chain.countersigned_at is not None)
+            else:
+                run = await read(partial(tables.runs.get, id=wakeup.target))
+                handle = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.execution)
+                await (handle.signal("wake") if wakeup.kind == "reply" else handle.cancel())
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:  # The workflow has ended, so there is nobody to tell.
+                raise
+
+
+def _forget(wakeups: list[WakeupRow], tx: Transaction) -> None:
+    for wakeup in wakeups:
+        tables.wakeups.delete(tx, seq=wakeup.seq)

@@ -1,0 +1,90 @@
+"""The two Temporal workers: one for an app's runs, and one for the swarm's enforcement."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
+
+from pinfold.activities.chains import ChainActivities
+from pinfold.activities.converter import data_converter
+from pinfold.activities.runs import RunActivities
+from pinfold.app.catalog import Catalog
+from pinfold.swarm.core import Core
+from pinfold.worker.reconciler import Reconciler
+from pinfold.worker.wakeups import Wakeups, enforcement_queue
+from pinfold.workflows.agent_run import AgentRun, Hosting
+from pinfold.workflows.enforcement_chain import EnforcementChain
+
+_WORKER_OPTIONS: dict[str, Any] = {
+    # After a crash, this is how long Temporal goes on waiting for the dead worker's cache.
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
+    # Also how soon a running activity hears that its run was cancelled.
+    "max_heartbeat_throttle_interval": timedelta(seconds=2),
+    "graceful_shutdown_timeout": timedelta(seconds=10),
+}
+
+
+class _Assembly:
+    """An app's parts, as both a worker and a replayer take them."""
+
+    def __init__(self, core: Core, catalog: Catalog) -> None:
+        host = RunActivities(core, catalog)
+        parts = [adapter.worker_parts(host) for adapter in catalog.adapters]
+        self.activities = [*host.all(), *(activity for part in parts for activity in part.activities)]
+        self.converter = data_converter(core.database, {k: v for part in parts for k, v in part.converters.items()})
+        self.hosting = Hosting(catalog, core.settings)
+        self.options: dict[str, Any] = {
+            "plugins": [plugin for part in parts for plugin in part.plugins],
+            # The sandbox would import the app anew for each run, and so break the identity of its agents and tools.
+            "workflow_runner": UnsandboxedWorkflowRunner(),
+            # Any error ends the run with its cause. Temporal's default is to retry the task for ever.
+            "workflow_failure_exception_types": [Exception],
+        }
+
+
+def app_worker(core: Core, temporal: Client, catalog: Catalog) -> Worker:
+    app = _Assembly(core, catalog)
+    config = temporal.config()
+    config["data_converter"] = app.converter
+    return Worker(
+        Client(**config),
+        task_queue=catalog.app,
+        workflows=[AgentRun],
+        activities=app.activities,
+        interceptors=[app.hosting],
+        **app.options,
+        **_WORKER_OPTIONS,
+    )
+
+
+def replayer(core: Core, catalog: Catalog) -> Replayer:
+    """Checks recorded histories against the present code."""
+    app = _Assembly(core, catalog)
+    workflows = [AgentRun, EnforcementChain]
+    return Replayer(workflows=workflows, data_converter=app.converter, interceptors=[app.hosting], **app.options)
+
+
+@asynccontextmanager
+async def enforcing(core: Core, temporal: Client, wakeups: Wakeups) -> AsyncIterator[None]:
+    """What every worker does for the swarm, with an app or without: chains, wake-ups and reconciling."""
+    await asyncio.to_thread(lambda: core.gate)  # A missing log key stops the worker now, and not in a run.
+    async with Worker(
+        temporal,
+        task_queue=enforcement_queue(core.id),
+        workflows=[EnforcementChain],
+        activities=[ChainActivities(core).advance],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        workflow_failure_exception_types=[Exception],
+        **_WORKER_OPTIONS,
+    ):
+        loops = [asyncio.create_task(wakeups.run()), asyncio.create_task(Reconciler(core, temporal, wakeups).run())]
+        try:
+            yield
+        finally:
+            for loop in loops:
+                loop.cancel()
+            await asyncio.wait(loops)

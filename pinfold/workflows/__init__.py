@@ -1,0 +1,1 @@
+"""AgentRun and EnforcementChain. They are deterministic, and reach the world only through activities."""

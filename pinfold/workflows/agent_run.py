@@ -1,0 +1,162 @@
+"""AgentRun: one run of one agent, in whatever framework."""
+
+import asyncio
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+from temporalio import workflow
+from temporalio.worker import (
+    ExecuteWorkflowInput,
+    Interceptor,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+)
+
+from pinfold.activities import runs
+from pinfold.activities.failures import explain, is_cancellation, to_failure
+from pinfold.activities.runs import RunActivities
+from pinfold.app.acting import Caller, Steps
+from pinfold.app.adapter import Finished
+from pinfold.app.catalog import Catalog
+from pinfold.model.content import plain_json
+from pinfold.model.envelope import Draft, Performative, Purpose, Recipient
+from pinfold.model.errors import Denied, Invalid, PinfoldError, error_text
+from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
+from pinfold.model.settings import Settings
+from pinfold.workflows.display import shown, summary
+from pinfold.workflows.durable import Durable, Progress, to_the_end
+
+_HOSTED: ContextVar[tuple[Catalog, Settings]] = ContextVar("pinfold_hosted")
+
+
+class Hosting(Interceptor):
+    """Hands a worker's app to its runs."""
+
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        class Inbound(WorkflowInboundInterceptor):
+            async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+                _HOSTED.set((catalog, settings))
+                return await super().execute_workflow(input)
+
+        self._inbound = Inbound
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        return self._inbound
+
+
+@workflow.defn(name="AgentRun")
+class AgentRun:
+    def __init__(self) -> None:
+        self._execution = workflow.info().first_execution_run_id
+        self._steps = Steps(self._execution)
+        self._progress = Progress()
+        self._agent: str | None = None
+        self._status = RunStatus.RUNNING
+
+    @workflow.run
+    async def run(self, input: Any = None) -> RunOutput:
+        # Validated here and not by the converter, so that a caller's slip gets an error that it can read.
+        try:
+            if not isinstance(input, dict):
+                raise Invalid("the input of AgentRun is not an object", 'Give {"agent": NAME, "input": ...}.')
+            return await self._run(RunInput.checked("the input of AgentRun", **input))
+        except PinfoldError as error:
+            self._status = self._status if self._status is not RunStatus.RUNNING else _status_of(error)
+            raise to_failure(error) from error.__cause__
+
+    @workflow.signal
+    def wake(self, *_: Any) -> None:
+        """Says only "look in the store again", so a forged one changes nothing."""
+        self._progress.wakes += 1
+
+    @workflow.query
+    def status(self) -> dict[str, Any]:
+        doing = list(self._progress.doing)
+        return {"run": run_id(self._execution), "agent": self._agent, "status": self._status.value, "doing": doing}
+
+    async def _run(self, request: RunInput) -> RunOutput:
+        (catalog, settings), run = _HOSTED.get(), run_id(self._execution)
+        self._agent = request.agent
+        start = runs.Start(
+            run=request,
+            workflow_id=workflow.info().workflow_id,
+            execution=self._execution,
+            step=self._steps.name("start"),
+        )
+        started, cancelled = await to_the_end(
+            self._progress.at_gate(RunActivities.start, start, summary("{} starts", request.agent))
+        )
+        started.verdict.or_raise()
+        self._show("running")
+        caller = Caller(
+            agent=request.agent,
+            run=run,
+            context=request.context,
+            session=request.session,
+            on_behalf_of=started.on_behalf_of,
+            message=started.message,
+        )
+        acting = Durable(caller, self._steps, settings, catalog, None, self._progress)
+        try:
+            if cancelled:
+                raise asyncio.CancelledError
+            with acting.entered():
+                input = started.message.payload if started.message else request.input
+                finished = await catalog.adapter(request.agent).run(request.agent, input)
+            output = plain_json(finished.output, "the output", settings)
+            await self._answer(acting, Performative.INFORM, output)
+        except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+            if is_cancellation(error) and workflow.cancellation_reason() is not None:
+                await to_the_end(
+                    self._finish(acting, RunStatus.CANCELLED, Finished(request.agent, "the run was cancelled"))
+                )
+                raise asyncio.CancelledError from None
+            failure = explain(error)
+            await to_the_end(self._finish(acting, _status_of(failure), Finished(request.agent, error_text(failure))))
+            raise failure from (None if failure is error else error)
+        done, _ = await to_the_end(
+            self._finish(acting, RunStatus.COMPLETED, Finished(finished.agent, output, finished.details))
+        )
+        return RunOutput(run=run, agent=finished.agent, output=output, receipts=done.counts, details=done.details)
+
+    async def _finish(self, acting: Durable, status: RunStatus, finished: Finished) -> runs.Finished:
+        if status is not RunStatus.COMPLETED:
+            # The asker learns that no answer will come, and nothing of why.
+            with suppress(Denied):
+                await self._answer(acting, Performative.ERROR, f"its run ended as {status}")
+        finish = runs.Finish(
+            caller=Caller(agent=acting.caller.agent, run=acting.caller.run),
+            step=self._steps.name("finish", status, finished.output),
+            status=status,
+            result=finished.output,
+            details=finished.details,
+        )
+        done = await self._progress.at_gate(RunActivities.finish, finish, summary("The run ends as {}", status))
+        self._status = status
+        self._show(f"{status}\n\n" + "\n".join(f"- {kind}: {count}" for kind, count in done.counts.items()))
+        return done
+
+    async def _answer(self, acting: Durable, performative: Performative, payload: Any) -> None:
+        """A run that a question started answers it, unless the agent already has."""
+        asked = acting.caller.message
+        if asked and asked.sender and asked.purpose is Purpose.QUESTION and asked.id not in self._progress.replied_to:
+            self._progress.replied_to.add(asked.id)
+            to = Recipient.for_agent(asked.sender)
+            await acting.send(
+                Draft(
+                    recipient=to,
+                    performative=performative,
+                    payload=payload,
+                    in_reply_to=asked.id,
+                    purpose=Purpose.ANSWER,
+                )
+            )
+
+    def _show(self, state: str) -> None:
+        self._progress.heading = f"Run `{run_id(self._execution)}` of **{shown(self._agent)}**: {state}"
+        self._progress.show()
+
+
+def _status_of(error: PinfoldError) -> RunStatus:
+    return RunStatus.DENIED if isinstance(error, Denied) else RunStatus.FAILED

@@ -1,0 +1,148 @@
+"""Acting from inside a workflow, where every step is an activity or a timer."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import FailureError
+
+from pinfold.activities import runs
+from pinfold.activities.failures import in_workflow_terms
+from pinfold.activities.runs import RunActivities
+from pinfold.app.acting import Caller, Steps, ToolUse, Waiting
+from pinfold.app.tools import Tool
+from pinfold.model.calls import Outcome
+from pinfold.model.canonical import fingerprint
+from pinfold.model.envelope import Draft, Message, Purpose
+from pinfold.model.errors import NoReply
+from pinfold.model.times import format_duration
+from pinfold.model.verdict import Verdict
+from pinfold.swarm.direct import outcome_of
+from pinfold.workflows.display import summary
+
+T = TypeVar("T")
+
+# Without end, since only an unreachable store or a dead worker is retried: the action waits, and never runs unjudged.
+UNTIL_ANSWERED = RetryPolicy(maximum_interval=timedelta(seconds=5))
+_GATE_TIMEOUT = timedelta(minutes=1)
+# A tool's own timeout is the gate's to apply, and heartbeats catch a dead worker.
+_TOOL_ACTIVITY_TIMEOUT = timedelta(days=365)
+
+
+@dataclass
+class Progress:
+    """What a run is doing, for its `status` query and the UI."""
+
+    heading: str = "Starting"
+    doing: Counter[str] = field(default_factory=Counter)
+    wakes: int = 0
+    replied_to: set[str | None] = field(default_factory=set)
+
+    @contextmanager
+    def busy(self, what: str) -> Iterator[None]:
+        self.doing[what] += 1
+        self.show()
+        try:
+            yield
+        except FailureError as error:
+            raise in_workflow_terms(error) from error
+        finally:
+            self.doing -= Counter([what])
+            self.show()
+
+    def show(self) -> None:
+        workflow.set_current_details("\n".join([self.heading, "", *(f"- {what}" for what in list(self.doing)[:20])]))
+
+    async def at_gate(self, method: Callable[[Any, Any], Awaitable[T]], input: object, what: str) -> T:
+        """A local activity: a short visit to the store, with no round trip to Temporal."""
+        with self.busy(what):
+            return await workflow.execute_local_activity_method(
+                method, input, summary=what, start_to_close_timeout=_GATE_TIMEOUT, retry_policy=UNTIL_ANSWERED
+            )
+
+
+@dataclass(frozen=True)
+class Durable(Waiting):
+    progress: Progress
+
+    async def sleep(self, span: timedelta) -> None:
+        with self.progress.busy(what := summary("{} sleeps for {}", self.caller.agent, format_duration(span))):
+            await workflow.sleep(span, summary=what)
+
+    async def reply_to(self, question: str, timeout: timedelta) -> Message:
+        name, progress, deadline = self.caller.agent, self.progress, workflow.now() + timeout
+        asked = runs.Question(agent=name, envelope=question)
+        while True:
+            seen = progress.wakes
+            if reply := await progress.at_gate(RunActivities.read_reply, asked, summary("{} looks for a reply", name)):
+                return reply
+            if workflow.now() >= deadline:
+                raise NoReply(f"no reply came within {format_duration(timeout)}")
+            with progress.busy(what := summary("{} waits for a reply", name)), suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda seen=seen: progress.wakes != seen,  # type: ignore[misc]
+                    timeout=deadline - workflow.now(),
+                    timeout_summary=what,
+                )
+
+    @property
+    def _passport(self) -> Caller:
+        """All that the gate needs. The context and the message may be large, and are for tools."""
+        return Caller(agent=self.caller.agent, run=self.caller.run)
+
+    async def _send(self, draft: Draft, step: str) -> Verdict:
+        verb = {Purpose.HANDOFF: "hands off to", Purpose.QUESTION: "asks", Purpose.ANSWER: "answers"}
+        what = summary(f"{{}} {verb.get(draft.purpose, 'sends to')} {{}}", self.caller.agent, draft.recipient)
+        verdict = await self.progress.at_gate(
+            RunActivities.send, runs.Send(caller=self._passport, step=step, draft=draft), what
+        )
+        if verdict.allowed:
+            self.progress.replied_to.add(draft.in_reply_to)
+        return verdict
+
+    async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
+        what = summary("{} calls {}", self.caller.agent, tool.name)
+        if body:
+            return await self._call_here(use, body, what)
+        with self.progress.busy(what):
+            called = await workflow.execute_activity_method(
+                RunActivities.call,
+                use,
+                summary=what,
+                start_to_close_timeout=_TOOL_ACTIVITY_TIMEOUT,
+                heartbeat_timeout=self.settings.heartbeat_timeout,
+                retry_policy=UNTIL_ANSWERED,
+            )
+        return cast(Outcome, called.outcome)
+
+    async def _call_here(self, use: ToolUse, body: Callable[[], Awaitable[Any]], what: str) -> Outcome:
+        opened = await self.progress.at_gate(RunActivities.open_call, use, what)
+        if opened.outcome:
+            return opened.outcome
+        with replace(self, steps=Steps(use.step)).entered():
+            outcome = await outcome_of(use.tool, body, self.settings)
+        step = fingerprint(use.step, "result")
+        close = runs.CloseCall(caller=self._passport, step=step, call=opened.call, outcome=outcome)
+        await self.progress.at_gate(RunActivities.close_call, close, summary("{} returns", use.tool))
+        return outcome
+
+    async def _trip(self, guardrail: str, stage: str, step: str) -> None:
+        trip = runs.Trip(caller=self._passport, step=step, guardrail=guardrail, stage=stage)
+        await self.progress.at_gate(RunActivities.trip, trip, summary("The guardrail {} trips", guardrail))
+
+
+async def to_the_end(work: Awaitable[T]) -> tuple[T, bool]:
+    """Finishes `work` even if the run is cancelled meanwhile, and says whether it was."""
+    task, cancelled = asyncio.ensure_future(work), False
+    while not task.done():
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:
+            cancelled = True
+    return task.result(), cancelled
