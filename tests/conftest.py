@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+from tests.postgres import throwaway_postgres
+
+pytest_plugins = ["pinfold.testing"]
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path):
+    """No test may reach the developer's own swarm, cluster or model provider."""
+    for name in [name for name in os.environ if name.startswith(("PINFOLD_", "TEMPORAL_", "OPENAI_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "no-temporal.toml"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with throwaway_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    """A test that asks for this runs on both stores. Empty means SQLite."""
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else ""
