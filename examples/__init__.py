@@ -1,0 +1,1 @@
+"""Example systems, written against the public API alone."""

@@ -1,0 +1,1 @@
+"""Three OpenAI agents research, check and publish a brief. The editor then breaks a rule and is evicted."""
