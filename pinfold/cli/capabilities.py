@@ -1,0 +1,239 @@
+"""`pinfold cap`."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pinfold
+from pinfold.cli import options
+from pinfold.cli.options import AgentName, Expires, Json, Tags, argument, named, numbers, usage_errors
+from pinfold.cli.output import Output, short, when
+
+if TYPE_CHECKING:
+    from pinfold.app.grants import GrantOptions
+    from pinfold.swarm.views import CapabilityInfo
+
+_ACTION_HELP = "envelope.send, tool.call, or an action of your own."
+
+CapabilityId = Annotated[str, argument("ID", "The capability's id, or at least its first 6 characters.")]
+Recipients = Annotated[list[str] | None, named("--recipient", "AGENT", "Only sends to this agent. Repeatable.")]
+Tools = Annotated[list[str] | None, named("--tool", "TOOL", "Only calls of this tool. Repeatable.")]
+Bounds = Annotated[list[str] | None, named("--max", "FIELD=N", "The most that an argument may be. Repeatable.")]
+OnlyIf = Annotated[list[str] | None, named("--only-if-tagged", "TAG", "Each use must carry this tag. Repeatable.")]
+NeverIf = Annotated[list[str] | None, named("--never-if-tagged", "TAG", "No use may carry this tag. Repeatable.")]
+Rate = Annotated[str | None, named("--rate", "N/SPAN", "At most so many uses, such as 5/1m.", options.rate)]
+Hours = Annotated[
+    str | None, named("--hours", "HOURS", "Such as '09:00-17:00 Europe/Paris'. UTC without a zone.", options.hours)
+]
+MinVersion = Annotated[
+    int | None, typer.Option("--min-constitution-version", metavar="N", min=1, help="Only from this version on.")
+]
+MaxVersion = Annotated[
+    int | None, typer.Option("--max-constitution-version", metavar="N", min=1, help="Only up to this version.")
+]
+Delegable = Annotated[bool, typer.Option("--delegable", help="Its holder may pass it on.")]
+
+
+def issue(
+    agent: AgentName,
+    actions: Annotated[list[str], named("--action", "ACTION", f"{_ACTION_HELP} Repeatable.")],
+    recipients: Recipients = None,
+    tools: Tools = None,
+    bounds: Bounds = None,
+    only_if_tagged: OnlyIf = None,
+    never_if_tagged: NeverIf = None,
+    rate: Rate = None,
+    hours: Hours = None,
+    min_version: MinVersion = None,
+    max_version: MaxVersion = None,
+    expires: Expires = None,
+    delegable: Delegable = False,
+    issuer: Annotated[str | None, named("--as", "AGENT", "Issue it as the agent itself, in an open swarm.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Issue a capability. The agent then needs one for those actions."""
+    if issuer not in (None, agent):
+        raise typer.BadParameter("an agent issues only to itself. `cap attenuate --to` delegates.", param_hint="'--as'")
+    with usage_errors():
+        scope = pinfold.Scope.for_action(*actions, recipients=recipients, tools=tools, max=numbers(bounds, "--max"))
+    terms = _terms(only_if_tagged, never_if_tagged, rate, hours, min_version, max_version, expires, delegable)
+    with pinfold.Swarm.open() as swarm:
+        made = asyncio.run(swarm.agent(agent).issue(scope, **terms)) if issuer else swarm.issue(agent, scope, **terms)
+        _announce(Output(as_json), swarm.capability(made))
+
+
+def attenuate(
+    capability: CapabilityId,
+    to: Annotated[str | None, named("--to", "AGENT", "Delegate it to this agent.")] = None,
+    actions: Annotated[list[str] | None, named("--action", "ACTION", "Only this action. Repeatable.")] = None,
+    recipients: Recipients = None,
+    tools: Tools = None,
+    bounds: Bounds = None,
+    only_if_tagged: OnlyIf = None,
+    never_if_tagged: NeverIf = None,
+    rate: Rate = None,
+    hours: Hours = None,
+    min_version: MinVersion = None,
+    max_version: MaxVersion = None,
+    expires: Expires = None,
+    delegable: Delegable = False,
+    as_json: Json = False,
+) -> None:
+    """Narrow or delegate a capability, as its holder.
+
+    What is not given stays as in the parent, and every limit of the parent still binds.
+    """
+    most = numbers(bounds, "--max")
+    terms = _terms(only_if_tagged, never_if_tagged, rate, hours, min_version, max_version, expires, delegable)
+    with pinfold.Swarm.open() as swarm:
+        parent = swarm.capability(capability)
+        with usage_errors():
+            scope = pinfold.Scope.for_action(
+                *(actions or parent.scope.actions),
+                recipients=recipients or parent.scope.recipients,
+                tools=tools or parent.scope.tools,
+                max={bound.field: bound.max for bound in parent.scope.bounds} | most,
+            )
+        made = asyncio.run(swarm.agent(parent.subject).attenuate(parent.id, scope, to=to, **terms))
+        _announce(Output(as_json), swarm.capability(made))
+
+
+def check(
+    capability: CapabilityId,
+    action: Annotated[str, named("--action", "ACTION", _ACTION_HELP)],
+    tags: Tags = None,
+    recipients: Annotated[list[str] | None, named("--recipient", "AGENT", "Who would receive it. Repeatable.")] = None,
+    tool: Annotated[str | None, named("--tool", "TOOL", "The tool that would be called.")] = None,
+    values: Annotated[list[str] | None, named("--value", "FIELD=N", "An argument's value. Repeatable.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Ask, as its holder, whether a capability covers an action now.
+
+    This writes a receipt and uses up no allowance. The constitution is not asked.
+    """
+    with usage_errors():
+        asked = pinfold.ActionDescriptor(
+            action=action,
+            tags=tuple(tags or ()),
+            recipients=tuple(recipients) if recipients else None,
+            tool=tool,
+            values=_nested(numbers(values, "--value")) or None,
+        )
+    with pinfold.Swarm.open() as swarm:
+        held = swarm.capability(capability)
+        receipt = asyncio.run(swarm.agent(held.subject).check(held.id, asked))
+    Output(as_json).result(
+        {"id": receipt, "capability": held.id, "subject": held.subject, "allowed": True},
+        f"Allowed: {short(held.id)} covers {action} for {held.subject}.",
+    )
+
+
+def revoke(
+    capability: CapabilityId,
+    revoker: Annotated[str | None, named("--as", "AGENT", "Revoke it as an agent that holds or delegated it.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Revoke a capability, and all that derives from it."""
+    with pinfold.Swarm.open() as swarm:
+        held = swarm.capability(capability)
+        if revoker:
+            asyncio.run(swarm.agent(revoker).revoke(held.id))
+        else:
+            swarm.revoke_capability(held.id)
+        Output(as_json).result(
+            swarm.capability(held.id).model_dump(mode="json"),
+            f"Revoked {short(held.id)} of {held.subject}, and all that derives from it.",
+        )
+
+
+def list_capabilities(
+    agent: Annotated[str | None, argument("[AGENT]", "Only those of this agent.", options.label)] = None,
+    as_json: Json = False,
+) -> None:
+    """List capabilities, oldest first."""
+    out = Output(as_json)
+    with pinfold.Swarm.open() as swarm:
+        found = swarm.capabilities(agent)
+    if as_json:
+        for capability in found:
+            out.json(capability.model_dump(mode="json"))
+    else:
+        capability_table(out, found)
+
+
+def capability_table(out: Output, capabilities: Sequence["CapabilityInfo"]) -> None:
+    out.table(
+        ("CAPABILITY", "SUBJECT", "STATUS", "COVERS"),
+        [(short(each.id), each.subject, each.status, _in_words(each)) for each in capabilities],
+        "There are no capabilities.",
+    )
+
+
+def _announce(out: Output, made: "CapabilityInfo") -> None:
+    out.result(made.model_dump(mode="json"), f"Issued {short(made.id)} to {made.subject}: {_in_words(made)}")
+
+
+def _terms(
+    only_if_tagged: list[str] | None,
+    never_if_tagged: list[str] | None,
+    rate: str | None,
+    hours: str | None,
+    min_version: int | None,
+    max_version: int | None,
+    expires: str | None,
+    delegable: bool,
+) -> "GrantOptions":
+    return {
+        "only_if_tagged": only_if_tagged or (),
+        "never_if_tagged": never_if_tagged or (),
+        "rate": rate,
+        "hours": hours,
+        "min_constitution_version": min_version,
+        "max_constitution_version": max_version,
+        "expires": expires,
+        "delegable": delegable,
+    }
+
+
+def _nested(values: Mapping[str, Decimal]) -> dict[str, Any]:
+    """A dot in a field reaches into an object, as it does in a bound."""
+    whole: dict[str, Any] = {}
+    for field, number in values.items():
+        if any(other.startswith(f"{field}.") for other in values):
+            raise ValueError(f"{field!r} cannot be both a number and an object")
+        *outer, last = field.split(".")
+        inner = whole
+        for name in outer:
+            inner = inner.setdefault(name, {})
+        inner[last] = number
+    return whole
+
+
+def _in_words(capability: "CapabilityInfo") -> str:
+    from pinfold.model.times import format_duration
+
+    def listed(words: str, names: Sequence[str] | None) -> str | None:
+        return None if names is None else f"{words}{', '.join(names) or 'none'}"
+
+    scope, caveats = capability.scope, capability.caveats
+    parts = [
+        listed("", scope.actions),
+        listed("to ", scope.recipients),
+        listed("tools ", scope.tools),
+        *(f"{bound.field} at most {bound.max}" for bound in scope.bounds),
+        listed("only if tagged ", caveats.only_if_tagged or None),
+        listed("never if tagged ", caveats.never_if_tagged or None),
+        caveats.rate and f"rate {caveats.rate.count}/{format_duration(caveats.rate.per)}",
+        caveats.hours and f"hours {caveats.hours}",
+        caveats.min_constitution_version and f"from constitution {caveats.min_constitution_version}",
+        caveats.max_constitution_version and f"up to constitution {caveats.max_constitution_version}",
+        capability.not_before and f"from {when(capability.not_before)}",
+        capability.expires_at and f"until {when(capability.expires_at)}",
+        capability.delegable and "delegable",
+        capability.parent and f"within {short(capability.parent)}",
+        capability.name and f"named {capability.name}",
+    ]
+    return "; ".join(str(part) for part in parts if part)

@@ -1,0 +1,93 @@
+"""Every command, under its name and in the order of the help."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated
+
+import typer
+
+from pinfold.cli import agents, capabilities, constitutions, deploying, founding, mail, receipts, runs
+from pinfold.cli.output import Output
+
+Commands = Mapping[str, Callable[..., None]]
+
+commands = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"max_content_width": 120})
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        Output(as_json=False).say(f"pinfold {version('pinfold')}")
+        raise typer.Exit
+
+
+@commands.callback(no_args_is_help=True)
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run teams of AI agents as durable Temporal workflows, under rules that they cannot talk their way around.
+
+    Start with `pinfold init`. State lives in ./.pinfold, or in $PINFOLD_HOME. Every command takes --json.
+
+    Exit codes: 0 done, 1 failed, 2 usage, 3 denied.
+    """
+
+
+def _add(to: typer.Typer, members: Commands) -> typer.Typer:
+    for name, command in members.items():
+        to.command(name)(command)
+    return to
+
+
+def _add_group(name: str, summary: str, members: Commands) -> None:
+    commands.add_typer(_add(typer.Typer(no_args_is_help=True), members), name=name, help=summary)
+
+
+_add(
+    commands,
+    {
+        "init": founding.init,
+        "run": runs.run,
+        "up": deploying.up,
+        "apply": deploying.apply,
+        "worker": deploying.worker,
+        "runs": runs.list_runs,
+        "resolve": runs.resolve,
+        "receipts": receipts.receipts,
+        "send": mail.send,
+        "inbox": mail.inbox,
+        "countersign": agents.countersign,
+    },
+)
+_add_group(
+    "agent",
+    "Admit, inspect, stop and release agents.",
+    {
+        "add": agents.add,
+        "register": agents.register,
+        "list": agents.list_agents,
+        "show": agents.show,
+        "revoke": agents.revoke,
+        "release": agents.release,
+        "readmit": agents.readmit,
+        "countersign": agents.countersign,
+    },
+)
+_add_group(
+    "cap",
+    "Issue, narrow, check and revoke capabilities.",
+    {
+        "issue": capabilities.issue,
+        "attenuate": capabilities.attenuate,
+        "check": capabilities.check,
+        "revoke": capabilities.revoke,
+        "list": capabilities.list_capabilities,
+    },
+)
+_add_group(
+    "constitution",
+    "Check and activate the swarm's rules.",
+    {"check": constitutions.check, "activate": constitutions.activate},
+)

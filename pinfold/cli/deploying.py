@@ -1,0 +1,58 @@
+"""`pinfold apply`, `up` and `worker`."""
+
+from typing import Annotated
+
+import typer
+
+import pinfold
+from pinfold.cli.options import AppReference, Json
+from pinfold.cli.output import Output
+
+
+def apply(app: AppReference = None, as_json: Json = False) -> None:
+    """Bring the swarm into line with an app.
+
+    Admits its agents, records its tools, issues its capabilities, and activates its constitution if the files changed.
+    What was revoked or evicted stays so.
+    """
+    from pinfold.worker.loading import load_app
+
+    out = Output(as_json)
+    with pinfold.Swarm.open() as swarm, out.running_users_code():
+        loaded = load_app(app)
+        if loaded is None:
+            raise pinfold.Invalid("there is no app.py here", "Name the app: `pinfold apply APP`.")
+        applied = swarm.apply(loaded)
+    for warning in applied.warnings:
+        out.warn(warning)
+    out.result(
+        applied.model_dump(mode="json"),
+        *(f"{applied.app}: {change}" for change in applied.changes or ["nothing to change"]),
+    )
+
+
+def up(
+    app: AppReference = None,
+    port: Annotated[
+        int | None,
+        typer.Option("--port", metavar="N", min=1, max=65535, help="For Temporal. The default is 7233, if it is free."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Apply an app and serve it, with an embedded Temporal server.
+
+    State survives restarts. With no app it still runs enforcement. Ctrl-C stops it.
+    """
+    from pinfold.cli import serving
+
+    serving.up(Output(as_json), app, port)
+
+
+def worker(app: AppReference = None, as_json: Json = False) -> None:
+    """Serve an app on a Temporal that is already running.
+
+    It applies nothing, and needs no operator's key. TEMPORAL_ADDRESS or a Temporal profile selects the cluster.
+    """
+    from pinfold.cli import serving
+
+    serving.worker(Output(as_json), app)

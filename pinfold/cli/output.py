@@ -1,0 +1,124 @@
+"""All that the command line prints. Results go to stdout and the rest to stderr, and no text can drive the terminal."""
+
+import json
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from datetime import datetime
+from typing import Any, TextIO
+
+import typer
+
+_SHOWN_ID_LENGTH = 12
+_NARROWEST_WRAP = 24
+_GAP = "  "
+# Control characters, line separators, lone surrogates, and the marks that reorder text.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(text: str, keep: str = "") -> str:
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def short(full_id: str) -> str:
+    return full_id[:_SHOWN_ID_LENGTH]
+
+
+def when(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def as_text(value: Any, indent: int | None = None) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self._stdout = sys.stdout
+
+    def result(self, fields: Mapping[str, Any], *lines: str) -> None:
+        """One object with --json, and otherwise `lines`."""
+        if self.as_json:
+            self.json(fields)
+        else:
+            for line in lines:
+                self.say(line)
+
+    def json(self, fields: Mapping[str, Any]) -> None:
+        self._print(json.dumps(fields))
+
+    def say(self, line: str) -> None:
+        self._print(escaped(line))
+
+    def paragraphs(self, text: str) -> None:
+        self._print(escaped(text, keep="\n\t"))
+
+    def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+        """Nothing is cut short. In a terminal with room for it the last column wraps, and elsewhere a row is a line."""
+        from rich.cells import cell_len, set_cell_size
+        from rich.console import Console
+
+        if not rows:
+            self.note(if_empty)
+            return
+        cells = [[escaped(cell) for cell in row] for row in (headings, *rows)]
+        widths = [max(map(cell_len, column)) for column in list(zip(*cells, strict=True))[:-1]]
+        indent = sum(widths) + len(_GAP) * len(widths)
+        room = Console(file=self._stdout).width - indent if self._stdout.isatty() else 0
+        for number, (*first, last) in enumerate(cells):
+            if room >= _NARROWEST_WRAP:
+                last = f"\n{' ' * indent}".join(textwrap.wrap(last, room, break_on_hyphens=False))
+            line = _GAP.join([*map(set_cell_size, first, widths), last]).rstrip(" ")
+            self._print(line if number else _styled(self._stdout, line, "bold"))
+
+    def note(self, line: str) -> None:
+        _write(sys.stderr, escaped(line))
+
+    def warn(self, line: str) -> None:
+        self.alert("warning", line, "yellow")
+
+    def alert(self, label: str, line: str, colour: str) -> None:
+        _write(sys.stderr, f"{_styled(sys.stderr, f'{label}:', f'bold {colour}')} {escaped(line)}")
+
+    @contextmanager
+    def running_users_code(self) -> Iterator[None]:
+        """With --json, whatever the app or a program that it starts would print goes to stderr."""
+        with ExitStack() as undo:
+            if self.as_json:
+                undo.enter_context(redirect_stdout(sys.stderr))
+            if self.as_json and self._stdout is sys.__stdout__:
+                undo.callback(setattr, self, "_stdout", self._stdout)
+                self._stdout = undo.enter_context(os.fdopen(os.dup(1), "w"))
+                undo.callback(os.dup2, self._stdout.fileno(), 1)
+                os.dup2(2, 1)
+            yield
+
+    def _print(self, line: str) -> None:
+        if not _write(self._stdout, line):
+            raise typer.Exit
+
+
+def _write(stream: TextIO, line: str) -> bool:
+    """False once the reader has gone, as `head` does."""
+    try:
+        stream.write(f"{line}\n")
+        stream.flush()
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True
+
+
+def _styled(stream: TextIO, text: str, style: str) -> str:
+    if not stream.isatty():
+        return text
+    from rich.console import Console
+    from rich.style import Style
+
+    console = Console(file=stream)
+    return Style.parse(style).render(text) if console.color_system and not console.no_color else text

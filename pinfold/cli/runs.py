@@ -1,0 +1,95 @@
+"""`pinfold run`, `runs` and `resolve`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import pinfold
+from pinfold.cli.options import (
+    APP_HELP,
+    DEFAULT_LIMIT,
+    AgentName,
+    IdempotencyKey,
+    Json,
+    Limit,
+    argument,
+    json_value,
+    named,
+)
+from pinfold.cli.output import Output, as_text, short, when
+
+if TYPE_CHECKING:
+    from pinfold.swarm.views import UnknownOutcome
+
+_LONGEST_ARGUMENTS = 500
+
+
+def run(
+    agent: AgentName,
+    text: Annotated[str, argument("INPUT", "Text, or JSON if a plain agent's parameter asks for another type.")],
+    app: Annotated[str | None, typer.Option("--app", metavar="APP", help=APP_HELP)] = None,
+    session: Annotated[str | None, named("--session", "ID", "The session that the run belongs to.")] = None,
+    on_behalf_of: Annotated[str | None, named("--on-behalf-of", "USER", "The end user, for rules to read.")] = None,
+    context: Annotated[str | None, typer.Option("--context", metavar="JSON", help="For tools, not the model.")] = None,
+    idempotency_key: IdempotencyKey = None,
+    as_json: Json = False,
+) -> None:
+    """Run an agent once, and show its progress.
+
+    Applies the app first. Uses a running `pinfold up`, or else starts what it needs. Ctrl-C cancels the run.
+    """
+    parsed = json_value(context, "--context")
+    from pinfold.cli.running import run_once
+
+    options = {"session": session, "on_behalf_of": on_behalf_of, "idempotency_key": idempotency_key}
+    raise typer.Exit(run_once(Output(as_json), app, agent, text, {**options, "context": parsed}))
+
+
+def list_runs(limit: Limit = DEFAULT_LIMIT, as_json: Json = False) -> None:
+    """List runs, and tool calls whose outcome is unknown."""
+    out = Output(as_json)
+    with pinfold.Swarm.open() as swarm:
+        found, unknown = swarm.runs(limit + 1), swarm.unknown_outcomes()
+    if as_json:
+        for each in found[-limit:]:
+            out.json(each.model_dump(mode="json"))
+    else:
+        out.table(
+            ("RUN", "STARTED", "AGENT", "STATUS", "ERROR"),
+            [(short(r.id), when(r.started_at), r.agent, r.status, r.error or "") for r in found[-limit:]],
+            "There are no runs.",
+        )
+    if len(found) > limit:
+        out.note(f"These are only the latest {limit}. Raise --limit for more.")
+    for call in unknown:
+        for line in ("", *unknown_outcome_lines(call)):
+            (out.note if as_json else out.say)(line)
+
+
+def resolve(
+    call: Annotated[str, argument("CALL", "The call's id, from `pinfold runs`.")],
+    happened: Annotated[bool, typer.Option("--happened", help="It took effect.")] = False,
+    did_not: Annotated[bool, typer.Option("--did-not", help="It did not take effect.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Say what became of a tool call that was cut off."""
+    if happened == did_not:
+        raise typer.BadParameter("give exactly one of --happened and --did-not")
+    with pinfold.Swarm.open() as swarm:
+        resolved = swarm.resolve(call, happened=happened)
+    Output(as_json).result(
+        {"id": resolved, "happened": happened},
+        f"Recorded that the call {short(resolved)} {'took' if happened else 'did not take'} effect. "
+        "It no longer blocks its tool.",
+    )
+
+
+def unknown_outcome_lines(call: "UnknownOutcome") -> list[str]:
+    arguments = as_text(call.arguments)
+    in_run = f" in the run {short(call.run)}" if call.run else ""
+    return [
+        f"Unknown outcome: {call.agent} called {call.tool} at {when(call.started_at)}{in_run}, and was cut off.",
+        f"  Arguments: {arguments[:_LONGEST_ARGUMENTS]}{'...' if len(arguments) > _LONGEST_ARGUMENTS else ''}",
+        *([f"  The attempt later reported: {call.late_outcome}."] if call.late_outcome else []),
+        f"  Find out whether it took effect, then: pinfold resolve {short(call.id)} --happened (or --did-not)",
+    ]
