@@ -98,6 +98,7 @@ class RunActivities:
             self.start,
             self.finish,
             self.send,
+            self.hand_off,
             self.read_reply,
             self.call,
             self.open_call,
@@ -156,6 +157,11 @@ class RunActivities:
         return await asyncio.to_thread(
             lambda: self._core.actor(send.caller.agent).send(send.draft, send.step, send.caller.run)
         )
+
+    # A name of its own, since the UI's timeline labels a local activity by its name alone.
+    @activity.defn(name="hand_off")
+    async def hand_off(self, send: Send) -> Verdict:
+        return await self.send(send)
 
     @activity.defn(name="read_reply")
     @failing_clearly

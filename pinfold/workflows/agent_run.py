@@ -25,7 +25,8 @@ from pinfold.model.errors import Denied, Invalid, PinfoldError, error_text
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
 from pinfold.model.settings import Settings
 from pinfold.workflows.display import shown, summary
-from pinfold.workflows.durable import Durable, Progress, to_the_end
+from pinfold.workflows.durable import Durable, to_the_end
+from pinfold.workflows.progress import Progress
 
 _HOSTED: ContextVar[tuple[Catalog, Settings]] = ContextVar("pinfold_hosted")
 
@@ -88,7 +89,7 @@ class AgentRun:
             self._progress.at_gate(RunActivities.start, start, summary("{} starts", request.agent))
         )
         started.verdict.or_raise()
-        self._show("running")
+        self._show()
         caller = Caller(
             agent=request.agent,
             run=run,
@@ -113,6 +114,9 @@ class AgentRun:
                 )
                 raise asyncio.CancelledError from None
             failure = explain(error)
+            if isinstance(error, NotImplementedError) and not error.args:
+                # This is how the workflow's event loop refuses sockets and threads.
+                failure.advice = "Network calls, files and threads belong in a tool, not in an agent's own body."
             await to_the_end(self._finish(acting, _status_of(failure), Finished(request.agent, error_text(failure))))
             raise failure from (None if failure is error else error)
         done, _ = await to_the_end(
@@ -134,7 +138,7 @@ class AgentRun:
         )
         done = await self._progress.at_gate(RunActivities.finish, finish, summary("The run ends as {}", status))
         self._status = status
-        self._show(f"{status}\n\n" + "\n".join(f"- {kind}: {count}" for kind, count in done.counts.items()))
+        self._show()
         return done
 
     async def _answer(self, acting: Durable, performative: Performative, payload: Any) -> None:
@@ -153,9 +157,8 @@ class AgentRun:
                 )
             )
 
-    def _show(self, state: str) -> None:
-        self._progress.heading = f"Run `{run_id(self._execution)}` of **{shown(self._agent)}**: {state}"
-        self._progress.show()
+    def _show(self) -> None:
+        self._progress.announce(f"Run `{run_id(self._execution)}` of **{shown(self._agent)}**: {self._status}")
 
 
 def _status_of(error: PinfoldError) -> RunStatus:

@@ -1,19 +1,15 @@
 """Acting from inside a workflow, where every step is an activity or a timer."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import FailureError
 
 from pinfold.activities import runs
-from pinfold.activities.failures import in_workflow_terms
 from pinfold.activities.runs import RunActivities
 from pinfold.app.acting import Caller, Steps, ToolUse, Waiting
 from pinfold.app.tools import Tool
@@ -25,46 +21,12 @@ from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import outcome_of
 from pinfold.workflows.display import summary
+from pinfold.workflows.progress import UNTIL_ANSWERED, Progress
 
 T = TypeVar("T")
 
-# Without end, since only an unreachable store or a dead worker is retried: the action waits, and never runs unjudged.
-UNTIL_ANSWERED = RetryPolicy(maximum_interval=timedelta(seconds=5))
-_GATE_TIMEOUT = timedelta(minutes=1)
 # A tool's own timeout is the gate's to apply, and heartbeats catch a dead worker.
 _TOOL_ACTIVITY_TIMEOUT = timedelta(days=365)
-
-
-@dataclass
-class Progress:
-    """What a run is doing, for its `status` query and the UI."""
-
-    heading: str = "Starting"
-    doing: Counter[str] = field(default_factory=Counter)
-    wakes: int = 0
-    replied_to: set[str | None] = field(default_factory=set)
-
-    @contextmanager
-    def busy(self, what: str) -> Iterator[None]:
-        self.doing[what] += 1
-        self.show()
-        try:
-            yield
-        except FailureError as error:
-            raise in_workflow_terms(error) from error
-        finally:
-            self.doing -= Counter([what])
-            self.show()
-
-    def show(self) -> None:
-        workflow.set_current_details("\n".join([self.heading, "", *(f"- {what}" for what in list(self.doing)[:20])]))
-
-    async def at_gate(self, method: Callable[[Any, Any], Awaitable[T]], input: object, what: str) -> T:
-        """A local activity: a short visit to the store, with no round trip to Temporal."""
-        with self.busy(what):
-            return await workflow.execute_local_activity_method(
-                method, input, summary=what, start_to_close_timeout=_GATE_TIMEOUT, retry_policy=UNTIL_ANSWERED
-            )
 
 
 @dataclass(frozen=True)
@@ -99,17 +61,20 @@ class Durable(Waiting):
     async def _send(self, draft: Draft, step: str) -> Verdict:
         verb = {Purpose.HANDOFF: "hands off to", Purpose.QUESTION: "asks", Purpose.ANSWER: "answers"}
         what = summary(f"{{}} {verb.get(draft.purpose, 'sends to')} {{}}", self.caller.agent, draft.recipient)
-        verdict = await self.progress.at_gate(
-            RunActivities.send, runs.Send(caller=self._passport, step=step, draft=draft), what
-        )
+        method = RunActivities.hand_off if draft.purpose is Purpose.HANDOFF else RunActivities.send
+        verdict = await self.progress.at_gate(method, runs.Send(caller=self._passport, step=step, draft=draft), what)
+        self.progress.tell(what, verdict.denial.deny_reason if verdict.denial else "allowed")
         if verdict.allowed:
             self.progress.replied_to.add(draft.in_reply_to)
         return verdict
 
     async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
         what = summary("{} calls {}", self.caller.agent, tool.name)
-        if body:
-            return await self._call_here(use, body, what)
+        outcome = await (self._call_here(use, body, what) if body else self._call_as_activity(use, what))
+        self.progress.tell(what, outcome.value["deny_reason"] if outcome.status == "denied" else outcome.status)
+        return outcome
+
+    async def _call_as_activity(self, use: ToolUse, what: str) -> Outcome:
         with self.progress.busy(what):
             called = await workflow.execute_activity_method(
                 RunActivities.call,

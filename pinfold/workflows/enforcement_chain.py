@@ -10,7 +10,7 @@ from pinfold.activities.chains import ChainActivities, ChainInput
 from pinfold.model.chain import ChainProgress
 from pinfold.model.times import format_duration
 from pinfold.workflows.display import shown, summary
-from pinfold.workflows.durable import UNTIL_ANSWERED
+from pinfold.workflows.progress import UNTIL_ANSWERED
 
 _ADVANCE_TIMEOUT = timedelta(seconds=10)
 

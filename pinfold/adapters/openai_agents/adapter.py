@@ -76,6 +76,7 @@ class OpenAIAgentsAdapter(Adapter):
             summary_override=_ModelSummary(),
         )
         plugin = OpenAIAgentsPlugin(parameters, self._models, add_temporal_spans=False)
+        plugin.data_converter = None  # Pinfold's stays, and hands only the model activity to the plugin's.
         plugin.run_context = partial(_INSTALLATION.held, plugin.run_context)  # type: ignore[arg-type]
         guardrails = GuardrailActivities(self._agents, host)
         return WorkerParts([plugin], [guardrails.check], {MODEL_ACTIVITY: OpenAIPayloadConverter()})

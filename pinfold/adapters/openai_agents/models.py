@@ -1,11 +1,13 @@
 """Model calls. Each first reads the agent's standing and advice, so a stopped agent spends no tokens."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider, UserError
 from agents.models import get_default_model_settings
 from openai import APIError, OpenAIError
+from openai.types.responses import ResponseFunctionToolCall
 from temporalio import activity
 
 from pinfold.activities.failures import to_failure
@@ -13,6 +15,8 @@ from pinfold.adapters.openai_agents.stand_in import StandInModel
 from pinfold.app.stand_in import StandIn
 from pinfold.model.base import Frozen
 from pinfold.model.errors import Invalid, PinfoldError
+
+MODEL_ACTIVITY = "invoke_model_activity"
 
 
 class ModelKey(Frozen):
@@ -35,7 +39,7 @@ class Models(ModelProvider):
         self,
         agents: Mapping[str, Agent[Any]],
         replacement: str | StandIn | None,
-        advice: Callable[[str], Any],
+        advice: Callable[[str], Awaitable[list[str]]],
     ) -> None:
         self._agents = agents
         self._replacement = replacement
@@ -60,7 +64,9 @@ class Models(ModelProvider):
 
 
 class _Advised(Model):
-    def __init__(self, key: ModelKey, resolve: Callable[[], Model], advice: Callable[[str], Any]) -> None:
+    def __init__(
+        self, key: ModelKey, resolve: Callable[[], Model], advice: Callable[[str], Awaitable[list[str]]]
+    ) -> None:
         self._key = key
         self._resolve = resolve
         self._advice = advice
@@ -74,7 +80,9 @@ class _Advised(Model):
             if self._key.default_settings:
                 model_settings = get_default_model_settings().resolve(model_settings)
             try:
-                return await self._resolve().get_response(instructions, input, model_settings, *args, **kwargs)
+                return _readable(
+                    await self._resolve().get_response(instructions, input, model_settings, *args, **kwargs)
+                )
             except (OpenAIError, UserError) as error:
                 if isinstance(error, APIError):
                     raise
@@ -88,4 +96,14 @@ class _Advised(Model):
         raise Invalid("a governed agent cannot stream its model's output", "Use `Runner.run`.")
 
 
-MODEL_ACTIVITY = "invoke_model_activity"
+def _readable(response: ModelResponse) -> ModelResponse:
+    """The SDK itself crashes on some arguments. As plain broken JSON they are refused, and the model carries on."""
+    for item in response.output:
+        if isinstance(item, ResponseFunctionToolCall):
+            try:
+                json.dumps(json.loads(item.arguments), ensure_ascii=False).encode()
+            except (RecursionError, UnicodeEncodeError):
+                item.arguments = "(left out: nested too deeply, or not valid Unicode)"
+            except ValueError:
+                continue
+    return response

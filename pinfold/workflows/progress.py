@@ -1,0 +1,64 @@
+"""What a run is doing and has done, for its `status` query and the Temporal UI."""
+
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from itertools import islice
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import FailureError
+
+from pinfold.activities.failures import in_workflow_terms
+
+T = TypeVar("T")
+
+# Without end, since only an unreachable store or a dead worker is retried: the action waits, and never runs unjudged.
+UNTIL_ANSWERED = RetryPolicy(maximum_interval=timedelta(seconds=5))
+_GATE_TIMEOUT = timedelta(minutes=1)
+_LINES_SHOWN = 30
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.doing: Counter[str] = Counter()
+        self.wakes = 0
+        self.replied_to: set[str | None] = set()
+        self._heading = "Starting"
+        self._story: deque[str] = deque(maxlen=_LINES_SHOWN)
+
+    def announce(self, heading: str) -> None:
+        self._heading = heading
+        self._show()
+
+    def tell(self, what: str, verdict: str) -> None:
+        self._story.append(f"- {what}: **{verdict}**")
+        self._show()
+
+    @contextmanager
+    def busy(self, what: str) -> Iterator[None]:
+        """Marks a step as under way, and turns its failure into the error that the agent's code should see."""
+        self.doing[what] += 1
+        self._show()
+        try:
+            yield
+        except FailureError as error:
+            raise in_workflow_terms(error) from error
+        finally:
+            self.doing[what] -= 1
+            if not self.doing[what]:
+                del self.doing[what]
+            self._show()
+
+    async def at_gate(self, method: Callable[[Any, Any], Awaitable[T]], input: object, what: str) -> T:
+        """A local activity: a short visit to the store, with no round trip to Temporal."""
+        with self.busy(what):
+            return await workflow.execute_local_activity_method(
+                method, input, summary=what, start_to_close_timeout=_GATE_TIMEOUT, retry_policy=UNTIL_ANSWERED
+            )
+
+    def _show(self) -> None:
+        now = (f"- Now: {what}" for what in islice(self.doing, _LINES_SHOWN))
+        workflow.set_current_details("\n".join([self._heading, "", *self._story, *now]))

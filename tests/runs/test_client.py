@@ -1,0 +1,162 @@
+"""The client and `pinfold.up`, on the embedded server."""
+
+import asyncio
+import shutil
+
+import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+
+import pinfold
+from tests.postgres import throwaway_postgres
+from tests.runs.support import PERMIT, kinds, until
+
+QUICK = {"reconcile_interval": "200ms"}
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def app(tmp_path, paid):
+    (tmp_path / "constitution.cedar").write_text(PERMIT)
+    app = pinfold.App("shop", constitution=tmp_path / "constitution.cedar")
+
+    @app.tool
+    def pay(amount: int) -> int:
+        paid.append(amount)
+        return len(paid)
+
+    @app.agent
+    async def clerk(amount: int) -> int:
+        await pinfold.send("clerk", "paying")
+        return await pinfold.call(pay, amount=amount)
+
+    @app.agent
+    async def waiter(amount: int) -> int:
+        await pinfold.ask("clerk", "may I?")
+        return await pinfold.call(pay, amount=amount)
+
+    return app
+
+
+@pytest.fixture
+async def client(tmp_path, app):
+    with pinfold.Swarm.create(tmp_path / "home", **QUICK) as swarm:
+        async with pinfold.up(app, swarm=swarm) as client:
+            yield client
+
+
+async def test_the_same_idempotency_key_gives_one_run(client, paid):
+    racing = await asyncio.gather(*(client.start("clerk", 5, idempotency_key="order-1") for _ in range(3)))
+    assert await racing[0].result() == 1
+    later = await client.start("clerk", 5, idempotency_key="order-1")
+
+    assert {handle.run_id for handle in [*racing, later]} == {client.swarm.runs()[0].id}
+    assert (await later.result(), paid) == (1, [5])
+    assert await client.run("clerk", 5, idempotency_key="order-1", on_behalf_of="someone else") == 2
+
+
+async def test_a_key_is_remembered_after_temporal_has_forgotten_the_run(tmp_path, app, paid):
+    with pinfold.Swarm.create(tmp_path / "home") as swarm:
+        for _ in range(2):
+            async with pinfold.up(app, swarm=swarm) as client:
+                assert await client.run("clerk", 5, idempotency_key="order-1") == 1
+            shutil.rmtree(swarm.home / "temporal")
+
+    assert paid == [5]
+
+
+async def test_another_client_attaches_to_a_run_by_either_id(client, app, monkeypatch):
+    run = await client.start("waiter", 5)
+    (question,) = await until(lambda: client.swarm.inbox("clerk"))
+    monkeypatch.setenv("PINFOLD_HOME", str(client.swarm.home))
+
+    async with await pinfold.connect(app) as other:
+        by_workflow, by_run = await other.attach(run.id), await other.attach(run.run_id[:8])
+        assert (await by_run.status())["status"] == "running"
+        await other.swarm.agent("clerk").send("waiter", "yes", in_reply_to=question.id)
+        assert [await by_workflow.result(), await by_run.result()] == [1, 1]
+        with pytest.raises(pinfold.Invalid, match="there is no run 'nothing'"):
+            await other.attach("nothing")
+
+
+async def test_a_run_cancelled_at_once_is_closed_and_pays_nothing(client, paid):
+    run = await client.start("waiter", 5)
+    await run.cancel()
+
+    with pytest.raises(pinfold.RunCancelled):
+        await run.result()
+    assert {each.status for each in client.swarm.runs()} <= {"cancelled"}
+    assert paid == []
+    await run.cancel()
+
+
+async def test_a_reset_run_repeats_nothing(client, paid):
+    run = await client.start("clerk", 5)
+    await run.result()
+    before = kinds(client.swarm)
+
+    reset = await client._temporal.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace="default",
+            workflow_execution=WorkflowExecution(workflow_id=run.id),
+            workflow_task_finish_event_id=4,
+            reason="from the top",
+            request_id="reset-1",
+        )
+    )
+
+    again = await client._temporal.get_workflow_handle(run.id, run_id=reset.run_id).result()
+    assert (again["output"], paid, kinds(client.swarm)) == (1, [5], before)
+
+
+async def test_a_terminated_run_is_closed_as_lost(client):
+    run = await client.start("waiter", 5)
+    await until(lambda: client.swarm.inbox("clerk"))
+
+    await client._temporal.get_workflow_handle(run.id).terminate(reason="by hand")
+
+    with pytest.raises(pinfold.RunFailed, match="by hand"):
+        await run.result()
+    await until(lambda: client.swarm.runs()[0].status == "lost")
+    assert kinds(client.swarm).count("run.finish") == 1
+
+
+@pytest.mark.parametrize(
+    ("agent", "input", "cause"),
+    [
+        ("clerc", 5, "Did you mean 'clerk'"),
+        ("clerk", "x" * 2**20 + "x", "MAX_CONTENT_BYTES"),
+        ("clerk", object(), "JSON"),
+    ],
+    ids=["no such agent", "too large", "not JSON"],
+)
+async def test_a_start_that_cannot_work_is_refused_before_it_reaches_temporal(client, agent, input, cause):
+    with pytest.raises(pinfold.Invalid, match=cause):
+        await client.start(agent, input)
+    assert [each async for each in client._temporal.list_workflows()] == []
+
+
+async def test_without_a_server_connecting_says_what_to_start(tmp_path):
+    with pinfold.Swarm.create(tmp_path) as swarm, pytest.raises(pinfold.Unavailable, match="pinfold up"):
+        await pinfold.connect(swarm=swarm)
+
+
+async def test_while_the_store_is_down_a_run_waits_and_no_tool_runs(tmp_path, app, paid, caplog):
+    with (
+        throwaway_postgres() as server,
+        pinfold.Swarm.create(tmp_path / "home", database_url=server.new_database()) as swarm,
+    ):
+        async with pinfold.up(app, swarm=swarm) as client:
+            server.stop()
+            run = await client._temporal.start_workflow(
+                "AgentRun", {"agent": "clerk", "input": 5}, id="w", task_queue="shop"
+            )
+            await until(lambda: any("start_run" in record.getMessage() for record in caplog.records))
+            assert paid == []
+
+            server.start()
+            assert ((await run.result())["output"], paid) == (1, [5])

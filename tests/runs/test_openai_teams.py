@@ -1,0 +1,240 @@
+"""Handoffs, sub-agents and guardrails."""
+
+import asyncio
+
+import pytest
+from agents import (
+    Agent,
+    GuardrailFunctionOutput,
+    Runner,
+    ToolGuardrailFunctionOutput,
+    function_tool,
+    handoff,
+    input_guardrail,
+    output_guardrail,
+    tool_input_guardrail,
+)
+from agents.extensions.handoff_filters import remove_all_tools
+from pydantic import BaseModel
+
+import pinfold
+from pinfold.testing import ScriptedModel, calls, hands_off
+from tests.runs.support import NO_SECRETS, PERMIT, engine, kinds, offend, until
+
+NOT_TO_BILLING = 'forbid (principal, action == Yutha::Action::"SendEnvelope", resource == Yutha::Agent::"billing");'
+
+
+def report(turn):
+    return f"{turn.agent}: {turn.results[-1]}"
+
+
+@function_tool
+def whoami() -> str:
+    return pinfold.current().agent
+
+
+@pytest.fixture
+def billing():
+    return Agent(name="billing", tools=[whoami])
+
+
+async def deployed(swarm, agents, triage_lines, policy=PERMIT):
+    model = ScriptedModel({"triage": triage_lines, "billing": [calls("whoami"), report]})
+    await swarm.deploy(pinfold.App("desk", agents), model=model)
+    swarm.govern(policy)
+    return model
+
+
+async def test_a_handoff_is_a_signed_envelope_and_starts_no_other_run(swarm, billing):
+    triage = Agent(name="triage", handoffs=[billing])
+    app = pinfold.App("desk", [triage])
+    app.agent(billing, listens=True)
+    await swarm.deploy(
+        app, model=ScriptedModel({"triage": [hands_off("billing")], "billing": [calls("whoami"), report]})
+    )
+    swarm.govern(PERMIT)
+
+    result = await swarm.run(triage, "help")
+    await swarm.settle()
+
+    assert (result.final_output, result.last_agent) == ("billing: billing", billing)
+    assert (result.new_items[1].source_agent, result.new_items[1].target_agent) == (triage, billing)
+    (message,) = swarm.inbox("billing")
+    assert (message.sender, message.payload_schema_id) == ("triage", "type.yutha.dev/v1/HandoffAudit")
+    assert set(message.tags) == {"openai_agents_handoff", "handoff_from:triage", "handoff_to:billing"}
+    assert len(swarm.runs()) == 1
+
+
+async def test_a_helper_without_a_passport_acts_under_the_senders(swarm, billing):
+    triage = Agent(name="triage", handoffs=[billing])
+    await deployed(swarm, [triage], [hands_off("billing")])
+
+    assert (await swarm.run(triage, "help")).final_output == "billing: triage"
+    assert "handoff_to:billing" in swarm.inbox("triage")[0].tags
+
+
+async def test_a_denied_handoff_is_the_models_answer_and_runs_no_callback_or_filter(swarm, billing):
+    called = []
+    transfer = handoff(billing, on_handoff=called.append, input_filter=remove_all_tools)
+    triage = Agent(name="triage", handoffs=[transfer])
+    model = await deployed(swarm, [triage, billing], [hands_off("billing"), report], NOT_TO_BILLING + PERMIT)
+
+    result = await swarm.run(triage, "help")
+
+    assert result.final_output.startswith("triage: Denied (forbid_rule_matched)")
+    assert (called, swarm.inbox("billing")) == ([], [])
+    assert {turn.agent for turn in model.turns} == {"triage"}
+
+    swarm.govern(PERMIT)
+    assert (await swarm.run(triage, "help")).final_output == "billing: billing"
+    assert called
+    assert model.turns[-2].results == ()
+
+
+async def test_agents_can_hand_back_and_forth(swarm, billing):
+    triage = Agent(name="triage", handoffs=[billing], tools=[whoami])
+    billing.handoffs = [triage]
+    script = {"triage": [hands_off("billing"), calls("whoami"), report], "billing": [hands_off("triage")]}
+    await swarm.deploy(pinfold.App("desk", [triage, billing]), model=ScriptedModel(script))
+    swarm.govern(PERMIT)
+
+    assert (await swarm.run(triage, "help")).final_output == "triage: triage"
+    assert [receipt.agent for receipt in swarm.receipts(kind="envelope.send")] == ["triage", "billing"]
+
+
+async def test_a_quarantined_agent_takes_no_handoff(swarm, billing):
+    triage = Agent(name="triage", handoffs=[billing])
+    await deployed(swarm, [triage, billing], [hands_off("billing"), report])
+    swarm.govern(NO_SECRETS, engine("quarantine: {escalate_after: 0s}"))
+    await offend(swarm, "billing")
+    await swarm.settle()
+
+    assert (await swarm.run(triage, "help")).final_output.startswith("triage: Denied (no_recipient)")
+    assert swarm.agent_info("triage").chains == ()
+
+
+@pytest.mark.parametrize(("has_passport", "acts_as"), [(False, "triage"), (True, "billing")])
+async def test_a_sub_agent_is_a_gated_call_whose_own_calls_are_gated(swarm, billing, has_passport, acts_as):
+    triage = Agent(name="triage", tools=[billing.as_tool("ask_billing", "Ask billing")])
+    await deployed(swarm, [triage, billing][: 1 + has_passport], [calls("ask_billing", input="who?"), report])
+
+    assert (await swarm.run(triage, "help")).final_output == f"triage: billing: {acts_as}"
+    made = [(receipt.agent, receipt.evidence["tool"]) for receipt in swarm.receipts(kind="tool.call")]
+    assert made == [("triage", "ask_billing"), (acts_as, "whoami")]
+    assert kinds(swarm).count("tool.result") == 2
+    assert len(swarm.inbox(acts_as)) == has_passport
+
+
+@pytest.mark.parametrize(
+    ("forbid", "models_asked"),
+    [
+        ('forbid (principal, action, resource == Yutha::Tool::"ask_billing");', {"triage"}),
+        (NOT_TO_BILLING, {"triage"}),
+        ('forbid (principal, action, resource == Yutha::Tool::"whoami");', {"triage", "billing"}),
+    ],
+    ids=["the call", "the agent behind it", "its tool"],
+)
+async def test_a_sub_agent_is_no_way_round_the_constitution(swarm, billing, forbid, models_asked):
+    triage = Agent(name="triage", tools=[billing.as_tool("ask_billing", "Ask billing")])
+    model = await deployed(swarm, [triage, billing], [calls("ask_billing", input="who?"), report], forbid + PERMIT)
+
+    assert "Denied (forbid_rule_matched)" in (await swarm.run(triage, "help")).final_output
+    assert {turn.agent for turn in model.turns} == models_asked
+    assert "whoami" not in [receipt.evidence["tool"] for receipt in swarm.receipts(kind="tool.call")]
+
+
+@pytest.mark.parametrize("during", ["a model call", "a tool", "a sub-agent's model call"])
+async def test_a_cancelled_run_stops_there(swarm, during):
+    reached, never = [], asyncio.Event()
+
+    async def hang(turn=None):
+        reached.append(during)
+        await never.wait()
+        return "late"
+
+    triage = Agent(
+        name="triage",
+        tools=[function_tool(lambda: hang(), name_override="wait"), Agent(name="billing").as_tool("ask", "")],
+    )
+    first = {"a model call": hang, "a tool": calls("wait"), "a sub-agent's model call": calls("ask", input="?")}[during]
+    model = ScriptedModel({"triage": [first, "carried on"], "billing": [hang]})
+    await swarm.deploy(pinfold.App("desk", [triage]), model=model)
+    swarm.govern(PERMIT)
+    run = await swarm.start(triage, "help")
+    await until(lambda: reached)
+
+    await run.cancel()
+
+    with pytest.raises(pinfold.RunCancelled):
+        await run.result()
+    never.set()
+    assert swarm.runs()[0].status == "cancelled"
+    assert [turn.step for turn in model.turns if turn.agent == "triage"] == [0]
+
+
+async def test_an_input_guardrail_trips_before_any_model_or_tool_runs(swarm):
+    checker = Agent(name="checker")
+
+    @input_guardrail
+    async def on_topic(context, agent, input):
+        await asyncio.to_thread(str)  # Code that could not run in a workflow.
+        verdict = await Runner.run(checker, input)
+        return GuardrailFunctionOutput(verdict, tripwire_triggered=verdict.final_output == "homework")
+
+    triage = Agent(name="triage", tools=[whoami], input_guardrails=[on_topic])
+    model = ScriptedModel({"triage": [calls("whoami"), report], "checker": lambda turn: turn.input})
+    await swarm.deploy(pinfold.App("desk", [triage]), model=model)
+    swarm.govern(PERMIT)
+
+    with pytest.raises(pinfold.GuardrailTripped, match=r"^the guardrail on_topic refused the input$"):
+        await swarm.run(triage, "homework")
+    assert [turn.agent for turn in model.turns] == ["checker"]
+    assert kinds(swarm, run=swarm.runs()[0].id) == ["run.start", "guardrail.trip", "run.finish"]
+    assert (await swarm.run(triage, "a refund")).final_output == "triage: triage"
+
+
+async def test_an_output_guardrail_sees_the_typed_output_and_blames_the_last_agent(swarm):
+    class Answer(BaseModel):
+        words: int
+
+    @output_guardrail
+    def long_enough(context, agent, output):
+        return GuardrailFunctionOutput(None, tripwire_triggered=output.words < context.context["least"])
+
+    writer = Agent(name="writer", output_type=Answer, output_guardrails=[long_enough])
+    triage = Agent(name="triage", handoffs=[writer])
+    script = ScriptedModel({"triage": [hands_off("writer")], "writer": ['{"words": 150}']})
+    await swarm.deploy(pinfold.App("desk", [triage, writer]), model=script)
+    swarm.govern(PERMIT)
+
+    assert (await swarm.run(triage, "write", context={"least": 100})).final_output == Answer(words=150)
+    with pytest.raises(pinfold.GuardrailTripped):
+        await swarm.run(triage, "write", context={"least": 200})
+    (trip,) = swarm.receipts(kind="guardrail.trip")
+    assert (trip.agent, trip.evidence) == ("writer", {"guardrail": "long_enough", "stage": "output"})
+
+
+async def test_a_guardrail_that_raises_fails_the_run(swarm):
+    @input_guardrail
+    def broken(context, agent, input):
+        raise OSError("the moderation service is down")
+
+    triage = Agent(name="triage", input_guardrails=[broken])
+    model = await deployed(swarm, [triage], ["hello"])
+
+    with pytest.raises(pinfold.RunFailed, match="moderation service is down"):
+        await swarm.run(triage, "help")
+    assert model.turns == []
+
+
+async def test_a_tool_guardrail_trips_before_the_tool_runs(swarm):
+    @tool_input_guardrail
+    def never(data):
+        return ToolGuardrailFunctionOutput.raise_exception()
+
+    triage = Agent(name="triage", tools=[function_tool(lambda: 1, name_override="one", tool_input_guardrails=[never])])
+    await deployed(swarm, [triage], [calls("one"), report])
+
+    with pytest.raises(pinfold.GuardrailTripped, match="never refused the tool input"):
+        await swarm.run(triage, "help")
+    assert kinds(swarm, run=swarm.runs()[0].id) == ["run.start", "guardrail.trip", "run.finish"]
