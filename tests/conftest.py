@@ -4,7 +4,7 @@ import pytest
 
 from tests.postgres import throwaway_postgres
 
-pytest_plugins = ["pinfold.testing"]
+pytest_plugins = ["pinfold.testing", "tests.provider"]
 
 
 @pytest.fixture(autouse=True)

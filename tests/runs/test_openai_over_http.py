@@ -1,54 +1,17 @@
 """The SDK's real client against an OpenAI-compatible server on loopback."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
 from openai import AsyncOpenAI
 
 import pinfold
+from tests.provider import calling, saying
 from tests.runs.support import PERMIT
-
-CALL = {"type": "function_call", "call_id": "c1", "name": "double", "arguments": '{"number": 21}'}
-TEXT = {
-    "type": "message",
-    "id": "m1",
-    "role": "assistant",
-    "status": "completed",
-    "content": [{"type": "output_text", "text": "42", "annotations": []}],
-}
 
 
 @function_tool
 def double(number: int) -> int:
     return 2 * number
-
-
-@pytest.fixture
-def provider(monkeypatch):
-    """Gives the queued `answers` in order, as (status, body), and keeps the `requests`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            status, answer = server.answers.pop(0)
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.answers, server.url = [], [], f"http://127.0.0.1:{server.server_port}/v1"
-        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        monkeypatch.setenv("OPENAI_API_KEY", "not-a-key")
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 async def ask(swarm, agent, model=None):
@@ -60,7 +23,7 @@ async def ask(swarm, agent, model=None):
 @pytest.mark.parametrize("model", [None, "small-model"])
 async def test_the_provider_is_sent_just_what_an_ungoverned_agent_would_send(swarm, provider, model):
     agent = Agent(name="doubler", instructions="Use the tool.", tools=[double], model=model)
-    provider.answers += [(200, {"id": "r", "output": [item]}) for item in (CALL, TEXT)] * 2
+    provider.answers += [calling("double", number=21), saying("42")] * 2
 
     assert await ask(swarm, agent) == "42"
     await Runner.run(agent, "Double 21.", run_config=RunConfig(tracing_disabled=True))
@@ -82,7 +45,7 @@ async def test_an_agents_own_model_object_is_used(swarm, provider):
 
 
 async def test_a_named_model_replaces_every_agents_own(swarm, provider):
-    provider.answers.append((200, {"id": "r", "output": [TEXT]}))
+    provider.answers.append(saying("42"))
 
     await ask(swarm, Agent(name="doubler", model="large-model"), model="small-model")
 
