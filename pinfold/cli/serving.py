@@ -23,7 +23,7 @@ def up(out: Output, reference: str | None, port: int | None) -> None:
         if other and (app is None or app.name == other.app):
             raise _already_up(other.address)
         if port and (cluster or other):
-            out.warn("--port has no effect, since this uses a Temporal server that is already running.")
+            out.warn("--port has no effect, since this uses a Temporal server that runs elsewhere.")
         apply_first(out, swarm, app)
         starting = start(swarm, app.catalog() if app else None, "up", port=port or usual_port(), notify=out.note)
         until_stopped(out, _serve(out, app, starting))
@@ -57,7 +57,8 @@ async def _serve(out: Output, app: App | None, starting: AbstractAsyncContextMan
 
 
 def _already_up(address: str) -> Invalid:
+    # Scripts wait for "ready", so no other line that `up` prints may say "already".
     return Invalid(
-        f"another `pinfold up` already does this work, with Temporal at {address}",
+        f"another `pinfold up` is running and does all this work, with Temporal at {address}",
         "Stop it to load new code. `pinfold apply` changes the rules while it runs.",
     )
