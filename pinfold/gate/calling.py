@@ -46,11 +46,11 @@ class CallTool(Presents[ToolCall]):
     def summary(self) -> dict[str, Any]:
         return {"action": CALL, "tool": self.request.tool}
 
-    def check_capability(self) -> Denial | None:
+    def action(self) -> ActionDescriptor | None:
         if self.tool is None:
             return None  # Its tags are unknown too, so only the next step's refusal would be fair.
         values = None if self.request.malformed else self.submission.value
-        return self.present(ActionDescriptor(action=CALL, tags=self.tool.tags, tool=self.tool.name, values=values))
+        return ActionDescriptor(action=CALL, tags=self.tool.tags, tool=self.tool.name, values=values)
 
     def check_constitution(self) -> Denial | None:
         name = self.request.tool
@@ -136,7 +136,7 @@ class CallTool(Presents[ToolCall]):
         denial = check_standing(self.agent.name, self.agent.standing(self.ledger.now))
         if denial or call.capability_id is None:
             return denial
-        chain = load_chain(self.ledger, tables.capabilities.get(self.tx, id=call.capability_id))
+        chain = load_chain(self.ledger, tables.capabilities.get(self.tx, id=call.capability_id), self.agent.name)
         return check_held(chain, self.agent.name)
 
     def _refused(self, first: Verdict, denial: Denial) -> Verdict:

@@ -27,10 +27,19 @@ _MAX_CAUSES = 32
 def detect(ledger: Ledger) -> None:
     """Matches the enforcement rules against the receipts of this transaction, those that it adds included."""
     rules = ledger.constitution.engine.enforcement_rules if ledger.receipts and ledger.constitution else ()
-    for receipt in ledger.receipts:
-        for rule in rules:
-            if receipt.agent and enforcement.is_offence(rule.detect.trigger, receipt):
-                _count_offence(ledger, rule, receipt.agent, receipt)
+    matched = 0
+    while fresh := ledger.receipts[matched:]:
+        matched += len(fresh)
+        offences = [
+            (rule, receipt.agent, receipt)
+            for receipt in fresh
+            for rule in rules
+            if receipt.agent and enforcement.is_offence(rule.detect.trigger, receipt)
+        ]
+        # All at once, since each lock that comes late starts the transaction again.
+        ledger.tx.lock(name for _, name, _ in offences)
+        for offence in offences:
+            _count_offence(ledger, *offence)
 
 
 def note_relapse(procedure: Procedure[Any]) -> None:
@@ -42,7 +51,7 @@ def note_relapse(procedure: Procedure[Any]) -> None:
     for chain in tables.open_chains_of.all(ledger.tx, agent=procedure.agent.name):
         check = chain.rule.quarantine and chain.rule.quarantine.compliance_check
         if check and chain.quarantined_at and ledger.constitution:
-            denials = filter(None, map(ledger.constitution.policy.judge, procedure.questions()))
+            denials = filter(None, map(ledger.constitution.policy.judge, procedure.rehearse()))
             if any(d.deny_reason is DenyReason.FORBID_RULE_MATCHED and check.no_more_of in d.rule_ids for d in denials):
                 tables.chains.update(ledger.tx, {"id": chain.id}, relapsed_at=ledger.now)
                 procedure.judged["relapse"] = check.no_more_of

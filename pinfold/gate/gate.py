@@ -43,7 +43,8 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     runs.RunFinish: running.FinishRun,
     runs.GuardrailTrip: running.TripGuardrail,
 }
-_VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", "payload_digest", "arguments_digest"}
+_SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest"}
+_VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SALTED}
 
 
 class Gate:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pinfold.gate.procedure import Procedure
 from pinfold.model.constitution import Constitution, Deployment, Source, ToolRecord
+from pinfold.model.content import check_tags
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.settings import Settings
@@ -57,6 +58,7 @@ class Deploy(Procedure[Deployment]):
         self._forget(manifest.app)
         tables.apps.insert(self.tx, AppRow(manifest.app, manifest))
         for tool in manifest.tools:
+            check_tags(tool.tags, self.ledger.settings)
             if (other := tables.tools.find(self.tx, name=tool.name)) and other.record != tool:
                 raise Invalid(
                     f"the apps {manifest.app} and {other.app} have different tools named {tool.name!r}",

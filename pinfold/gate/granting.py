@@ -6,6 +6,7 @@ from typing import Any
 from pinfold.gate.presenting import find_capability, lineage, load_chain, unknown_capability
 from pinfold.gate.procedure import Procedure
 from pinfold.model.capability import ActionDescriptor, Capability, CapabilityCheck, CapabilityRevocation
+from pinfold.model.content import check_tags
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import AdmissionMode, Standing
 from pinfold.model.receipt import ReceiptKind
@@ -31,8 +32,12 @@ class Issue(Procedure[Capability]):
             # Otherwise a delegation could take the place of the capability that `capability_required` names.
             raise Invalid("only the operator can name a capability")
         self.subject = self.ledger.lock_agent(capability.subject)
+        check_tags(capability.caveats.only_if_tagged, self.ledger.settings)
+        check_tags(capability.caveats.never_if_tagged, self.ledger.settings)
+        if capability.name:
+            self._check_name_is_free(capability.name)
         self.parent = tables.capabilities.find(self.tx, id=capability.parent) if capability.parent else None
-        self.parents = load_chain(self.ledger, self.parent) if self.parent else []
+        self.parents = load_chain(self.ledger, self.parent, self.agent.name) if self.parent else []
         if self.subject.status is not Standing.ACTIVE and self.subject.name != capability.signing_agent:
             raise Invalid(
                 f"{self.subject.name} is {self.subject.status}, and can hold no capability", "Readmit it first."
@@ -73,9 +78,16 @@ class Issue(Procedure[Capability]):
             mandates = tuple(sorted(capabilities.mandates(capability.scope).union(self.subject.mandates)))
             tables.agents.update(self.tx, {"name": self.subject.name}, mandates=mandates)
         receipt_id = self.settle(kind, evidence, about=capability.signing_agent or capability.subject)
-        row = CapabilityRow(capability_id, capability.subject, capability.name, capability, receipt_id, self.ledger.now)
+        row = CapabilityRow(capability_id, capability.subject, capability.name, capability, receipt_id)
         tables.capabilities.insert(self.tx, row)
         return capability_id
+
+    def _check_name_is_free(self, name: str) -> None:
+        """An apply plans without locks. A revocation, or another machine's apply, may have come in between."""
+        latest = tables.latest_capability_named.first(self.tx, subject=self.subject.name, name=name)
+        if latest and latest.ended in (None, "revoked"):
+            state = latest.ended or "issued"
+            raise Invalid(f"the capability {name} of {self.subject.name} was {state} meanwhile", "Apply again.")
 
 
 class RevokeCapability(Procedure[CapabilityRevocation]):
@@ -107,8 +119,9 @@ class RevokeCapability(Procedure[CapabilityRevocation]):
         return [revoke_question(self.situation(), capabilities.facts(self.chain), revoker, self.request.reason or "")]
 
     def take_effect(self) -> str:
-        if not self.target.ended:
-            ended = "superseded" if self.request.superseded and self.actor is None else "revoked"
+        ended = "superseded" if self.request.superseded and self.actor is None else "revoked"
+        # One that ended in another way could be issued anew by an apply, which a revocation rules out.
+        if self.target.ended is None or (ended == "revoked" and self.target.ended != "revoked"):
             tables.capabilities.update(self.tx, {"id": self.target.id}, ended=ended)
             self.causes.append(self.target.receipt_id)
             evidence = {"capability": self.target.id, "subject": self.target.subject, "why": ended, **self.judged}
@@ -138,7 +151,7 @@ class CheckCapability(Procedure[CapabilityCheck]):
             tool=check.tool,
             values=self.submission.value,
         )
-        chain = load_chain(self.ledger, self.row)
+        chain = load_chain(self.ledger, self.row, name)
         return capabilities.check_use(chain, name, action, self.ledger.now, self.ledger.swarm.constitution_version)
 
     def take_effect(self) -> str:

@@ -1,5 +1,6 @@
 """The gate's fourth step: find the capability that a request presents, and hold the action against its chain."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -7,10 +8,12 @@ from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.model.capability import GATED_ACTIONS, ActionDescriptor
 from pinfold.model.documents import Presenting
+from pinfold.model.identity import Standing
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules import capabilities
 from pinfold.rules.capabilities import Link
+from pinfold.rules.constitution import Question
 from pinfold.store import tables
 from pinfold.store.records import CapabilityRow, UseRow
 from pinfold.store.transaction import Transaction
@@ -36,15 +39,22 @@ def lineage(tx: Transaction, row: CapabilityRow) -> list[CapabilityRow]:
     return rows
 
 
-def load_chain(ledger: Ledger, leaf: CapabilityRow) -> list[Link]:
-    """The chain as it stands once every holder is locked, so that no revocation or quarantine can slip past."""
-    tx = ledger.tx
-    holders = tx.lock(row.subject for row in lineage(tx, leaf))
+def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str) -> list[Link]:
+    """The chain as it stands once every holder is locked, so that no revocation or quarantine can slip past.
+
+    The presenter is locked already, and its own standing is the third step's concern.
+    """
+    if leaf.subject != presenter:
+        return [Link(leaf.id, leaf.document)]  # It will be refused, and must not make its holders wait.
+    tx, rows = ledger.tx, lineage(ledger.tx, leaf)
+    if others := tx.lock(row.subject for row in rows if row.subject != presenter):
+        rows = lineage(tx, leaf)
     chain = []
-    for row in lineage(tx, tables.capabilities.get(tx, id=leaf.id)):
+    for row in rows:
         rate = row.document.caveats.rate
         uses = tables.count_uses.one(tx, capability_id=row.id, since=ledger.now - rate.per) if rate else 0
-        chain.append(Link(row.id, row.document, bool(row.ended), holders[row.subject].standing(ledger.now), uses))
+        holder = Standing.ACTIVE if row.subject == presenter else others[row.subject].standing(ledger.now)
+        chain.append(Link(row.id, row.document, bool(row.ended), holder, uses))
     return chain
 
 
@@ -58,7 +68,34 @@ class Presents(Procedure[P]):
     def capability_id(self) -> str | None:
         return self.chain[0].id if self.chain else None
 
-    def present(self, action: ActionDescriptor) -> Denial | None:
+    @abstractmethod
+    def action(self) -> ActionDescriptor | None:
+        """What a capability must cover. None if the next step is to refuse the request anyway."""
+
+    def check_capability(self) -> Denial | None:
+        action = self.action()
+        if action is None:
+            return None
+        if denial := self._choose(action):
+            return denial
+        if self.chain:
+            self.causes.append(self._issued_in)
+            self.record(ReceiptKind.CAPABILITY_PASS, {"action": action.action, "capability": self.capability_id})
+        return None
+
+    def rehearse(self) -> Sequence[Question]:
+        if action := self.action():
+            self._choose(action)
+        return self.questions()
+
+    def charge(self) -> None:
+        """Counts one use against every rate limit in the chain."""
+        for link in self.chain:
+            if rate := link.capability.caveats.rate:
+                self.tx.execute(tables.forget_uses, {"capability_id": link.id, "since": self.ledger.now - rate.per})
+                tables.uses.insert(self.tx, UseRow(link.id, self.ledger.now))
+
+    def _choose(self, action: ActionDescriptor) -> Denial | None:
         name, reference = self.agent.name, self.request.capability
         if reference:
             named = find_capability(self.tx, name, reference)
@@ -80,24 +117,14 @@ class Presents(Procedure[P]):
         missing = deny(DenyReason.CAPABILITY_REQUIRED, f"{name} needs a capability {what}, and presented none.")
         return capabilities.most_telling(denials or [missing])
 
-    def charge(self) -> None:
-        """Counts one use against every rate limit in the chain."""
-        for link in self.chain:
-            if rate := link.capability.caveats.rate:
-                self.tx.execute(tables.forget_uses, {"capability_id": link.id, "since": self.ledger.now - rate.per})
-                tables.uses.insert(self.tx, UseRow(link.id, self.ledger.now))
-
     def _candidates(self, action: ActionDescriptor) -> list[CapabilityRow]:
         held = tables.live_capabilities.all(self.tx, subject=self.agent.name)
         return [row for row in held if action.action in row.document.scope.actions]
 
     def _try(self, row: CapabilityRow, action: ActionDescriptor) -> Denial | None:
-        # Someone else's capability is refused without taking their lock.
-        chain = load_chain(self.ledger, row) if row.subject == self.agent.name else [Link(row.id, row.document)]
+        chain = load_chain(self.ledger, row, self.agent.name)
         version = self.ledger.swarm.constitution_version
         if denial := capabilities.check_use(chain, self.agent.name, action, self.ledger.now, version):
             return denial
-        self.chain = chain
-        self.causes.append(row.receipt_id)
-        self.record(ReceiptKind.CAPABILITY_PASS, {"action": action.action, "capability": row.id})
+        self.chain, self._issued_in = chain, row.receipt_id
         return None

@@ -59,6 +59,8 @@ class Procedure(ABC, Generic[Q]):
     def run(self) -> RunRow | None:
         if self.request.run is None:
             return None
+        if self.actor is None:
+            raise Invalid("the operator takes no part in runs")
         if not tables.run_agents.find(self.tx, run=self.request.run, agent=self.agent.name):
             raise Invalid(f"{self.agent.name} takes no part in the run {self.request.run}")
         return tables.runs.get(self.tx, id=self.request.run)
@@ -80,6 +82,10 @@ class Procedure(ABC, Generic[Q]):
     def questions(self) -> Sequence[Question]:
         """What the request puts to the constitution."""
         return ()
+
+    def rehearse(self) -> Sequence[Question]:
+        """What a request that stopped at step 3 would have put to the constitution."""
+        return self.questions()
 
     @abstractmethod
     def take_effect(self) -> str | None:
@@ -148,9 +154,7 @@ class Procedure(ABC, Generic[Q]):
             "constitution_version": self.ledger.swarm.constitution_version,
             "input_digest": self.ledger.keep(cedar_input, self.request.run),
         }
-        denials = list(filter(None, map(constitution.policy.judge, questions)))
-        # An offence against one recipient must not hide behind an error for another.
-        return min(denials, key=lambda denial: denial.deny_reason is DenyReason.EVALUATION_ERROR, default=None)
+        return constitution.policy.judge_all(questions)
 
 
 def agent_facts(agent: AgentRow) -> AgentFacts:

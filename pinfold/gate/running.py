@@ -18,6 +18,8 @@ class StartRun(Procedure[RunStart]):
     content_field = ("origin_digest", "the run's origin")
 
     def load(self) -> None:
+        if not isinstance(self.submission.value, dict):
+            raise Invalid("the run's origin is not a JSON object")
         self.origin = RunOrigin.checked("the run", **self.submission.value)
         if self.request.run != run_id(self.origin.execution):
             raise Invalid("the run's id does not derive from its execution")
@@ -29,6 +31,8 @@ class StartRun(Procedure[RunStart]):
         start, name, run = self.request, self.agent.name, run_id(self.origin.execution)
         if self.agent.app != start.app:
             raise Invalid(f"{name} is not recorded as an agent of the app {start.app}", "Run `pinfold apply`.")
+        if tables.runs.find(self.tx, id=run):
+            raise Invalid(f"the run {run} has already started")
         depth, on_behalf_of = 0, self.origin.on_behalf_of
         if start.envelope:
             delivery = {"envelope_id": start.envelope, "agent": name}
@@ -37,6 +41,8 @@ class StartRun(Procedure[RunStart]):
             ):
                 raise Invalid(f"the envelope {start.envelope[:12]} is not waiting for a run of {name}")
             claimed = tables.deliveries.get(self.tx, **delivery)
+            if claimed.expires_at and claimed.expires_at <= self.ledger.now:
+                raise Invalid(f"the envelope {start.envelope[:12]} expired before a run of {name} could read it")
             self.causes.append(claimed.receipt_id)
             # Passing work to another agent must not shed the end user's limits.
             sender_run = tables.runs.find(self.tx, id=claimed.sender_run)

@@ -30,19 +30,19 @@ class Send(Presents[Envelope]):
             if self.parent is None:
                 raise Invalid(f"{self.agent.name} received no envelope {envelope.in_reply_to} to reply to")
             self.causes.append(self.parent.receipt_id)
-        if envelope.purpose is Purpose.ANSWER and not (self.parent and self.run and self.parent.run == self.run.id):
-            raise Invalid("only the run that a question started can send its answer")
+        if envelope.purpose is Purpose.ANSWER and not self._is_answer():
+            raise Invalid("only the run that a question started can send its answer, and only to whoever asked")
         self.depth = 1 + max(self.run.depth if self.run else 0, self.parent.depth if self.parent else 0)
         self.recipients = self._recipients()
 
     def summary(self) -> dict[str, Any]:
         return {"action": SEND, "to": str(self.request.recipient), "purpose": self.request.purpose.value}
 
-    def check_capability(self) -> Denial | None:
+    def action(self) -> ActionDescriptor:
         to, payload = self.request.recipient, self.submission.value
         names = [to.name] if to.kind == "agent" else [agent.name for agent in self.recipients]
         values = payload if isinstance(payload, dict) else {}
-        return self.present(ActionDescriptor(action=SEND, tags=self.request.tags, recipients=names, values=values))
+        return ActionDescriptor(action=SEND, tags=self.request.tags, recipients=names, values=values)
 
     def check_constitution(self) -> Denial | None:
         envelope, limit = self.request, self.ledger.settings.max_envelope_depth
@@ -72,6 +72,13 @@ class Send(Presents[Envelope]):
         for recipient in self.recipients:
             self._deliver(recipient, sent)
         return self.submission.id
+
+    def _is_answer(self) -> bool:
+        """A refused answer is no offence, so nothing else may pass for one."""
+        asked, to = self.parent, self.request.recipient
+        if not (asked and self.run and asked.run == self.run.id):
+            return False
+        return asked.heading.purpose is Purpose.QUESTION and to.kind == "agent" and to.name == asked.heading.sender
 
     def _recipients(self) -> list[AgentRow]:
         to = self.request.recipient

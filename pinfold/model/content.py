@@ -40,6 +40,8 @@ class Content:
         check_size(len(self.body), what, settings)
         try:
             value = self.value
+            if self.encoding == "json":
+                canonical(value)  # Python reads NaN, 1e999 and lone surrogates, which no recipient could be handed.
         except RecursionError:
             raise _too_deep(what, settings) from None
         except ValueError as error:

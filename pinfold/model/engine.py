@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from pinfold.model.base import Count, Frozen, Name
 from pinfold.model.receipt import ReceiptKind
@@ -26,6 +26,13 @@ class Detect(Frozen):
 class Coach(Frozen):
     cooldown: Duration
     guidance_template: str = Field(min_length=1, max_length=4000)
+
+    @field_validator("guidance_template")
+    @classmethod
+    def _storable(cls, text: str) -> str:
+        if "\0" in text:
+            raise ValueError("must not hold a NUL character, which PostgreSQL cannot store")
+        return text
 
 
 class Compliance(Frozen):

@@ -13,6 +13,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 # Keeps any time plus any duration inside what Cedar's Long holds as nanoseconds.
 LONGEST = timedelta(days=36_500)
+# Leaves room to add any duration.
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 _UNITS = {
     timedelta(weeks=1): "w wk wks week weeks",
@@ -33,7 +35,7 @@ def parse_duration(value: object) -> timedelta:
     """Reads `90s`, `1h30m`, `1.5 Hours` or `PT90S`. A bare number is refused: its unit would be a guess."""
     microseconds = value // MICROSECOND if isinstance(value, timedelta) else _microseconds(str(value))
     if not 0 <= microseconds <= LONGEST // MICROSECOND:
-        raise ValueError(f"the duration {value} is not between 0s and {LONGEST.days}d")
+        raise ValueError(f"the duration {str(value)[:60]} is not between 0s and {LONGEST.days}d")
     return microseconds * MICROSECOND
 
 
@@ -70,7 +72,11 @@ def format_time(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+def _in_utc(time: datetime) -> datetime:
+    if not EPOCH <= time < _LATEST:
+        raise ValueError(f"must be between the years {EPOCH.year} and {_LATEST.year}")
+    return time.astimezone(UTC)
+
+
 Duration = Annotated[timedelta, PlainValidator(parse_duration), PlainSerializer(format_duration, when_used="json")]
-Time = Annotated[
-    AwareDatetime, AfterValidator(lambda time: time.astimezone(UTC)), PlainSerializer(format_time, when_used="json")
-]
+Time = Annotated[AwareDatetime, AfterValidator(_in_utc), PlainSerializer(format_time, when_used="json")]

@@ -16,10 +16,11 @@ from pinfold.store.transaction import Clock, OutOfOrder, Transaction
 
 T = TypeVar("T")
 _BUSY_SECONDS = 30
+_READ_ONLY = "25006"
 
 
 class _Dropped(Unavailable):
-    """A pooled connection turned out to be dead before anything was committed."""
+    """A pooled connection turned out to be of no use, before anything was committed."""
 
 
 class Database:
@@ -54,7 +55,7 @@ class Database:
                     connection.execute("COMMIT")
                     return result
             except OutOfOrder as wider:
-                locks = wider.names
+                locks |= wider.names
             except _Dropped:
                 if reconnected:
                     raise
@@ -87,8 +88,10 @@ class Database:
             pooled = self.engine.raw_connection()
             try:
                 yield pooled.driver_connection
-            except self._driver.OperationalError as error:
-                if not getattr(pooled.driver_connection, "broken", False):
+            except self._driver.DatabaseError as error:
+                # After a failover the old primary is read-only, and a new connection may find the new one.
+                demoted = getattr(error, "sqlstate", None) == _READ_ONLY
+                if not (demoted or getattr(pooled.driver_connection, "broken", False)):
                     raise
                 pooled.invalidate()
                 self.engine.dispose()

@@ -1,16 +1,21 @@
 """Creates the tables, and brings an older store up to date."""
 
+import threading
+from contextlib import nullcontext
 from pathlib import Path
 
+from filelock import FileLock
 from sqlalchemy import Connection, inspect, text
 
 from pinfold.model.errors import Invalid
 from pinfold.store.database import Database
-from pinfold.store.schema import REVISION
+from pinfold.store.schema import REVISION, metadata
 
 SCRIPTS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "pinfold_version"
 _MIGRATION_LOCK = int.from_bytes(b"pinfold")
+# Alembic keeps its connection in a global, so two threads would migrate each other's stores.
+_ALEMBIC = threading.Lock()
 
 
 def revision(database: Database) -> str | None:
@@ -26,7 +31,9 @@ def migrate(database: Database) -> None:
     from alembic.config import Config
     from alembic.script import ScriptDirectory
 
-    with database.reachable(), database.engine.connect() as connection:
+    # SQLite fails a race to turn WAL on at once, without waiting.
+    alone = FileLock(f"{database.name}.lock") if database.is_sqlite else nullcontext()
+    with _ALEMBIC, alone, database.reachable(), database.engine.connect() as connection:
         if database.is_sqlite:
             connection.execute(text("PRAGMA journal_mode=WAL"))
             connection.execute(text("BEGIN IMMEDIATE"))
@@ -40,6 +47,11 @@ def migrate(database: Database) -> None:
             raise Invalid(
                 f"the store at {database.name} has format {found}, and this Pinfold knows formats up to {REVISION}",
                 "Upgrade Pinfold.",
+            )
+        if not found and (taken := set(inspect(connection).get_table_names()).intersection(metadata.tables)):
+            raise Invalid(
+                f"the store at {database.name} cannot hold a swarm: a table named {min(taken)} already exists",
+                "Give Pinfold a database of its own.",
             )
         command.upgrade(config, "head")
         connection.commit()

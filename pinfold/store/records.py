@@ -101,7 +101,6 @@ class CapabilityRow:
     name: str | None
     document: Capability
     receipt_id: str
-    issued_at: datetime
     ended: Literal["revoked", "superseded", "with_passport"] | None = None
 
 

@@ -44,6 +44,9 @@ swarm = Table(
     _required("constitution_version", Integer),
     _optional("constitution_id"),
     _required("created_at", Instant),
+    # The same in every row, so that of two racing creates only one inserts.
+    Column("sole", Integer, nullable=False, server_default="1"),
+    UniqueConstraint("sole", name="one_swarm"),
 )
 
 # Every public key that ever signed here, so that old signatures stay checkable.
@@ -95,13 +98,14 @@ constitutions = Table(
 capabilities = Table(
     "capabilities",
     metadata,
-    _key("id"),
+    _key("seq", Serial),
+    _required("id"),
     _required("subject"),
     _optional("name"),
     _required("document", Model(Capability, hot=True)),
     _required("receipt_id"),
-    _required("issued_at", Instant),
     _optional("ended"),
+    UniqueConstraint("id", name="capabilities_by_id"),
     Index("capabilities_by_subject", "subject", "ended"),
     _partial("capabilities_by_name", "subject", "name", where="name IS NOT NULL"),
 )

@@ -1,12 +1,12 @@
 """Reading receipts."""
 
 import time
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
-from sqlalchemy import ColumnElement, bindparam, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select, text
 
 from pinfold.store.database import Database
 from pinfold.store.records import ReceiptRow
@@ -15,9 +15,16 @@ from pinfold.store.tables import receipts
 
 _PAGE = 500
 _POLL_SECONDS = 0.2
-_LONGEST_COMMIT_SECONDS = 10
-_MOST_IN_FLIGHT = 10_000
+_COMMIT_SECONDS = 0.01
 last_seq = Query(lambda seq: int(seq or 0), select(func.max(receipts.c.seq)))
+# An insert takes this lock before it draws its number, and keeps it until its commit can be seen.
+_receipt_writers = Query(
+    str,
+    text(
+        "SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = 'receipts'::regclass"
+        " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -39,27 +46,30 @@ def scan(database: Database, only: ReceiptFilter, after: int = 0) -> Iterator[Re
 
 
 def follow(database: Database, only: ReceiptFilter) -> Iterator[ReceiptRow]:
-    """Every matching receipt once, as it arrives.
-
-    On PostgreSQL a receipt can commit after one with a higher number. So the last few seconds are read again.
-    """
-    settled = 0
-    seen: set[int] = set()
-    marks: deque[tuple[float, int]] = deque()
+    """Every matching receipt once, in order, as it arrives."""
+    after = 0
     while True:
-        last = database.read(last_seq.one)
-        marks.append((time.monotonic(), last))
-        for row in scan(database, only, settled):
-            assert row.seq is not None
-            if row.seq not in seen:
-                if row.seq > last - _MOST_IN_FLIGHT:
-                    seen.add(row.seq)
-                yield row
-        settled = max(settled, last - _MOST_IN_FLIGHT)
-        while marks and marks[0][0] < time.monotonic() - _LONGEST_COMMIT_SECONDS:
-            settled = max(settled, marks.popleft()[1])
-        seen = {seq for seq in seen if seq > settled}
+        last = _settled_seq(database)
+        yield from takewhile(partial(_is_within, last), scan(database, only, after))
+        after = last
         time.sleep(_POLL_SECONDS)
+
+
+def _is_within(last: int, row: ReceiptRow) -> bool:
+    return (row.seq or 0) <= last
+
+
+def _settled_seq(database: Database) -> int:
+    """A number below which no receipt can still appear.
+
+    On PostgreSQL a receipt can commit after one with a higher number, so this waits for those now being written.
+    """
+    last = database.read(last_seq.one)
+    writing = set() if database.is_sqlite else set(database.read(_receipt_writers.all))
+    while writing:
+        time.sleep(_COMMIT_SECONDS)
+        writing.intersection_update(database.read(_receipt_writers.all))
+    return last
 
 
 def counts(tx: Executor, only: ReceiptFilter) -> dict[str, int]:

@@ -12,7 +12,7 @@ from pinfold.model.envelope import Message
 from pinfold.store import records, schema
 from pinfold.store.statements import Executor, Query, Rows, Statement
 
-swarm = Rows(schema.swarm, records.SwarmRow)
+swarm = Rows(schema.swarm, records.SwarmRow, insert_once=True)
 keys = Rows(schema.keys, records.KeyRow)
 agents = Rows(schema.agents, records.AgentRow)
 roles = Rows(schema.roles, records.RoleRow)
@@ -41,11 +41,9 @@ agents_with_role = agents.query(
 )
 
 _held = capabilities.select(capabilities.c.subject == bindparam("subject"))
-live_capabilities = capabilities.query(_held.where(capabilities.c.ended.is_(None)).order_by(capabilities.c.issued_at))
+live_capabilities = capabilities.query(_held.where(capabilities.c.ended.is_(None)).order_by(capabilities.c.seq))
 latest_capability_named = capabilities.query(
-    _held.where(capabilities.c.name == bindparam("name"))
-    .order_by(capabilities.c.ended.is_(None).desc(), capabilities.c.issued_at.desc())
-    .limit(1)
+    _held.where(capabilities.c.name == bindparam("name")).order_by(capabilities.c.seq.desc()).limit(1)
 )
 
 _of_capability = uses.c.capability_id == bindparam("capability_id")

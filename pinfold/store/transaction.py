@@ -17,7 +17,10 @@ SWARM = ""
 
 
 class OutOfOrder(Exception):
-    """A lock was wanted that sorts before one already held. The transaction starts again with all of them."""
+    """A lock was wanted too late: after one that sorts later, or after the clock was read.
+
+    The transaction starts again with all of them.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = frozenset(names)
@@ -42,7 +45,7 @@ class Transaction:
 
     @cached_property
     def now(self) -> datetime:
-        """Read at first use, which comes after the first lock: so one agent's receipts never go back in time."""
+        """Read once, after every lock is held: so a wait for a lock cannot outlast an expiry or a rate's span."""
         if self._clock:
             return self._clock()
         if self._dialect.name == "sqlite":
@@ -59,7 +62,8 @@ class Transaction:
         found = {}
         wanted = sorted(set(names))
         for name in wanted:
-            if name not in self._locked and name < self._last_locked and self._dialect.name != "sqlite":
+            too_late = name < self._last_locked or "now" in vars(self)
+            if too_late and name not in self._locked and self._dialect.name != "sqlite":
                 raise OutOfOrder([*self._locked, *wanted])
             self._locked.add(name)
             self._last_locked = max(self._last_locked, name)

@@ -10,7 +10,7 @@ from pinfold.model.capability import Capability, CapabilityRevocation, Terms, ca
 from pinfold.model.constitution import Deployment, Manifest, ToolRecord
 from pinfold.model.documents import Request
 from pinfold.model.errors import Invalid, nearest
-from pinfold.model.identity import Admission, Standing, Tier
+from pinfold.model.identity import Admission, Passport, Standing, Tier
 from pinfold.store import tables
 from pinfold.store.records import AgentRow, CapabilityRow
 from pinfold.store.transaction import Transaction
@@ -27,16 +27,19 @@ class Applied(Frozen):
 
 def apply(core: Core, app: App, catalog: Catalog) -> Applied:
     """All or nothing, and durable on return."""
-    # Two applies at once would each plan against the same swarm, and both issue what is missing.
-    with FileLock(core.home / "apply.lock"):
-        plan = core.database.read(lambda tx: _Plan(core, app, catalog, tx))
+    passports: list[Passport] = []
+    # Two applies at once would each plan against the same swarm, and the gate would refuse the second.
+    with FileLock(core.home / "apply.lock"), orders.keys_dropped_if_refused(core, passports):
+        plan = core.database.read(lambda tx: _Plan(core, app, catalog, tx, passports))
         if plan.requests:
             core.gate.submit_together(plan.requests)
     return Applied(app=app.name, changes=tuple(plan.changes), warnings=tuple(plan.warnings))
 
 
 class _Plan:
-    def __init__(self, core: Core, app: App, catalog: Catalog, tx: Transaction) -> None:
+    def __init__(self, core: Core, app: App, catalog: Catalog, tx: Transaction, passports: list[Passport]) -> None:
+        """Adds each passport that it makes, with a stored key, to `passports`."""
+        self._passports = passports
         self.requests: list[Request] = []
         self.changes: list[str] = []
         self.warnings: list[str] = []
@@ -46,7 +49,6 @@ class _Plan:
         self._before = row.manifest if row else None
         self._tools = catalog.records()
 
-        # What can be refused comes first, so that a refusal leaves no unused keys behind.
         activation, files = self._constitution()
         self._check_names()
         for member in catalog.members.values():
@@ -112,6 +114,7 @@ class _Plan:
         }
         if agent is None:
             passport = orders.new_passport(self._core, member.name, self._catalog.adapter(member.name).framework)
+            self._passports.append(passport)
             admission = orders.order(self._core, Admission, agent=member.name, passport=passport, **wanted)
             self._add(admission, f"admitted {member.name}")
         elif agent.status is not Standing.ACTIVE:

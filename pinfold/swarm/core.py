@@ -1,6 +1,8 @@
 """An open swarm: its settings, store, keys and gate."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -36,15 +38,14 @@ class Core:
     @classmethod
     def open(cls, settings: Settings, clock: Clock | None = None) -> Self:
         location = _location(settings)
-        database = Database(location, clock)
-        # Connecting would create the file.
-        found = None if isinstance(location, Path) and not location.exists() else revision(database)
-        if found not in (None, REVISION):
-            migrate(database)
-        if swarm := found and database.read(tables.swarm.find):
-            return cls(settings, database, swarm.id)
-        database.close()
-        raise Invalid(f"there is no swarm at {database.name}", "Run `pinfold init`, or set PINFOLD_HOME.")
+        with _closed_on_error(Database(location, clock)) as database:
+            # Connecting would create the file.
+            found = None if isinstance(location, Path) and not location.exists() else revision(database)
+            if found not in (None, REVISION):
+                migrate(database)
+            if swarm := found and database.read(tables.swarm.find):
+                return cls(settings, database, swarm.id)
+            raise Invalid(f"there is no swarm at {database.name}", "Run `pinfold init`, or set PINFOLD_HOME.")
 
     @classmethod
     def create(cls, settings: Settings, admission: str, clock: Clock | None = None) -> Self:
@@ -56,25 +57,24 @@ class Core:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Invalid(f"cannot make the folder {home}: {error.strerror}") from None
-        database = Database(_location(settings), clock)
-        migrate(database)
+        with _closed_on_error(Database(_location(settings), clock)) as database:
+            migrate(database)
+            taken = Invalid(f"there is already a swarm at {database.name}")
+            if database.read(tables.swarm.find):
+                raise taken
+            files = {OPERATOR: keyring.operator_file, LOG: keyring.log_file}
+            keys = {signer: load_or_create_key(file, f"the {signer}") for signer, file in files.items()}
 
-        def refuse_another(tx: Transaction) -> None:
-            if tables.swarm.find(tx):
-                raise Invalid(f"there is already a swarm at {database.name}")
+            def found(tx: Transaction) -> str:
+                swarm = SwarmRow(str(uuid.uuid4()), AdmissionMode(admission), 0, None, tx.now)
+                tables.swarm.insert(tx, swarm)
+                if tables.swarm.get(tx).id != swarm.id:
+                    raise taken
+                for signer, key in keys.items():
+                    tables.keys.insert(tx, KeyRow(key_id(key.public_key), signer, key.public_key, tx.now))
+                return swarm.id
 
-        def found(tx: Transaction) -> str:
-            refuse_another(tx)
-            swarm = SwarmRow(str(uuid.uuid4()), AdmissionMode(admission), 0, None, tx.now)
-            for signer, key in keys.items():
-                tables.keys.insert(tx, KeyRow(key_id(key.public_key), signer, key.public_key, tx.now))
-            tables.swarm.insert(tx, swarm)
-            return swarm.id
-
-        database.read(refuse_another)
-        files = {OPERATOR: keyring.operator_file, LOG: keyring.log_file}
-        keys = {signer: load_or_create_key(file, f"the {signer}") for signer, file in files.items()}
-        return cls(settings, database, database.write(found))
+            return cls(settings, database, database.write(found))
 
     @cached_property
     def gate(self) -> Gate:
@@ -101,6 +101,15 @@ class Core:
         if not self.database.read(lambda tx: tables.keys.find(tx, id=key_id(key.public_key), signer=signer)):
             raise Invalid(f"{file} is not the {signer} key of the swarm at {self.database.name}")
         return Author(self.id, signer, key)
+
+
+@contextmanager
+def _closed_on_error(database: Database) -> Iterator[Database]:
+    try:
+        yield database
+    except BaseException:
+        database.close()
+        raise
 
 
 def _find_agent(tx: Transaction, name: str) -> AgentRow | None:

@@ -2,7 +2,8 @@
 
 import io
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from pinfold.app.catalog import Member
 from pinfold.gate.governing import signatures
 from pinfold.model.constitution import Constitution, Source, ToolRecord
 from pinfold.model.documents import Author, Request, agent_signer, fresh_id
-from pinfold.model.errors import Invalid, LimitExceeded, nearest
+from pinfold.model.errors import Denied, Invalid, LimitExceeded, nearest
 from pinfold.model.identity import Passport
 from pinfold.model.keys import PrivateKey
 from pinfold.model.settings import Settings
@@ -46,6 +47,17 @@ def new_passport(
     )
     core.keyring.store_agent_key(key)
     return passport
+
+
+@contextmanager
+def keys_dropped_if_refused(core: Core, passports: Iterable[Passport]) -> Iterator[None]:
+    """After `Unavailable` the keys stay, since the passports may have been admitted."""
+    try:
+        yield
+    except (Invalid, Denied):
+        for passport in passports:
+            core.keyring.agent_file(passport.key_id).unlink()
+        raise
 
 
 def read_source(file: Path, settings: Settings) -> Source:

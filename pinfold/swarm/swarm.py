@@ -14,7 +14,7 @@ from pinfold.model.capability import Capability, CapabilityRevocation, Scope, ca
 from pinfold.model.constitution import Source
 from pinfold.model.documents import Request
 from pinfold.model.envelope import Message
-from pinfold.model.errors import Denied, Invalid, nearest
+from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Admission, Passport, Release, Revocation
 from pinfold.model.receipt import Receipt, ReceiptKind
 from pinfold.model.settings import Settings
@@ -147,7 +147,7 @@ class Swarm:
     def capabilities(self, agent: str | None = None) -> list[CapabilityInfo]:
         """Oldest first."""
         only = {"subject": self._core.agent(agent).name} if agent else {}
-        rows = sorted(self._read(lambda tx: tables.capabilities.all(tx, **only)), key=lambda row: row.issued_at)
+        rows = self._read(lambda tx: tables.capabilities.all(tx, **only))
         return self._read(lambda tx: [views.capability_info(tx, row) for row in rows])
 
     def capability(self, reference: str) -> CapabilityInfo:
@@ -204,11 +204,8 @@ class Swarm:
     ) -> Iterator[Passport]:
         lifetime = None if expires is None else duration(expires, "expires")
         passport = orders.new_passport(self._core, name, framework, lifetime, agent_id)
-        try:
+        with orders.keys_dropped_if_refused(self._core, [passport]):
             yield passport
-        except (Invalid, Denied):
-            self._core.keyring.agent_file(passport.key_id).unlink()
-            raise
 
     def _check(self, policy: str | Path, engine: str | Path | None) -> tuple[Source, Source, Checked]:
         settings = self._core.settings

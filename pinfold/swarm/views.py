@@ -128,8 +128,9 @@ def capability(tx: Transaction, reference: str, holder: str | None = None) -> Ca
 
 
 def expand(tx: Transaction, reference: str, holder: str) -> str:
+    """A name stays a name, so that a retry means the same after the capability is superseded."""
     row = _capability(tx, reference, holder)
-    return row.id if row else reference
+    return row.id if row and row.name != reference else reference
 
 
 def run_info(tx: Transaction, run: RunRow) -> RunInfo:

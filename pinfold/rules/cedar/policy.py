@@ -19,6 +19,7 @@ _MOST_RULES_IN_MESSAGE = 3
 _LONGEST_ADVICE = 300
 _FAILED_RULE = re.compile(r"error while evaluating policy `(\d+)`")
 _DEEDS = {ISSUE: "issuing this capability", ATTENUATE: "narrowing this capability", REVOKE: "revoking this capability"}
+_GRAVEST_FIRST = (DenyReason.FORBID_RULE_MATCHED, DenyReason.NO_PERMIT, DenyReason.EVALUATION_ERROR)
 _ASK_OPERATOR = "Ask the operator to check the constitution."
 
 
@@ -35,6 +36,16 @@ class Policy:
             return self._slice(question.action["id"]).judge(question)
         except (ValueError, TypeError, LookupError, RecursionError):
             return _not_judged(question)
+
+    def judge_all(self, questions: Iterable[Question]) -> Denial | None:
+        """One refusal refuses all. A rule that one question breaks does not hide behind another's refusal."""
+        denials = list(filter(None, map(self.judge, questions)))
+        if not denials:
+            return None
+        gravest = min(denials, key=lambda denial: _GRAVEST_FIRST.index(denial.deny_reason))
+        alike = [denial for denial in denials if denial.deny_reason is gravest.deny_reason]
+        rule_ids = tuple(dict.fromkeys(rule_id for denial in alike for rule_id in denial.rule_ids))
+        return gravest.model_copy(update={"rule_ids": rule_ids[:_MOST_RULE_IDS]})
 
     def _rules_concerning(self, action: str) -> "_Slice":
         return _Slice([rule for rule in self._rules if rule.concerns(action)])

@@ -21,6 +21,8 @@ def upgrade() -> None:
         sa.Column("constitution_version", sa.Integer, nullable=False),
         sa.Column("constitution_id", sa.Text),
         sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("sole", sa.Integer, nullable=False, server_default="1"),
+        sa.UniqueConstraint("sole", name="one_swarm"),
     )
     op.create_table(
         "keys",
@@ -74,13 +76,14 @@ def upgrade() -> None:
     )
     op.create_table(
         "capabilities",
-        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
         sa.Column("subject", sa.Text, nullable=False),
         sa.Column("name", sa.Text),
         sa.Column("document", sa.Text, nullable=False),
         sa.Column("receipt_id", sa.Text, nullable=False),
-        sa.Column("issued_at", sa.BigInteger, nullable=False),
         sa.Column("ended", sa.Text),
+        sa.UniqueConstraint("id", name="capabilities_by_id"),
     )
     partial_index("capabilities_by_name", "capabilities", ["subject", "name"], "name IS NOT NULL")
     op.create_index("capabilities_by_subject", "capabilities", ["subject", "ended"])
