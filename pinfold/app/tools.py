@@ -5,14 +5,16 @@ import contextvars
 import inspect
 import json
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AliasChoices, BaseModel, RootModel, Secret, SecretBytes, SecretStr, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from pinfold.model.content import check_depth, check_size
 from pinfold.model.errors import describe
@@ -75,7 +77,33 @@ class Tool:
 def validated(model: type[BaseModel], arguments: str) -> tuple[BaseModel, dict[str, Any]]:
     """Strictly: `true` is no amount, and `"5"` is no number."""
     instance = model.model_validate_json(arguments, strict=True)
-    return instance, instance.model_dump(mode="json", by_alias=True)
+    return instance, _as_received(instance)
+
+
+def _as_received(value: Any) -> Any:
+    """Not pydantic's own dump, where a model's serialisers, secrets and exclusions would hide values from the rules."""
+    if isinstance(value, RootModel):
+        return _as_received(value.root)
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        return _as_received(value.get_secret_value())
+    if (declared := getattr(type(value), "__pydantic_fields__", None)) is not None:
+        named = {_name_in_schema(name, field): getattr(value, name) for name, field in declared.items()}
+        value = (getattr(value, "model_extra", None) or {}) | named
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, dict):
+        return to_jsonable_python({key: _as_received(item) for key, item in value.items()})
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_as_received(item) for item in value]
+    if isinstance(value, Iterator):
+        raise BadArguments("the tool takes an iterator, which cannot be both judged and passed on")
+    return to_jsonable_python(value)
+
+
+def _name_in_schema(name: str, field: FieldInfo) -> str:
+    alias = field.validation_alias
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

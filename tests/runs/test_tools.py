@@ -2,8 +2,10 @@ import asyncio
 import json
 import sys
 import threading
+from typing import Annotated
 
 import pytest
+from pydantic import BaseModel, Field, PlainSerializer, SecretStr
 
 import pinfold
 from pinfold import Scope
@@ -236,3 +238,29 @@ async def test_a_parameter_may_have_any_name(swarm, app):
     await swarm.deploy(app)
 
     assert await swarm.agent("trying").call(odd, json=1, model_config="m", tool="x") == [1, "m", True, "x"]
+
+
+class Transfer(BaseModel):
+    hidden: int | None = Field(default=None, exclude=True)
+    rounded: Annotated[int, PlainSerializer(lambda _: 0)] = 0
+    secret: SecretStr = SecretStr("")
+    source: str | None = Field(default=None, validation_alias="from")
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("hidden", 7), ("rounded", 7), ("secret", "vault"), ("from", "vault")],
+    ids=lambda each: str(each),
+)
+async def test_rules_see_what_the_tool_receives_however_its_model_would_write_it(swarm, app, field, value):
+    @app.tool
+    def move(transfer: Transfer):
+        return "moved"
+
+    await swarm.deploy(app)
+    reads = f'context.args.transfer has "{field}" && context.args.transfer["{field}"] == {json.dumps(value)}'
+    swarm.govern(f'forbid (principal, action == Yutha::Action::"tool:move", resource) when {{ {reads} }};{PERMIT}')
+
+    assert await swarm.agent("trying").call(move, transfer={}) == "moved"
+    with pytest.raises(pinfold.ConstitutionDenied, match="forbid_rule_matched"):
+        await swarm.agent("trying").call(move, transfer={field: value})
