@@ -22,7 +22,11 @@ def to_failure(error: PinfoldError) -> exceptions.ApplicationError:
     plain = {"message": error.message, "advice": error.advice}
     details = Denial.of(error).model_dump(mode="json") if isinstance(error, Denied) else plain
     retry = isinstance(error, Unavailable)
-    return exceptions.ApplicationError(error_text(error), details, type=type(error).__name__, non_retryable=not retry)
+    # Benign, so that Temporal logs no traceback for what the caller is told in any case.
+    category = exceptions.ApplicationErrorCategory.UNSPECIFIED if retry else exceptions.ApplicationErrorCategory.BENIGN
+    return exceptions.ApplicationError(
+        error_text(error), details, type=type(error).__name__, non_retryable=not retry, category=category
+    )
 
 
 def explain(error: BaseException) -> PinfoldError:

@@ -95,7 +95,8 @@ class Client:
     async def attach(self, id: str) -> "RunHandle":
         """Finds a run again, from any process, by its handle's `id` or by the run id in its receipts."""
         if run := await self._find(id):
-            return RunHandle(self, run.workflow_id, run.execution)
+            latest = await self._find(run.workflow_id)
+            return RunHandle(self, run.workflow_id, run.execution, id_reused=bool(latest and latest.id != run.id))
         with reaching_temporal():
             try:
                 found = await self._temporal.get_workflow_handle(id).describe()
@@ -110,13 +111,14 @@ class Client:
 
 
 class RunHandle:
-    def __init__(self, client: Client, workflow_id: str, execution: str) -> None:
+    def __init__(self, client: Client, workflow_id: str, execution: str, id_reused: bool = False) -> None:
         self.id = workflow_id
         """The id of its workflow."""
         self.run_id = run_id(execution)
         """The id that its receipts carry."""
         self._client = client
         self._execution = execution
+        self._id_reused = id_reused
 
     async def result(self) -> Any:
         """Waits for the result, in the framework's usual shape if the client has the app.
@@ -145,9 +147,12 @@ class RunHandle:
         return answer
 
     def _workflow(self) -> WorkflowHandle[Any, Any]:
-        # The latest execution, so that a reset is followed.
+        # The latest execution, so that a reset is followed, unless that one belongs to another run.
         return self._client._temporal.get_workflow_handle(
-            self.id, first_execution_run_id=self._execution, result_type=RunOutput
+            self.id,
+            run_id=self._execution if self._id_reused else None,
+            first_execution_run_id=self._execution,
+            result_type=RunOutput,
         )
 
     async def _finished(self) -> Finished:

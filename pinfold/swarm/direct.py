@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from pinfold.app.acting import Acting, Caller, Steps, ToolUse
@@ -75,7 +76,9 @@ class Direct(Acting):
         except Exception as fault:  # A validator of the user's may raise anything.
             content = Content.of(error_text(fault).removeprefix(f"{BadArguments.__name__}: "), "the fault")
 
-        def sign_and_claim() -> Claim:
+        signed: dict[str, ToolCall] = {}
+
+        def sign_and_claim(actor: Actor) -> Claim:
             request = actor.sign(
                 ToolCall,
                 use.step,
@@ -88,11 +91,10 @@ class Direct(Acting):
                 capability=use.capability,
                 automatic=use.automatic,
             )
-            # The very same request each time, so the gate can tell that this attempt has not started the tool.
-            return _patiently(lambda: self.core.gate.call(request, content), _BEFORE_EFFECT_SECONDS)
+            # The very same request on each try, so the gate can tell that this attempt has not started the tool.
+            return self.core.gate.call(signed.setdefault(request.key_id, request), content)
 
-        actor = await asyncio.to_thread(self.core.actor, use.caller.agent)
-        claim = await asyncio.to_thread(actor.with_current_key, sign_and_claim)
+        claim = await self._patiently(lambda actor: actor.with_current_key(partial(sign_and_claim, actor)))
         self._collect(claim.verdict)
         return claim, bound
 
@@ -118,9 +120,20 @@ class Direct(Acting):
         await self._ask(lambda actor: actor.submit(GuardrailTrip, step, **fields))
 
     async def _ask(self, request: Callable[[Actor], Verdict], seconds: float = _BEFORE_EFFECT_SECONDS) -> Verdict:
-        verdict = await asyncio.to_thread(_patiently, lambda: request(self.core.actor(self.caller.agent)), seconds)
+        verdict = await self._patiently(request, seconds)
         self._collect(verdict)
         return verdict
+
+    async def _patiently(self, request: Callable[[Actor], T], seconds: float = _BEFORE_EFFECT_SECONDS) -> T:
+        deadline, pause = time.monotonic() + seconds, 0.05
+        while True:
+            try:
+                return await asyncio.to_thread(lambda: request(self.core.actor(self.caller.agent)))
+            except Unavailable:
+                if time.monotonic() + pause > deadline:
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 2)
 
     def _collect(self, verdict: Verdict) -> None:
         seen = {receipt.id for receipt in self.receipts}
@@ -142,15 +155,3 @@ async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: 
         return Outcome(status="returned", value=plain_json(result, "its result", settings))
     except Invalid as error:
         return Outcome(status="failed", value=f"{name} ran, so do not call it again, but {error}")
-
-
-def _patiently(request: Callable[[], T], seconds: float) -> T:
-    deadline, pause = time.monotonic() + seconds, 0.05
-    while True:
-        try:
-            return request()
-        except Unavailable:
-            if time.monotonic() + pause > deadline:
-                raise
-        time.sleep(pause)
-        pause = min(2 * pause, 2)

@@ -46,7 +46,7 @@ class Reconciler:
         for chain in chains:
             await self._wakeups.start_chain(chain, wake=False)
         for delivery in deliveries:
-            await self._wakeups.start_run(delivery)
+            await self._wakeups.start_run(delivery.envelope_id, delivery.agent)
         for run in runs:
             if ending := await self._ending(run):
                 await asyncio.to_thread(self._core.gate.close_orphan, run.id, *ending)

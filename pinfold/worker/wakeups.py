@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -26,6 +27,7 @@ logger = logging.getLogger("pinfold")
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _BATCH = 50
+_UNLESS_COMPLETED = WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY
 
 
 def enforcement_queue(swarm_id: str) -> str:
@@ -78,25 +80,27 @@ class Wakeups:
                 ChainInput(chain=chain.id),
                 id=chain.workflow_id,
                 task_queue=enforcement_queue(self._core.id),
+                id_reuse_policy=_UNLESS_COMPLETED,
                 start_signal="wake" if wake else None,
                 static_summary=summary("Enforcing {} against {}", chain.rule_name, chain.agent),
             )
 
-    async def start_run(self, delivery: DeliveryRow) -> None:
+    async def start_run(self, envelope_id: str, agent: str | None) -> None:
         """Mail for an agent in quarantine waits, and is woken again on its release."""
 
-        def may_start(tx: Transaction) -> bool:
-            return tables.agents.get(tx, name=delivery.agent).standing(tx.now) is Standing.ACTIVE
+        def if_due(tx: Transaction) -> DeliveryRow | None:
+            active = tables.agents.get(tx, name=agent).standing(tx.now) is Standing.ACTIVE
+            return tables.deliveries.get(tx, envelope_id=envelope_id, agent=agent) if active else None
 
-        if delivery.waiting_for_app is None:
-            return
-        if await self._core.database.aread(may_start):
+        delivery = await self._core.database.aread(if_due)
+        if delivery and delivery.waiting_for_app:
             with suppress(WorkflowAlreadyStartedError):
                 await self._temporal.start_workflow(
                     "AgentRun",
                     {"agent": delivery.agent, "envelope": delivery.envelope_id},
                     id=f"{delivery.agent}-from-{delivery.heading.sender}-{delivery.envelope_id[:16]}",
                     task_queue=delivery.waiting_for_app,
+                    id_reuse_policy=_UNLESS_COMPLETED,
                     static_summary=summary("{} reads an envelope from {}", delivery.agent, delivery.heading.sender),
                 )
 
@@ -104,9 +108,7 @@ class Wakeups:
         read = self._core.database.aread
         try:
             if wakeup.kind == "delivery":
-                await self.start_run(
-                    await read(partial(tables.deliveries.get, envelope_id=wakeup.target, agent=wakeup.agent))
-                )
+                await self.start_run(wakeup.target, wakeup.agent)
             elif wakeup.kind == "chain":
                 chain = await read(partial(tables.chains.get, id=wakeup.target))
                 if chain.closed_at:

@@ -1,7 +1,7 @@
 """Acting from inside a workflow, where every step is an activity or a timer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -102,9 +102,13 @@ class Durable(Waiting):
         await self.progress.at_gate(RunActivities.trip, trip, summary("The guardrail {} trips", guardrail))
 
 
-async def to_the_end(work: Awaitable[T]) -> tuple[T, bool]:
+async def to_the_end(work: Coroutine[Any, Any, T]) -> tuple[T, bool]:
     """Finishes `work` even if the run is cancelled meanwhile, and says whether it was."""
-    task, cancelled = asyncio.ensure_future(work), False
+    try:
+        task, cancelled = asyncio.create_task(work), False
+    except BaseException:
+        work.close()  # The worker is dropping the workflow from its cache, which also looks like a cancellation.
+        raise
     while not task.done():
         try:
             await asyncio.shield(task)

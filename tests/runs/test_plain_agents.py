@@ -241,6 +241,7 @@ async def test_a_reused_workflow_id_gets_no_stale_answer(swarm):
 
     assert [result["output"] for result in results] == [1, 2]
     assert results[0]["run"] != results[1]["run"]
+    assert await (await swarm.client(clerk).attach(results[0]["run"])).result() == 1
     assert results[1]["receipts"] == {"run.finish": 1, "run.start": 1, "tool.call": 1, "tool.result": 1}
 
 
