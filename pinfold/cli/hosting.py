@@ -51,12 +51,16 @@ class _OneLine(logging.Handler):
     def __init__(self, out: Output) -> None:
         super().__init__()
         self._out = out
+        self._last_line: str | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
             error = record.exc_info[1] if record.exc_info else None
             line = f"{record.getMessage()}: {located(error)}" if error else record.getMessage()
-            self._out.alert(record.levelname.lower(), line, "yellow")
+            # Temporal says the same thing at every retry of a workflow task.
+            if line != self._last_line or not record.name.startswith("temporalio"):
+                self._out.alert(record.levelname.lower(), line, "yellow")
+            self._last_line = line
         except Exception:
             self.handleError(record)
 

@@ -61,5 +61,8 @@ class Progress:
         try:
             doing = (await asyncio.wait_for(self._handle.status(), _ANSWER_SECONDS))["doing"]
         except (TimeoutError, Unavailable):
-            return "No worker answers for this run. It goes on once `pinfold up` or `pinfold worker` serves its app."
+            return (
+                "No worker answers for this run. Either the agent's code is blocking, "
+                "or the run waits for `pinfold up` or `pinfold worker` to serve its app."
+            )
         return f"  Under way: {'; '.join(doing)}" if doing else None

@@ -96,7 +96,7 @@ async def _see_through(out: Output, swarm: Swarm, agent: str, starting: "asyncio
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([result])
         if interrupted := interrupted or not result.done():
-            out.note("Cancelling the run. A tool that has started is left to finish.")
+            out.note("Cancelling the run. A tool that has started is left to finish. Ctrl-C again leaves at once.")
             await handle.cancel()
             await asyncio.wait([result], timeout=_CANCEL_SECONDS)
     for call in swarm.unknown_outcomes():
@@ -113,6 +113,8 @@ async def _see_through(out: Output, swarm: Swarm, agent: str, starting: "asyncio
         output = result.result()
     except PinfoldError as error:
         code = report(out, error, **fields, status=_status(error), output=None)
+        if isinstance(error, Unavailable):
+            out.note("The run may go on once that is back. `pinfold runs` shows how it ends.")
         return INTERRUPTED if interrupted else code
     if out.as_json:
         out.json({**fields, "status": RunStatus.COMPLETED, "output": output})
@@ -123,7 +125,7 @@ async def _see_through(out: Output, swarm: Swarm, agent: str, starting: "asyncio
 
 def _status(error: PinfoldError) -> str:
     if isinstance(error, Unavailable):
-        return "unknown"  # The run may well go on once Temporal is back.
+        return "unknown"
     if isinstance(error, Denied):
         return RunStatus.DENIED
     return RunStatus.CANCELLED if isinstance(error, RunCancelled) else RunStatus.FAILED

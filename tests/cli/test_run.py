@@ -115,6 +115,7 @@ def test_an_agent_that_blocks_its_workflow_fails_with_the_cause(cli, run, desk):
     assert (result.code, result.json["status"]) == (1, "failed")
     assert "Blocking work belongs in a tool" in result.json["error"]
     assert "Traceback" not in result.err
+    assert "desk/app.py:" in result.err
     listed = cli("runs", "--json").json
     assert listed["status"] == "failed"
     assert "Potential deadlock" in listed["error"]
@@ -144,6 +145,18 @@ def test_a_run_whose_worker_dies_says_so_and_goes_on_with_the_next(cli, spawn, u
     spawn("worker", desk, "--json").ready()
     process.until(lambda: "Under way: " in process.err.rpartition("No worker answers")[2])
     assert process.stop(signal.SIGINT).json["status"] == "cancelled"
+
+
+def test_a_run_that_loses_temporal_does_not_claim_to_know_how_it_ended(cli, spawn, up, desk):
+    server = up(desk)
+    process = spawn("run", "sleeper", "1h", "--json")
+    process.until(lambda: "run.start" in process.err)
+
+    server.stop(signal.SIGKILL)
+
+    result = process.finish()
+    assert (result.code, result.json["status"]) == (1, "unknown")
+    assert cli("runs", "--json").json["status"] == "running"
 
 
 def test_a_stopped_agent_cannot_run(cli, run):
