@@ -2,7 +2,11 @@
 
 import asyncio
 import functools
+import os
+import sysconfig
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from pathlib import PurePath
 from typing import Any, ParamSpec, TypeVar
 
 from temporalio import exceptions
@@ -13,6 +17,9 @@ from pinfold.model.verdict import Denial
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}" for folder in (*map(sysconfig.get_path, ("stdlib", "purelib")), PurePath(__file__).parents[1])
+)
 _KINDS = {
     name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, PinfoldError)
 }
@@ -53,7 +60,7 @@ def failing_clearly(activity: Callable[P, Awaitable[T]]) -> Callable[P, Coroutin
         except PinfoldError as error:
             raise to_failure(error) from None
         except Exception as error:
-            raise to_failure(RunFailed(error_text(error))) from error
+            raise to_failure(explain(error)) from error
 
     return attempt
 
@@ -76,9 +83,19 @@ def _innermost_text(error: BaseException) -> str:
     for each in _causes(error):
         if isinstance(each, exceptions.ApplicationError):
             return f"{each.type}: {each.message}"[:4000] if each.type else each.message[:4000]
-        if each.__cause__ is None or not isinstance(each, exceptions.TemporalError):
-            return error_text(each)
+        if not isinstance(each, exceptions.TemporalError):
+            return error_text(each) + _place(each)
+        if each.__cause__ is None:
+            return str(each)[:4000]
     return error_text(error)
+
+
+def _place(error: BaseException) -> str:
+    """The last line of the user's own code that the error passed through."""
+    # Not `extract_tb`, which reads source files, and this also runs inside workflows.
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    own = [(file, line) for file, line in frames if not file.startswith(_LIBRARIES)]
+    return f" ({PurePath(own[-1][0]).name}:{own[-1][1]})" if own else ""
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -20,7 +20,7 @@ from pinfold.client import connection
 from pinfold.client.client import Client, RunHandle
 from pinfold.model.errors import Denied, Invalid, PinfoldError, RunCancelled, Unavailable
 from pinfold.model.runs import RunStatus
-from pinfold.swarm.swarm import Swarm, core_of
+from pinfold.swarm.swarm import Swarm
 from pinfold.worker.loading import load_app
 from pinfold.worker.up import start
 
@@ -55,8 +55,7 @@ async def _run(
     options: Mapping[str, Any],
 ) -> int:
     async with start(swarm, catalog, "run", notify=out.note) as running:
-        address = connection.configured_cluster() or {"target_host": running.address}
-        temporal = await connection.connect_to(core_of(swarm), address)
+        temporal = running.temporal
         if other_app:
             await _require_worker(temporal, other_app)
         # Without a catalog, so that the output is plain JSON and not a framework's result.

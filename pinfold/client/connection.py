@@ -1,5 +1,6 @@
 """Finding Temporal: the cluster that Temporal's own variables name, or else the server of a running `pinfold up`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,7 +59,12 @@ async def connect_to(core: Core, config: dict[str, Any]) -> TemporalClient:
     try:
         return await TemporalClient.connect(**config, data_converter=data_converter(core.database))
     except (RuntimeError, ValueError) as error:
-        raise Unavailable(f"cannot reach Temporal at {config['target_host']}: {error}") from None
+        # The SDK's text is a dump of nested Rust errors, whose last quoted part is the cause.
+        cause = "".join(re.findall(r'"([^"]+)"', str(error))[-1:]) or error
+        raise Unavailable(
+            f"cannot reach Temporal at {config['target_host']}: {cause}",
+            "Check that it is running, and the TEMPORAL_ variables or profile.",
+        ) from None
 
 
 async def connect_to_existing(core: Core) -> TemporalClient:

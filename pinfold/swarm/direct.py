@@ -140,6 +140,13 @@ class Direct(Acting):
         self.receipts.extend(receipt for receipt in verdict.receipts if receipt.id not in seen)
 
 
+async def let_tools_finish(patience: timedelta, notify: Callable[[str], None]) -> None:
+    """Before a worker leaves, so that the tools it has started get their outcomes on record."""
+    if running := [attempt for attempt in _attempts if attempt.get_loop() is asyncio.get_running_loop()]:
+        notify(f"Waiting for {len(running)} running tool call(s), so that their outcomes are recorded")
+        await asyncio.wait(running, timeout=patience.total_seconds())
+
+
 async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: Settings) -> Outcome:
     """Runs a user's code to an outcome, whatever it raises or returns."""
     try:

@@ -91,4 +91,5 @@ async def _fault(handle: WorkflowHandle[Any, Any]) -> str | None:
             fault = event.workflow_task_failed_event_attributes
     if fault is None or fault.cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_EXTERNAL_STORAGE_FAILURE:
         return None
-    return f"the agent's own code cannot go on: {fault.failure.message[:1000]}. Blocking work belongs in a tool"
+    cause = fault.failure.message[:1000].rstrip(".")
+    return f"the agent's own code cannot go on: {cause}. Blocking work belongs in a tool"

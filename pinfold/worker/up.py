@@ -20,6 +20,7 @@ from pinfold.client.connection import Announcement
 from pinfold.model.errors import Invalid
 from pinfold.swarm.apply import apply
 from pinfold.swarm.core import Core
+from pinfold.swarm.direct import let_tools_finish
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.worker.server import EmbeddedServer, embedded_server
 from pinfold.worker.server_binary import Notify
@@ -32,6 +33,7 @@ logger = logging.getLogger("pinfold")
 @dataclass(frozen=True)
 class Running:
     client: Client
+    temporal: TemporalClient
     address: str
     server: EmbeddedServer | None
     """If this process started it."""
@@ -90,11 +92,11 @@ async def start(
 
         has_worker = joined is None or app not in (None, joined.app)
         if has_worker:
-            await _start_workers(core, temporal, catalog, stack)
+            await _start_workers(core, temporal, catalog, stack, notify)
         if server and purpose == "up":
             _announce(core, Announcement(address=server.address, ui_url=ui_url, app=app), stack)
         address = temporal.service_client.config.target_host
-        yield Running(Client(swarm, temporal, catalog, ui_url), address, server, has_worker)
+        yield Running(Client(swarm, temporal, catalog, ui_url), temporal, address, server, has_worker)
 
 
 async def _join_or_lock(core: Core, stack: AsyncExitStack, notify: Notify) -> Announcement | None:
@@ -114,9 +116,12 @@ async def _join_or_lock(core: Core, stack: AsyncExitStack, notify: Notify) -> An
     return None
 
 
-async def _start_workers(core: Core, temporal: TemporalClient, catalog: Catalog | None, stack: AsyncExitStack) -> None:
+async def _start_workers(
+    core: Core, temporal: TemporalClient, catalog: Catalog | None, stack: AsyncExitStack, notify: Notify
+) -> None:
     await stack.enter_async_context(enforcing(core, temporal, Wakeups(core, temporal)))
     if catalog:
+        stack.push_async_callback(let_tools_finish, core.settings.tool_timeout, notify)
         await stack.enter_async_context(app_worker(core, temporal, catalog))
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import shutil
+import socket
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 import pinfold
+from pinfold.worker.up import start
 from tests.postgres import throwaway_postgres
 from tests.runs.support import PERMIT, kinds, until
 
@@ -160,3 +162,36 @@ async def test_while_the_store_is_down_a_run_waits_and_no_tool_runs(tmp_path, ap
 
             server.start()
             assert ((await run.result())["output"], paid) == (1, [5])
+
+
+async def test_a_stopping_worker_records_the_outcome_of_a_tool_whose_run_has_gone(tmp_path, app):
+    stopping = asyncio.Event()
+
+    @app.tool
+    async def transfer():
+        await stopping.wait()
+
+    @app.agent
+    async def banker():
+        await pinfold.call(transfer)
+
+    with pinfold.Swarm.create(tmp_path / "home") as swarm:
+        swarm.apply(app)
+        async with start(swarm, app.catalog(), "run", notify=lambda line: "tool" in line and stopping.set()) as running:
+            run = await running.client.start(banker)
+            await until(lambda: swarm.receipt_counts(kind="tool.call"))
+            await run.cancel()
+            await until(swarm.unknown_outcomes)
+
+        assert [call.late_outcome for call in swarm.unknown_outcomes()] == ["returned"]
+
+
+async def test_an_unreachable_cluster_is_named_with_the_cause(tmp_path, monkeypatch):
+    with socket.socket() as silent, pinfold.Swarm.create(tmp_path) as swarm:
+        silent.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("TEMPORAL_ADDRESS", address := f"127.0.0.1:{silent.getsockname()[1]}")
+
+        with pytest.raises(
+            pinfold.Unavailable, match=f"^cannot reach Temporal at {address}: Connection refused. Check"
+        ):
+            await pinfold.connect(swarm=swarm)

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import sys
 from datetime import timedelta
 from decimal import Decimal
@@ -178,7 +179,7 @@ async def wants_a_number(number: int):
 @pytest.mark.parametrize(
     ("agent", "cause"),
     [
-        (raises, "KeyError: 'lost'"),
+        (raises, r"KeyError: 'lost' \(test_plain_agents.py:\d+\)"),
         (exits, "SystemExit: 3"),
         (cancels_itself, "CancelledError"),
         (uses_a_thread, "belong in a tool"),
@@ -196,7 +197,7 @@ async def test_any_error_in_an_agent_fails_its_run_with_the_cause(swarm, agent, 
         await swarm.run(agent, "text")
     (run,) = swarm.runs()
     assert run.status == "failed"
-    assert cause in run.error
+    assert re.search(cause, run.error)
 
 
 @pytest.mark.parametrize(
