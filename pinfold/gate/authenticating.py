@@ -5,7 +5,7 @@ from typing import Any
 from pinfold.gate.procedure import Procedure, Q, Submission
 from pinfold.model.canonical import sha256
 from pinfold.model.content import Content, check_tags
-from pinfold.model.documents import OPERATOR, Request
+from pinfold.model.documents import OPERATOR, Request, signed_bytes
 from pinfold.model.errors import LimitExceeded, NotAuthentic
 from pinfold.model.keys import verify
 from pinfold.model.settings import Settings
@@ -25,7 +25,8 @@ class Authenticator:
         self._keys: dict[str, KeyRow] = {}
 
     def authenticate(self, procedure: type[Procedure[Any]], request: Q, content: Content | None) -> Submission[Q]:
-        signed = request.signed_bytes
+        as_json = request.to_json()
+        signed = signed_bytes(as_json)
         self._check_signature(request, signed)
         if not (procedure.by_operator if request.signer == OPERATOR else procedure.by_agent and request.signing_agent):
             raise NotAuthentic(f"a {request.type} cannot be signed by {request.signer}")
@@ -37,7 +38,8 @@ class Authenticator:
         field, what = procedure.content_field or ("", "")
         if (content.digest if content else None) != getattr(request, field, None):
             raise NotAuthentic(f"the content is not what the {request.type} was signed over")
-        return Submission(request, sha256(signed), content, content and content.checked_value(what, self._settings))
+        value = content and content.checked_value(what, self._settings)
+        return Submission(request, sha256(signed), as_json, content, value)
 
     def _check_signature(self, request: Request, signed: bytes) -> None:
         if request.swarm != self._swarm_id:

@@ -193,7 +193,7 @@ class Resolve(Procedure[Resolution]):
             {"tool": call.tool, "call": call.id, "happened": happened},
             causes=[call.receipt_id],
             run=call.run,
-            request=self.request,
+            request=self.submission.json,
         )
         tables.calls.update(self.tx, {"id": call.id}, state=CallState.DONE, receipt_id=receipt_id)
         return call.id

@@ -8,7 +8,7 @@ from pinfold.gate.membership import end_passport
 from pinfold.gate.procedure import Procedure
 from pinfold.model.chain import Chain, ChainProgress, Stage
 from pinfold.model.content import Content
-from pinfold.model.documents import Document, fresh_id
+from pinfold.model.documents import fresh_id
 from pinfold.model.engine import EnforcementRule
 from pinfold.model.envelope import Message, Performative
 from pinfold.model.errors import Invalid
@@ -86,7 +86,7 @@ class ReleaseAgent(Procedure[Release]):
             advice = "" if agent.status is Standing.ACTIVE else f"It is {agent.status}: readmit it instead."
             raise Invalid(f"{agent.name} has no open enforcement chain{f' for {rule}' if rule else ''}", advice)
         for chain in chains:
-            _take(self.ledger, chain, Step(Stage.REVERSE, self.ledger.now, "release"), self.request)
+            _take(self.ledger, chain, Step(Stage.REVERSE, self.ledger.now, "release"), self.submission.json)
             self.ledger.wake(WakeupRow("chain", chain.id))
 
 
@@ -141,7 +141,7 @@ def _count_offence(ledger: Ledger, rule: EnforcementRule, name: str, receipt: St
     ledger.wake(WakeupRow("chain", chain_id))
 
 
-def _take(ledger: Ledger, chain: Chain, step: Step, request: Document | None = None) -> None:
+def _take(ledger: Ledger, chain: Chain, step: Step, request: dict[str, Any] | None = None) -> None:
     name, now = chain.agent, ledger.now
     evidence: dict[str, Any] = {"chain": chain.id, "rule": chain.rule_name, "why": step.why}
     causes = [chain.receipt_id]

@@ -210,4 +210,5 @@ def _intent(submission: Submission[Any]) -> str | None:
     """What must stay the same under one request id. In a run the id derives from the intent, so none is kept."""
     if submission.request.run:
         return None
-    return fingerprint(submission.request.model_dump(mode="json", exclude=_VARIES_BY_ATTEMPT), submission.value)
+    asked = {name: value for name, value in submission.json.items() if name not in _VARIES_BY_ATTEMPT}
+    return fingerprint(asked, submission.value)

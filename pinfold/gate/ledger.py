@@ -6,17 +6,17 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
 
-from pinfold.model.canonical import sha256
 from pinfold.model.constitution import Source
 from pinfold.model.content import Content
-from pinfold.model.documents import Author, Document
+from pinfold.model.documents import Author
 from pinfold.model.engine import Engine
 from pinfold.model.errors import Invalid, LimitExceeded, nearest
 from pinfold.model.receipt import Receipt, ReceiptKind, Stub
 from pinfold.model.settings import Settings
+from pinfold.model.times import format_time
 from pinfold.rules.constitution import Policy, parse_engine
 from pinfold.store import tables
-from pinfold.store.records import AgentRow, ReceiptRow, SwarmRow, WakeupRow
+from pinfold.store.records import AgentRow, SwarmRow, WakeupRow
 from pinfold.store.transaction import Transaction
 
 
@@ -76,26 +76,25 @@ class Ledger:
         *,
         causes: Iterable[str | None] = (),
         run: str | None = None,
-        request: Document | None = None,
+        request: dict[str, Any] | None = None,
     ) -> str:
         """Signs a receipt and returns its id. It is durable when the transaction commits."""
         evidence = {name: value for name, value in evidence.items() if value is not None}
-        receipt = self._log.sign(
+        receipt_id, text = self._log.sign_json(
             Receipt,
-            time=self.now,
+            time=format_time(self.now),
             kind=kind,
             agent=agent,
             run=run,
             causes=tuple(dict.fromkeys(filter(None, causes))),
             evidence=evidence,
-            request=request and request.to_json(),
+            request=request,
         )
-        signed = receipt.signed_bytes
-        if len(signed) > self.settings.max_receipt_bytes:
-            what = f"the {kind} receipt would have {len(signed):,} bytes"
+        if len(text) > self.settings.max_receipt_bytes:
+            what = f"the {kind} receipt would have {len(text):,} bytes"
             raise LimitExceeded.of(what, "max_receipt_bytes", self.settings.max_receipt_bytes)
-        receipt_id = sha256(signed)
-        tables.receipts.insert(self.tx, ReceiptRow(receipt_id, kind.value, agent, run, self.now, receipt))
+        row = {"id": receipt_id, "kind": kind.value, "agent": agent, "run": run, "time": self.now}
+        self.tx.execute(tables.append_receipt, {**row, "document": text.decode()})
         self.receipts.append(Stub(id=receipt_id, kind=kind, agent=agent, time=self.now, evidence=evidence))
         return receipt_id
 

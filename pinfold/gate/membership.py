@@ -79,7 +79,7 @@ def self_register(ledger: Ledger, passport: Passport) -> None:
     if known is None or known.passport_id != passport.id:
         _enrol(ledger, passport, self_registered=True)
         evidence = {"tier": Tier.MINIMAL.value, "roles": []}
-        ledger.record(ReceiptKind.AGENT_REGISTER, passport.name, evidence, request=passport)
+        ledger.record(ReceiptKind.AGENT_REGISTER, passport.name, evidence, request=passport.to_json())
 
 
 def end_passport(ledger: Ledger, agent: AgentRow, status: Standing) -> dict[str, int]:

@@ -26,6 +26,8 @@ class Submission(Generic[Q]):
 
     request: Q
     id: str
+    json: dict[str, Any]
+    """The request as it was verified, for its receipt."""
     content: Content | None = None
     value: Any = None
 
@@ -117,7 +119,7 @@ class Procedure(ABC, Generic[Q]):
             evidence,
             causes=self.causes,
             run=self.request.run,
-            request=self.request if self.embeds_request else None,
+            request=self.submission.json if self.embeds_request else None,
         )
         self.causes = [receipt_id]
         return receipt_id
@@ -149,7 +151,7 @@ class Procedure(ABC, Generic[Q]):
                 DenyReason.NO_CONSTITUTION, "No constitution is active, so nothing is allowed. Tell the operator."
             )
         questions = self.questions()
-        cedar_input = Content.of([question.to_json() for question in questions], "the Cedar input")
+        cedar_input = Content("json", f"[{','.join(question.to_json() for question in questions)}]".encode())
         self.judged = {
             "constitution_version": self.ledger.swarm.constitution_version,
             "input_digest": self.ledger.keep(cedar_input, self.request.run),

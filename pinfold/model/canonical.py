@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"))
+_ASCII_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def canonical(value: Any) -> bytes:
@@ -21,4 +22,4 @@ def sha256(data: bytes) -> str:
 
 def fingerprint(*parts: Any) -> str:
     """An id that derives from JSON values and from nothing else."""
-    return sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode())
+    return sha256(_ASCII_ENCODER.encode(parts).encode())

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic_core import to_jsonable_python
@@ -27,7 +28,7 @@ class Content:
         except (ValueError, TypeError, RecursionError) as error:
             raise Invalid(f"{what} cannot be written as UTF-8 JSON: {error}") from None
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return sha256(f"{self.salt}\n{self.encoding}\n".encode() + self.body)
 

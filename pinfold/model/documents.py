@@ -5,6 +5,8 @@ must default to None: older documents then keep their bytes and their ids.
 """
 
 import secrets
+from collections.abc import Mapping
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 from pydantic import Field
@@ -21,6 +23,11 @@ _AGENT = "agent:"
 
 def agent_signer(name: str) -> str:
     return _AGENT + name
+
+
+def signed_bytes(document: Mapping[str, Any]) -> bytes:
+    """Takes a document as JSON."""
+    return canonical({name: value for name, value in document.items() if name != "signature" and value is not None})
 
 
 class Document(Frozen):
@@ -41,7 +48,7 @@ class Document(Frozen):
     # Never cached: a copy with a changed field must not keep the original's bytes.
     @property
     def signed_bytes(self) -> bytes:
-        return canonical(self.model_dump(mode="json", exclude_none=True, exclude={"signature"}))
+        return signed_bytes(self.to_json())
 
     @property
     def id(self) -> str:
@@ -85,6 +92,19 @@ class Author:
     def sign(self, kind: type[D], /, **fields: Any) -> D:
         unsigned = kind.checked(f"the {kind.__name__}", **self.header, nonce=secrets.token_hex(16), **fields)
         return unsigned.model_copy(update={"signature": self.key.sign(unsigned.signed_bytes)})
+
+    def sign_json(self, kind: type[Document], /, **fields: Any) -> tuple[str, bytes]:
+        """The id and JSON text of a new document, at a third of the cost of `sign`.
+
+        Nothing is validated, so `fields` must be all of the kind's own, and already as its `to_json` would give them.
+        """
+        signed = signed_bytes({**_type_and_format(kind), **self.header, "nonce": secrets.token_hex(16), **fields})
+        return sha256(signed), b'%b,"signature":"%b"}' % (signed[:-1], self.key.sign(signed).encode())
+
+
+@cache
+def _type_and_format(kind: type[Document]) -> dict[str, Any]:
+    return {name: kind.model_fields[name].default for name in ("type", "format")}
 
 
 def fresh_id() -> str:

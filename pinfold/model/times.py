@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, AwareDatetime, PlainSerializer, PlainValidator
@@ -69,7 +70,13 @@ def format_duration(span: timedelta) -> str:
 
 def format_time(time: datetime) -> str:
     """RFC 3339 in UTC at a fixed width, so that times sort as text."""
-    return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return _format_utc(time.astimezone(UTC))
+
+
+# A request writes its one reading of the clock a dozen times.
+@lru_cache(maxsize=64)
+def _format_utc(time: datetime) -> str:
+    return time.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _in_utc(time: datetime) -> datetime:

@@ -49,11 +49,10 @@ class Blob(Coded):
 
 
 class Strings(Coded):
-    def encode(self, strings: tuple[str, ...]) -> str:
-        return json.dumps(strings)
-
-    def decode(self, text: str) -> tuple[str, ...]:
-        return tuple(json.loads(text))
+    def __init__(self) -> None:
+        super().__init__()
+        self.encode = json.dumps
+        self.decode = lru_cache(maxsize=4096)(lambda text: tuple(json.loads(text)))
 
 
 class Choice(Coded):

@@ -3,11 +3,11 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Engine, PoolProxiedConnection, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -23,6 +23,38 @@ class _Dropped(Unavailable):
     """A pooled connection turned out to be of no use, before anything was committed."""
 
 
+class _SoleWriter:
+    """SQLite's one writing connection, kept open so that its cache stays warm.
+
+    Threads queue here, rather than in SQLite's busy handler, which polls.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._turn = threading.Lock()
+        self._pooled: PoolProxiedConnection | None = None
+
+    @contextmanager
+    def connection(self) -> Iterator[Any]:
+        with self._turn:
+            self._pooled = self._pooled or self._engine.raw_connection()
+            try:
+                yield self._pooled.driver_connection
+            except BaseException:
+                self._give_back()
+                raise
+
+    def close(self) -> None:
+        with self._turn:
+            self._give_back()
+
+    def _give_back(self) -> None:
+        """The pool rolls back whatever was not committed."""
+        if pooled := self._pooled:
+            self._pooled = None
+            pooled.close()
+
+
 class Database:
     def __init__(self, location: Path | str, clock: Clock | None = None) -> None:
         """`location` is a SQLite file or a PostgreSQL URL. A `clock` replaces the real one, for tests."""
@@ -31,8 +63,7 @@ class Database:
         self.engine = _sqlite_engine(location) if isinstance(location, Path) else _postgres_engine(location)
         self.name = str(location) if self.is_sqlite else self.engine.url.set(query={}).render_as_string()
         self._begin = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
-        # Threads queue here, rather than in SQLite's busy handler, which polls.
-        self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
+        self._writer = _SoleWriter(self.engine) if self.is_sqlite else None
         self._driver = self.engine.dialect.loaded_dbapi
 
     def write(self, work: Callable[[Transaction], T]) -> T:
@@ -45,7 +76,7 @@ class Database:
         reconnected = False
         while True:
             try:
-                with self._writer, self._connection() as connection:
+                with self.reachable(), self._writer.connection() if self._writer else self._pooled() as connection:
                     connection.execute(self._begin)
                     tx = Transaction(connection, self.engine.dialect, self.clock)
                     tx.lock(locks)
@@ -75,29 +106,30 @@ class Database:
         return await asyncio.to_thread(self.read, work)
 
     def close(self) -> None:
+        if self._writer:
+            self._writer.close()
         self.engine.dispose()
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
-        with self._connection() as connection:
+        with self.reachable(), self._pooled() as connection:
             return work(Transaction(connection, self.engine.dialect, self.clock))
 
     @contextmanager
-    def _connection(self) -> Iterator[Any]:
-        with self.reachable():
-            # Closing returns it to the pool, which rolls back whatever was not committed.
-            pooled = self.engine.raw_connection()
-            try:
-                yield pooled.driver_connection
-            except self._driver.DatabaseError as error:
-                # After a failover the old primary is read-only, and a new connection may find the new one.
-                demoted = getattr(error, "sqlstate", None) == _READ_ONLY
-                if not (demoted or getattr(pooled.driver_connection, "broken", False)):
-                    raise
-                pooled.invalidate()
-                self.engine.dispose()
-                raise _Dropped(*self._trouble(error)) from error
-            finally:
-                pooled.close()
+    def _pooled(self) -> Iterator[Any]:
+        # Closing returns it to the pool, which rolls back whatever was not committed.
+        pooled = self.engine.raw_connection()
+        try:
+            yield pooled.driver_connection
+        except self._driver.DatabaseError as error:
+            # After a failover the old primary is read-only, and a new connection may find the new one.
+            demoted = getattr(error, "sqlstate", None) == _READ_ONLY
+            if not (demoted or getattr(pooled.driver_connection, "broken", False)):
+                raise
+            pooled.invalidate()
+            self.engine.dispose()
+            raise _Dropped(*self._trouble(error)) from error
+        finally:
+            pooled.close()
 
     @contextmanager
     def reachable(self) -> Iterator[None]:
@@ -124,7 +156,7 @@ def _sqlite_engine(file: Path) -> Engine:
         URL.create("sqlite", database=str(file)),
         paramstyle="named",
         connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "check_same_thread": False},
-        # The connection that wrote last has the warmest cache.
+        # The connection that read last has the warmest cache.
         pool_use_lifo=True,
         max_overflow=-1,
     )

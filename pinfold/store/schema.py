@@ -150,9 +150,9 @@ receipts = Table(
     _optional("run"),
     _required("time", Instant),
     _required("document", Model(Receipt)),
-    UniqueConstraint("id", name="receipts_by_id"),
-    Index("receipts_by_kind", "kind", "seq"),
-    Index("receipts_by_agent", "agent", "seq"),
+    # Searches scan this instead of the documents. It grows at one end, so a request's receipts share a page of it;
+    # an index by kind, agent or id would cost a page each to write and sync.
+    Index("receipts_in_brief", "seq", "kind", "agent"),
     _partial("receipts_by_run", "run", "seq", where="run IS NOT NULL"),
 )
 

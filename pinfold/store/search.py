@@ -38,8 +38,10 @@ class ReceiptFilter:
 
 
 def scan(database: Database, only: ReceiptFilter, after: int = 0) -> Iterator[ReceiptRow]:
-    clause = receipts.select(receipts.c.seq > bindparam("after"), *only.conditions())
-    page = receipts.query(clause.order_by(receipts.c.seq).limit(_PAGE))
+    seq = receipts.c.seq
+    # The numbers come first, from an index alone, so that only the documents that match are read.
+    matching = select(seq).where(seq > bindparam("after"), *only.conditions()).order_by(seq).limit(_PAGE)
+    page = receipts.query(receipts.select(seq.in_(matching.correlate(None))).order_by(seq))
     while rows := database.read(partial(page.all, after=after)):
         yield from rows
         after = rows[-1].seq or 0

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Integer, bindparam, delete, func, or_, select
+from sqlalchemy import Integer, Text, bindparam, delete, func, insert, or_, select
 
 from pinfold.model.calls import CallState
 from pinfold.model.chain import Chain
@@ -33,6 +33,14 @@ chains = Rows(schema.chains, Chain)
 wakeups = Rows(schema.wakeups, records.WakeupRow)
 
 _limit = bindparam("limit", type_=Integer)
+
+# Takes the document as the JSON text that was signed, rather than as a model to write out again.
+append_receipt = Statement(
+    insert(receipts.table)
+    .values({name: bindparam(name) for name in ("id", "kind", "agent", "run", "time")})
+    .values(document=bindparam("document", type_=Text))
+    .inline()
+)
 
 locked_swarm = swarm.query(swarm.select().with_for_update())
 locked_agent = agents.query(agents.select(agents.c.name == bindparam("name")).with_for_update())

@@ -50,7 +50,7 @@ def forbid(condition, action="action", name="rule"):
 def reason(policy, question):
     """The deny reason or None, which must survive storing the question."""
     denial = policy.judge(question)
-    stored = json.dumps(question.to_json(), ensure_ascii=False, allow_nan=False).encode()
+    stored = question.to_json().encode()
     assert policy.judge(Question.from_json(json.loads(stored))) == denial
     return denial and denial.deny_reason
 

@@ -14,6 +14,7 @@ from pinfold.rules.cedar.values import Path, cedar_decimal, cedar_value
 from pinfold.rules.facts import AgentFacts, CapabilityFacts, Situation
 
 Uid = dict[str, str]
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,13 @@ class Question:
     unreadable: tuple[Path, ...] = ()
     """The parts of the context that Cedar cannot hold."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "principal": self.principal,
-            "action": self.action,
-            "resource": self.resource,
-            "context": self.context,
-            "entities": json.loads(f"[{','.join(self.entities)}]"),
-            "unreadable": [list(path) for path in self.unreadable],
-        }
+    def to_json(self) -> str:
+        parts = {name: part for name, part in vars(self).items() if name != "entities"}
+        return f'{_encode(parts)[:-1]},"entities":[{",".join(self.entities)}]}}'
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Takes what `to_json` wrote, parsed."""
         entities = tuple(map(_encode, stored["entities"]))
         unreadable = tuple(tuple(path) for path in stored["unreadable"])
         return cls(stored["principal"], stored["action"], stored["resource"], stored["context"], entities, unreadable)
@@ -158,7 +154,7 @@ def _entity(uid: Uid, attributes: Mapping[str, Any], *parents: Uid) -> str:
 
 
 def _encode(entity: Mapping[str, Any]) -> str:
-    return json.dumps(entity, sort_keys=True, separators=(",", ":"))
+    return _ENCODER.encode(entity)
 
 
 def _uid(entity_type: str, name: str) -> Uid:

@@ -119,10 +119,8 @@ def upgrade() -> None:
         sa.Column("run", sa.Text),
         sa.Column("time", sa.BigInteger, nullable=False),
         sa.Column("document", sa.Text, nullable=False),
-        sa.UniqueConstraint("id", name="receipts_by_id"),
     )
-    op.create_index("receipts_by_agent", "receipts", ["agent", "seq"])
-    op.create_index("receipts_by_kind", "receipts", ["kind", "seq"])
+    op.create_index("receipts_in_brief", "receipts", ["seq", "kind", "agent"])
     partial_index("receipts_by_run", "receipts", ["run", "seq"], "run IS NOT NULL")
     op.create_table(
         "deliveries",
