@@ -1,0 +1,49 @@
+"""Times work beside its floor."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_WARM_UP = 50
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    samples: int
+    median_ms: float
+    p99_ms: float
+    floor_ms: float
+    """The median of the work that no implementation could leave out."""
+    target_ratio: float
+
+    @property
+    def ratio(self) -> float:
+        return self.median_ms / self.floor_ms
+
+    @property
+    def within_target(self) -> bool:
+        return self.ratio <= self.target_ratio
+
+
+def compare(
+    name: str, work: Callable[[], object], floor: Callable[[], object], samples: int, target_ratio: float
+) -> Row:
+    """The two take turns, so that both meet the same load on the machine."""
+    pairs = [(_milliseconds(work), _milliseconds(floor)) for _ in range(_WARM_UP + samples)]
+    of_work, of_floor = zip(*pairs[_WARM_UP:], strict=True)
+    return Row(
+        name=name,
+        samples=len(of_work),
+        median_ms=statistics.median(of_work),
+        p99_ms=statistics.quantiles(of_work, n=100, method="inclusive")[-1],
+        floor_ms=statistics.median(of_floor),
+        target_ratio=target_ratio,
+    )
+
+
+def _milliseconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1000
