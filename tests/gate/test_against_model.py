@@ -158,6 +158,8 @@ class Swarming(RuleBasedStateMachine):
             if self.agree("narrow", agent, verdict, refusals):
                 parent = Held(verdict.id, to, parent, self.model.now, **terms)
                 self.model.held.append(parent)
+                # Straight away, while the links above it still have uses to count.
+                self._send(to, parent, "bob", True)
 
     @rule(back=picks, agent=st.sampled_from([*AGENTS, "the operator"]))
     def revoke(self, back, agent):

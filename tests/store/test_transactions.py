@@ -14,7 +14,6 @@ from pinfold.store import search, tables
 from pinfold.store.database import Database
 from pinfold.store.records import ReceiptRow, RoleRow
 from pinfold.store.statements import Query, Statement
-from pinfold.swarm import direct
 from tests.gate.rig import on_postgresql, on_sqlite, reason, wait_until
 
 
@@ -74,8 +73,7 @@ def test_a_request_that_fails_at_its_last_write_leaves_none_of_the_others(rig):
     assert rig.send(to=Recipient.for_swarm(), capability=capability, step="s").allowed
 
 
-async def test_while_the_store_is_down_nothing_runs_and_afterwards_all_is_as_it_was(rig, request, monkeypatch):
-    monkeypatch.setattr(direct, "_BEFORE_EFFECT_SECONDS", 0)
+async def test_while_the_store_is_down_nothing_runs_and_afterwards_all_is_as_it_was(rig, request):
     rig.send(payload="before")
     rig.quarantine("bob")
     if rig.url:
