@@ -60,7 +60,7 @@ def failing_clearly(activity: Callable[P, Awaitable[T]]) -> Callable[P, Coroutin
         except PinfoldError as error:
             raise to_failure(error) from None
         except Exception as error:
-            raise to_failure(explain(error)) from error
+            raise to_failure(explain(error)) from None
 
     return attempt
 
@@ -103,5 +103,7 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
     for _ in range(20):
         if each is None:
             return
+        while isinstance(each, BaseExceptionGroup):
+            each = each.exceptions[0]
         yield each
         each = each.__cause__

@@ -63,6 +63,13 @@ class Send(Step):
 class Question(Frozen):
     agent: str
     envelope: str
+    step: str
+
+
+class Awaited(Frozen):
+    reply: Message | None = None
+    hopeless: str | None = None
+    """Why no reply will come. It says how the recipients' runs ended, and nothing of the cause."""
 
 
 class Called(Frozen):
@@ -106,7 +113,13 @@ class RunActivities:
             self.trip,
         ]
 
-    def acting(self, caller: Caller, step: str) -> Direct:
+    async def acting(self, caller: Caller, step: str) -> Direct:
+        if heading := caller.message:
+
+            def whole(tx: Transaction) -> Message:
+                return tables.message(tx, tables.deliveries.get(tx, envelope_id=heading.id, agent=heading.recipient))
+
+            caller = caller.model_copy(update={"message": await self._core.database.aread(whole)})
         return Direct.of(self._core, caller, step, self._catalog)
 
     async def advice(self, agent: str) -> list[str]:
@@ -124,6 +137,7 @@ class RunActivities:
             execution=start.execution,
             session=start.run.session,
             on_behalf_of=start.run.on_behalf_of,
+            intent=start.run.intent(start.execution),
         )
         content = Content.of(origin.model_dump(exclude_none=True), "the run's origin")
         fields = {"run": run, "app": self._catalog.app, "envelope": start.run.envelope, "origin_digest": content.digest}
@@ -165,33 +179,41 @@ class RunActivities:
 
     @activity.defn(name="read_reply")
     @failing_clearly
-    async def read_reply(self, question: Question) -> Message | None:
-        def read(tx: Transaction) -> Message | None:
-            reply = tables.deliveries.find(tx, answers=question.envelope, agent=question.agent)
-            return tables.message(tx, reply) if reply else None
+    async def read_reply(self, question: Question) -> Awaited:
+        def read(tx: Transaction) -> Awaited:
+            # The runs first: one that replies and then fails in between must not look as if it never replied.
+            runs = [
+                tables.runs.find(tx, id=each.run) for each in tables.deliveries.all(tx, envelope_id=question.envelope)
+            ]
+            if reply := tables.deliveries.find(tx, answers=question.envelope, agent=question.agent):
+                return Awaited(reply=tables.message(tx, reply))
+            if runs[0] and all(run and run.finished_at for run in runs):
+                return Awaited(hopeless=f"{runs[0].agent} could not answer: its run ended as {runs[0].status}")
+            return Awaited()
 
         return await self._core.database.aread(read)
 
     @activity.defn(name="call_tool")
     @failing_clearly
     async def call(self, use: ToolUse) -> Called:
-        direct = self.acting(use.caller, use.step)
+        direct = await self.acting(use.caller, use.step)
         with heartbeating():
             outcome = await direct.run_tool(self._catalog.tool(use.tool), use)
-        return Called(outcome=outcome, receipts=tuple(direct.receipts))
+        return Called(outcome=outcome, receipts=tuple(direct.receipts.values()))
 
     @activity.defn(name="open_call")
     @failing_clearly
     async def open_call(self, use: ToolUse) -> Called:
-        claim, _ = await self.acting(use.caller, use.step).claim(self._catalog.tool(use.tool), use, resumable=True)
+        direct = await self.acting(use.caller, use.step)
+        claim, _ = await direct.claim(self._catalog.tool(use.tool), use, resumable=True)
         return Called(call=claim.verdict.id, outcome=claim.outcome, receipts=claim.verdict.receipts)
 
     @activity.defn(name="close_call")
     @failing_clearly
     async def close_call(self, close: CloseCall) -> Called:
-        direct = self.acting(close.caller, close.step)
+        direct = await self.acting(close.caller, close.step)
         await direct.record(close.call, close.outcome, close.step)
-        return Called(call=close.call, receipts=tuple(direct.receipts))
+        return Called(call=close.call, receipts=tuple(direct.receipts.values()))
 
     @activity.defn(name="trip_guardrail")
     @failing_clearly

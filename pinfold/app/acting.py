@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -22,7 +22,7 @@ from pinfold.model.errors import Invalid
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
 
-_ACTING: ContextVar["Acting"] = ContextVar("pinfold_acting")
+_ACTING: ContextVar[Callable[[], "Acting"]] = ContextVar("pinfold_acting")
 
 
 class Caller(Frozen):
@@ -37,6 +37,11 @@ class Caller(Frozen):
     """The envelope that started the run, if one did."""
     idempotency_key: str | None = None
     """Inside a tool: the same for every attempt at this call."""
+
+    def without_payload(self) -> Self:
+        """For an activity's input. The payload is in the store already, and would be stored again for each step."""
+        heading = self.message and self.message.model_copy(update={"payload": None})
+        return self.model_copy(update={"message": heading})
 
 
 class Steps:
@@ -94,13 +99,8 @@ class Acting(ABC):
             raise Invalid("the context of a nested run must be plain JSON, since its tools run elsewhere")
         return replace(self, caller=self.caller.model_copy(update={"context": context}))
 
-    @contextmanager
-    def entered(self) -> Iterator[Self]:
-        token = _ACTING.set(self)
-        try:
-            yield self
-        finally:
-            _ACTING.reset(token)
+    def entered(self) -> AbstractContextManager[None]:
+        return following(lambda: self)
 
     def tool(self, source: object) -> Tool:
         return self.catalog.tool(source) if self.catalog else adapter_for(source).tool_of(source)
@@ -148,8 +148,20 @@ class Waiting(Acting):
     async def sleep(self, span: timedelta) -> None: ...
 
 
+@contextmanager
+def following(whose_turn: Callable[[], Acting]) -> Iterator[None]:
+    """Asks anew each time, since a framework runs callbacks in tasks that a handoff cannot reach."""
+    token = _ACTING.set(whose_turn)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The garbage collector closes a dropped coroutine from another context.
+            _ACTING.reset(token)
+
+
 def acting_or_none() -> Acting | None:
-    return _ACTING.get(None)
+    whose_turn = _ACTING.get(None)
+    return whose_turn() if whose_turn else None
 
 
 def acting() -> Acting:

@@ -1,6 +1,7 @@
 """What an adapter does for its framework, and which adapter an object needs."""
 
 import importlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 # By the package that defines an object's class. Frameworks are slow to import, so only those in use are.
 _ADAPTERS = {"agents": ("pinfold.adapters.openai_agents", "openai-agents")}
+# A module that only the framework has, since a user's own package may well be called `agents`.
+_PROOF = {"agents": "run_context"}
 _PLAIN = ("pinfold.adapters.plain", "")
 
 
@@ -79,13 +82,21 @@ class Host(Protocol):
     async def advice(self, agent: str) -> list[str]:
         """What to tell the agent's model. Raises `Denied` if the agent is stopped."""
 
-    def acting(self, caller: "Caller", step: str) -> "Acting":
+    async def acting(self, caller: "Caller", step: str) -> "Acting":
         """For user code that runs in an activity."""
+
+
+def adapters_in_use() -> list[type[Adapter]]:
+    """Of the frameworks that are imported, since an app's code could start their agents without listing them."""
+    return [_load(*found) for package, found in _ADAPTERS.items() if f"{package}.{_PROOF[package]}" in sys.modules]
 
 
 def adapter_for(source: object) -> type[Adapter]:
     packages = [kind.__module__.partition(".")[0] for kind in type(source).__mro__]
-    module, extra = next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), _PLAIN)
+    return _load(*next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), _PLAIN))
+
+
+def _load(module: str, extra: str) -> type[Adapter]:
     try:
         adapter: type[Adapter] = importlib.import_module(module).ADAPTER
     except ModuleNotFoundError as error:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pinfold.app.adapter import Adapter, adapter_for
+from pinfold.app.adapter import Adapter, adapter_for, adapters_in_use
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.base import Frozen, Name, Names, Tags
@@ -53,7 +53,7 @@ class Catalog:
                 list(self.members),
                 declared.model,
             )
-            for kind in dict.fromkeys(map(adapter_for, sources))
+            for kind in dict.fromkeys([*map(adapter_for, sources), *adapters_in_use()])
         }
         self.tools: dict[str, Tool] = {}
         reachable = [tool for adapter in self.adapters for tool in adapter.tools]
@@ -91,7 +91,10 @@ class Catalog:
         if isinstance(source, str):
             raise Invalid(f"the app {self.app} has no tool named {source[:128]!r}", nearest(source, self.tools))
         name = adapter_for(source).tool_of(source).name
-        raise Invalid(f"{name} is not a tool of the app {self.app}", "Declare it with `app.tool`.")
+        raise Invalid(
+            f"{name} is not a tool of the app {self.app}",
+            "Declare it with `app.tool`, or list its agent in `App(helpers=...)`.",
+        )
 
     def records(self) -> tuple[ToolRecord, ...]:
         records = []

@@ -76,27 +76,45 @@ class Tool:
 
 def validated(model: type[BaseModel], arguments: str) -> tuple[BaseModel, dict[str, Any]]:
     """Strictly: `true` is no amount, and `"5"` is no number."""
-    instance = model.model_validate_json(arguments, strict=True)
-    return instance, _as_received(instance)
+    try:
+        instance = model.model_validate_json(arguments, strict=True)
+    except ValidationError:
+        # Strict mode also refuses 2.0 for an integer, and any date once a validator has seen the text first.
+        instance = model.model_validate_json(arguments)
+        if _changed_kind(json.loads(arguments), as_received(instance)):
+            raise
+    return instance, as_received(instance)
 
 
-def _as_received(value: Any) -> Any:
+def _changed_kind(given: Any, received: Any) -> bool:
+    if isinstance(given, dict) and isinstance(received, dict):
+        return any(_changed_kind(given[key], received[key]) for key in given.keys() & received.keys())
+    if isinstance(given, list) and isinstance(received, list):
+        return any(map(_changed_kind, given, received))
+    if isinstance(given, bool) or isinstance(received, bool):
+        return type(given) is not type(received)
+    return isinstance(given, str) and isinstance(received, int | float)
+
+
+def as_received(value: Any) -> Any:
     """Not pydantic's own dump, where a model's serialisers, secrets and exclusions would hide values from the rules."""
     if isinstance(value, RootModel):
-        return _as_received(value.root)
+        return as_received(value.root)
     if isinstance(value, Secret | SecretStr | SecretBytes):
-        return _as_received(value.get_secret_value())
+        return as_received(value.get_secret_value())
     if (declared := getattr(type(value), "__pydantic_fields__", None)) is not None:
         named = {_name_in_schema(name, field): getattr(value, name) for name, field in declared.items()}
         value = (getattr(value, "model_extra", None) or {}) | named
     elif is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, dict):
-        return to_jsonable_python({key: _as_received(item) for key, item in value.items()})
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_as_received(item) for item in value]
+        return to_jsonable_python({key: as_received(item) for key, item in value.items()})
+    if isinstance(value, set | frozenset):
+        return sorted(map(as_received, value), key=repr)  # The same in every process.
+    if isinstance(value, list | tuple):
+        return [as_received(item) for item in value]
     if isinstance(value, Iterator):
-        raise BadArguments("the tool takes an iterator, which cannot be both judged and passed on")
+        raise BadArguments("an iterator cannot be both judged and passed on")
     return to_jsonable_python(value)
 
 

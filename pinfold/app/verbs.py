@@ -9,7 +9,8 @@ from datetime import timedelta
 from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 from pinfold.app.acting import Acting, Caller, Waiting, acting
-from pinfold.model.content import plain_json
+from pinfold.app.tools import BadArguments, as_received
+from pinfold.model.content import check_depth, plain_json
 from pinfold.model.envelope import Draft, Message, Performative, Purpose, Recipient
 from pinfold.model.errors import Invalid, NoReply
 from pinfold.model.settings import Settings
@@ -34,18 +35,16 @@ def current() -> Caller:
     return acting().caller
 
 
-async def send(to: str | Recipient, payload: Any, **options: Unpack[SendOptions]) -> str:
+async def send(to: object, payload: Any, **options: Unpack[SendOptions]) -> str:
     """Sends text or any JSON value, and returns the envelope's id once it is delivered. Raises `Denied`."""
     now = acting()
-    return await _send(now, draft(to, payload, options, now.settings))
+    return await _send(now, draft(_addressee(now, to), payload, options, now.settings))
 
 
-async def ask(
-    to: str | Recipient, payload: Any, *, timeout: str | timedelta = "1d", **options: Unpack[SendOptions]
-) -> Message:
+async def ask(to: object, payload: Any, *, timeout: str | timedelta = "1d", **options: Unpack[SendOptions]) -> Message:
     """Sends, then waits durably for the first reply. Raises `NoReply` if none comes, or if it is an error."""
     now, patience = _waiting("ask"), duration(timeout, "timeout")
-    question = draft(to, payload, {"performative": Performative.QUERY, **options}, now.settings)
+    question = draft(_addressee(now, to), payload, {"performative": Performative.QUERY, **options}, now.settings)
     reply = await now.reply_to(await _send(now, question.model_copy(update={"purpose": Purpose.QUESTION})), patience)
     if reply.performative is Performative.ERROR:
         raise NoReply(f"{reply.sender} could not answer: {str(reply.payload)[:1000]}")
@@ -56,7 +55,12 @@ async def call(tool: object, /, **arguments: Any) -> Any:
     """Calls a tool through the gate. Raises `Denied`, or `ToolFailed` if the tool itself raised."""
     now = acting()
     governed = now.tool(tool)
-    values = plain_json(arguments, f"the arguments of {governed.name}", now.settings)
+    what = f"the arguments of {governed.name}"
+    check_depth(arguments, what, now.settings)
+    try:
+        values = plain_json(as_received(arguments), what, now.settings)
+    except (ValueError, RecursionError, BadArguments) as error:
+        raise Invalid(f"{what} cannot be written as JSON: {error}") from None
     outcome = await now.call(governed, json.dumps(values, ensure_ascii=False, separators=(",", ":")))
     return governed.restore(outcome.result())
 
@@ -99,6 +103,11 @@ def draft(to: str | Recipient, payload: Any, options: SendOptions, settings: Set
         lifetime=fields.pop("expires", None),
         **fields,
     )
+
+
+def _addressee(now: Acting, to: Any) -> str | Recipient:
+    """Takes a name, a `Recipient`, or one of the app's own agents."""
+    return to if isinstance(to, str | Recipient) or now.catalog is None else now.catalog.name_of(to)
 
 
 async def _send(now: Acting, envelope: Draft) -> str:

@@ -76,6 +76,8 @@ class Client:
         workflow_id = f"{name}-{suffix}"
         # The store remembers a key for longer than Temporal keeps a history.
         if key is not None and (earlier := await self._find(workflow_id)):
+            if earlier.intent != request.intent(earlier.execution):
+                raise Invalid("the idempotency key was already used for a different run", "Use a new key for each.")
             return RunHandle(self, workflow_id, earlier.execution)
         with reaching_temporal():
             try:

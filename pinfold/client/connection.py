@@ -34,15 +34,18 @@ def announcement_file(home: Path) -> Path:
     return home / "up.json"
 
 
+def has_host(home: Path) -> bool:
+    try:
+        with server_lock(home).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
 def running_up(home: Path) -> Announcement | None:
     try:
-        # If the lock can be had, whoever wrote the file was killed.
-        with server_lock(home).acquire(blocking=False):
-            return None
-    except Timeout:
-        pass
-    try:
-        return Announcement.model_validate_json(announcement_file(home).read_bytes())
+        # Without a host, whoever wrote the file was killed.
+        return Announcement.model_validate_json(announcement_file(home).read_bytes()) if has_host(home) else None
     except FileNotFoundError:
         return None
 

@@ -13,7 +13,7 @@ from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.capability import CALL, ActionDescriptor
 from pinfold.model.constitution import ToolRecord
 from pinfold.model.content import Content
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
@@ -66,6 +66,11 @@ class CallTool(Presents[ToolCall]):
             unsettled := tables.blocking_call.first(self.tx, tool=name, run=self.run.id, session=self.run.session)
         ):
             return _outcome_unknown(unsettled)
+        if self.run and tables.rival_call.first(self.tx, tool=name, run=self.run.id, session=self.run.session):
+            # Its worker may be dead, which shows only when its heartbeat is missed.
+            raise Unavailable(
+                f"another run of the session is calling {name}", "This call waits for that one's outcome."
+            )
         return self.ask_constitution()
 
     def questions(self) -> Sequence[Question]:

@@ -97,7 +97,7 @@ def end_passport(ledger: Ledger, agent: AgentRow, status: Standing) -> dict[str,
         tables.deliveries.update(tx, {"seq": delivery.seq}, waiting_for_app=None)
     runs = tables.open_runs_of.all(tx, agent=agent.name)
     for run in runs:
-        ledger.wake(WakeupRow("cancel", run.id))
+        ledger.wake(WakeupRow("cancel", run.id, agent.name))
     return {"capabilities_revoked": len(held), "runs_cancelled": len(runs)}
 
 

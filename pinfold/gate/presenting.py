@@ -8,8 +8,10 @@ from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.model.capability import GATED_ACTIONS, ActionDescriptor
 from pinfold.model.documents import Presenting
+from pinfold.model.errors import Invalid
 from pinfold.model.identity import Standing
 from pinfold.model.receipt import ReceiptKind
+from pinfold.model.runs import RunStatus
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules import capabilities
 from pinfold.rules.capabilities import Link
@@ -67,6 +69,12 @@ class Presents(Procedure[P]):
     @property
     def capability_id(self) -> str | None:
         return self.chain[0].id if self.chain else None
+
+    def load(self) -> None:
+        super().load()
+        if self.run and self.run.status is RunStatus.COMPLETED:
+            # A reset asks the model again, which may word the same payment differently.
+            raise Invalid(f"the run {self.run.id} has completed, and can do nothing new", "Start another.")
 
     @abstractmethod
     def action(self) -> ActionDescriptor | None:

@@ -7,11 +7,12 @@ from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.model.calls import CallState
 from pinfold.model.content import Content
+from pinfold.model.envelope import Purpose
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.runs import GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
 from pinfold.store import tables
-from pinfold.store.records import RunAgentRow, RunRow
+from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 
 
 class StartRun(Procedure[RunStart]):
@@ -56,6 +57,8 @@ class StartRun(Procedure[RunStart]):
             execution=self.origin.execution,
             session=self.origin.session,
             on_behalf_of=on_behalf_of,
+            intent=self.origin.intent,
+            envelope_id=start.envelope,
             depth=depth,
             status=RunStatus.RUNNING,
             receipt_id=receipt_id,
@@ -103,3 +106,6 @@ def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str) -
     for call in unheard:
         mark_unknown(ledger, call)
     tables.runs.update(ledger.tx, {"id": run.id}, status=status, finished_at=ledger.now, result_digest=result_digest)
+    asked = tables.deliveries.find(ledger.tx, envelope_id=run.envelope_id, agent=run.agent)
+    if asked and asked.sender_run and asked.heading.purpose is Purpose.QUESTION and status is not RunStatus.COMPLETED:
+        ledger.wake(WakeupRow("reply", asked.sender_run))  # So that it learns that no answer is coming.

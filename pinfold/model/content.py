@@ -9,9 +9,16 @@ from typing import Any, Literal, Self
 
 from pydantic_core import to_jsonable_python
 
-from pinfold.model.canonical import canonical, sha256
+from pinfold.model.canonical import sha256
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.settings import Settings
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def _in_order(value: Any) -> bytes:
+    """Keys stay in the user's order. The digest is of the stored bytes, so they need not be canonical."""
+    return _ENCODER.encode(value).encode()
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Content:
     def of(cls, value: Any, what: str) -> Self:
         """Holds text as it is and any other value as JSON. `what` names the value in errors."""
         try:
-            return cls("text", value.encode()) if isinstance(value, str) else cls("json", canonical(value))
+            return cls("text", value.encode()) if isinstance(value, str) else cls("json", _in_order(value))
         except (ValueError, TypeError, RecursionError) as error:
             raise Invalid(f"{what} cannot be written as UTF-8 JSON: {error}") from None
 
@@ -42,7 +49,7 @@ class Content:
         try:
             value = self.value
             if self.encoding == "json":
-                canonical(value)  # Python reads NaN, 1e999 and lone surrogates, which no recipient could be handed.
+                _in_order(value)  # Python reads NaN, 1e999 and lone surrogates, which no recipient could be handed.
         except RecursionError:
             raise _too_deep(what, settings) from None
         except ValueError as error:

@@ -31,6 +31,10 @@ class RunInput(Frozen):
     envelope: Digest | None = None
     """Set by the worker: the run answers this envelope in the agent's inbox, and takes its input from the store."""
 
+    def intent(self, execution: str) -> str:
+        """Tells whether a run with the same idempotency key was asked the same thing."""
+        return fingerprint(execution, self.input, self.context, self.session)
+
 
 class RunOutput(Frozen):
     """The result of the `AgentRun` workflow."""
@@ -53,6 +57,7 @@ class RunOrigin(Frozen):
     """Temporal's id of the first execution, which a reset keeps and a reused workflow id does not."""
     session: Label | None = None
     on_behalf_of: Label | None = None
+    intent: Digest | None = None
 
 
 class RunStart(Request):

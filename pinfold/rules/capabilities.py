@@ -33,11 +33,11 @@ def check_held(chain: Sequence[Link], presenter: str) -> Denial | None:
     if chain[0].capability.subject != presenter:
         return deny(DenyReason.SUBJECT_MISMATCH, f"The capability is not {presenter}'s. Only its subject can use it.")
     for link in chain:
+        if denial := check_standing(f"{link.capability.subject}, who delegated the capability,", link.holder):
+            return denial
         if link.revoked:
             which = "The capability" if link is chain[0] else "A capability that this one derives from"
             return deny(DenyReason.CAPABILITY_REVOKED, f"{which} was revoked. Ask the operator for a new one.")
-        if denial := check_standing(f"{link.capability.subject}, who delegated the capability,", link.holder):
-            return denial
     return None
 
 

@@ -168,6 +168,8 @@ class RunRow:
     execution: str
     session: str | None
     on_behalf_of: str | None
+    intent: str | None
+    envelope_id: str | None
     depth: int
     status: RunStatus
     receipt_id: str

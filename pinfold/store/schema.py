@@ -187,6 +187,8 @@ runs = Table(
     _required("execution"),
     _optional("session"),
     _optional("on_behalf_of"),
+    _optional("intent"),
+    _optional("envelope_id"),
     _required("depth", Integer),
     _required("status", Choice(RunStatus)),
     _required("receipt_id"),

@@ -78,6 +78,15 @@ blocking_call = calls.query(
         or_(calls.c.run == bindparam("run"), calls.c.session == bindparam("session")),
     ).limit(1)
 )
+rival_call = calls.query(
+    calls.select(
+        calls.c.state == CallState.CLAIMED,
+        calls.c.tool == bindparam("tool"),
+        calls.c.on_retry == "refuse",
+        calls.c.session == bindparam("session"),
+        calls.c.run != bindparam("run"),
+    ).limit(1)
+)
 
 _unexpired = or_(deliveries.c.expires_at.is_(None), deliveries.c.expires_at > bindparam("now"))
 _waiting = deliveries.select(deliveries.c.waiting_for_app.is_not(None), _unexpired)

@@ -64,28 +64,50 @@ class _Plan:
 
     def _constitution(self) -> tuple[Request | None, str | None]:
         core, app = self._core, self._app
+        active = tables.constitutions.find(self._tx, version=tables.swarm.get(self._tx).constitution_version)
+        applied_before = self._before and self._before.constitution_files
         if app.constitution is None:
             if app.engine:
                 raise Invalid(f"{app.engine} has no constitution.cedar beside it")
-            if not tables.swarm.get(self._tx).constitution_version:
+            if active is None:
                 self.warnings.append("no constitution is active, so nothing is allowed. Write constitution.cedar.")
+            elif applied_before:
+                self.warnings.append("the app has no constitution.cedar any more. The active constitution stays.")
             return None, None
         policy = orders.read_source(app.constitution, core.settings)
-        engine = app.engine and orders.read_source(app.engine, core.settings)
-        files = fingerprint(policy.text, engine and engine.text)
-        if self._before and self._before.constitution_files == files:
+        own_engine = app.engine and orders.read_source(app.engine, core.settings)
+        files = fingerprint(policy.text, own_engine and own_engine.text)
+        engine = own_engine or orders.present_engine(self._tx)
+        if active and (active.document.policy, active.document.engine) == (policy.text, engine.text):
+            if not own_engine and engine.text and applied_before not in (None, files):
+                self.warnings.append("the app has no engine.yaml, so the present enforcement rules stay.")
             return None, files
-        engine = engine or orders.present_engine(self._tx)
+        if applied_before == files:
+            self.warnings.append(
+                "the active constitution is not this app's: another was activated after its files last changed."
+            )
+            return None, files
+        if not applied_before and (owner := self._other_app_with_files()):
+            raise Invalid(
+                f"a swarm has one constitution, and {app.name}'s would replace that of the app {owner}",
+                "Give both the same files, or this one none. To replace it, `pinfold constitution activate` these.",
+            )
         checked = orders.check(core, policy, engine, [*self._others_tools(), *self._tools])
         self.warnings += orders.stranger_warnings(checked, [*self._agents, *self._catalog.members])
         return orders.constitution(core, policy, engine, checked), files
 
+    def _stays(self, other_app: str) -> bool:
+        """False for this app, and for one that loses all its agents to it: that one is being renamed."""
+        agents = {agent.name for agent in self._agents.values() if agent.app == other_app}
+        return other_app != self._app.name and not (agents and agents <= self._catalog.members.keys())
+
+    def _other_app_with_files(self) -> str | None:
+        apps = tables.apps.all(self._tx)
+        return next((row.name for row in apps if row.manifest.constitution_files and self._stays(row.name)), None)
+
     def _others_tools(self) -> list[ToolRecord]:
-        """The tools of other apps, less those of an app that loses all its agents to this one."""
-        owners = {agent.app for agent in self._agents.values()}
-        staying = {agent.app for agent in self._agents.values() if agent.name not in self._catalog.members}
-        gone = (owners - staying) | {self._app.name}
-        return [row.record for row in tables.tools.all(self._tx) if row.app not in gone]
+        others = [row.manifest for row in tables.apps.all(self._tx) if self._stays(row.name)]
+        return [tool for manifest in others for tool in manifest.tools]
 
     def _check_names(self) -> None:
         """A misspelt name in a declaration would leave the real tool without its capability."""

@@ -38,12 +38,12 @@ _attempts: set[asyncio.Task[Outcome]] = set()
 @dataclass(frozen=True)
 class Direct(Acting):
     core: Core
-    receipts: list[Stub]
+    receipts: dict[str, Stub]
     """Collects the receipts of everything done here, however deeply nested."""
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
-        return cls(caller, Steps(root), core.settings, catalog, None, core, [])
+        return cls(caller, Steps(root), core.settings, catalog, None, core, {})
 
     async def run_tool(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
         """Asks the gate, runs the tool, records the outcome. After a timeout the gate says whether to try again."""
@@ -54,7 +54,7 @@ class Direct(Acting):
             call, timeout = cast(str, claim.verdict.id), cast(timedelta, claim.timeout)
             inside = replace(
                 self,
-                caller=use.caller.model_copy(update={"idempotency_key": call}),
+                caller=self.caller.model_copy(update={"idempotency_key": call}),
                 steps=Steps(use.step),
                 chosen=use.capability,
             )
@@ -136,8 +136,7 @@ class Direct(Acting):
             pause = min(2 * pause, 2)
 
     def _collect(self, verdict: Verdict) -> None:
-        seen = {receipt.id for receipt in self.receipts}
-        self.receipts.extend(receipt for receipt in verdict.receipts if receipt.id not in seen)
+        self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)
 
 
 async def let_tools_finish(patience: timedelta, notify: Callable[[str], None]) -> None:
@@ -151,7 +150,9 @@ async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: 
     """Runs a user's code to an outcome, whatever it raises or returns."""
     try:
         result = await invoke()
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except GeneratorExit:
+        raise
+    except BaseException as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise

@@ -1,5 +1,6 @@
 """A swarm, as its operator sees and changes it."""
 
+import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -124,6 +125,11 @@ class Swarm:
 
     def issue(self, agent: str, scope: Scope, **options: Unpack[GrantOptions]) -> str:
         """Issues a root capability, and returns its id. From then on the agent needs one for those actions."""
+        recorded = {row.name for row in self._read(tables.tools.all)}
+        for tool in set(scope.tools or ()) - recorded:
+            # A tool may be recorded later, but a near miss would leave the real one free of any capability.
+            if close := difflib.get_close_matches(tool.lower(), recorded, n=1, cutoff=0.85):
+                raise Invalid(f"there is no tool {tool!r}", f"Did you mean {close[0]!r}? If not, apply its app first.")
         return self._order(Capability, **capability_fields(terms(agent, scope, options), self._core.gate.now()))
 
     def revoke_capability(self, capability: str, reason: str | None = None) -> None:

@@ -11,9 +11,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from pinfold.activities.failures import explain
 from pinfold.model.runs import RunStatus
 from pinfold.store import tables
-from pinfold.store.records import RunRow
+from pinfold.store.records import DeliveryRow, RunRow
 from pinfold.swarm.core import Core
-from pinfold.worker.wakeups import Wakeups
+from pinfold.worker.wakeups import Wakeups, workflow_id
 
 logger = logging.getLogger("pinfold")
 # A busy machine can fail a workflow task once or twice. Code that blocks, or crashes the task, fails it every time.
@@ -25,6 +25,7 @@ class Reconciler:
         self._core = core
         self._temporal = temporal
         self._wakeups = wakeups
+        self._rounds_waited: dict[int | None, int] = {}
 
     async def run(self) -> None:
         while True:
@@ -45,11 +46,28 @@ class Reconciler:
         )
         for chain in chains:
             await self._wakeups.start_chain(chain, wake=False)
+        self._rounds_waited = {each.seq: self._rounds_waited.get(each.seq, 0) + 1 for each in deliveries}
         for delivery in deliveries:
-            await self._wakeups.start_run(delivery.envelope_id, delivery.agent)
+            # In rounds 1, 2, 4, 8 and so on, since each try at mail that cannot start leaves a failed workflow.
+            if self._rounds_waited[delivery.seq].bit_count() == 1 or self._rounds_waited[delivery.seq] % 256 == 0:
+                await self._restart(delivery)
         for run in runs:
             if ending := await self._ending(run):
                 await asyncio.to_thread(self._core.gate.close_orphan, run.id, *ending)
+
+    async def _restart(self, delivery: DeliveryRow) -> None:
+        handle = self._temporal.get_workflow_handle(workflow_id(delivery))
+        try:
+            if (await handle.describe()).status is WorkflowExecutionStatus.FAILED:
+                await handle.result()
+        except WorkflowFailureError as error:
+            logger.warning(
+                "Mail for %s is waiting, since its run cannot start: %s", delivery.agent, explain(error.cause)
+            )
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+        await self._wakeups.start_run(delivery.envelope_id, delivery.agent)
 
     async def _ending(self, run: RunRow) -> tuple[RunStatus, str] | None:
         """How the run's workflow ended, if it has."""

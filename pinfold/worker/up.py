@@ -1,14 +1,12 @@
 """Brings up all that a swarm needs to run: Temporal, unless there is one, and the workers."""
 
 import asyncio
-import itertools
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Literal, NoReturn
 
-from filelock import Timeout
 from temporalio.client import Client as TemporalClient
 
 from pinfold.app.app import App
@@ -22,6 +20,7 @@ from pinfold.swarm.apply import apply
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import let_tools_finish
 from pinfold.swarm.swarm import Swarm, core_of
+from pinfold.worker import sharing
 from pinfold.worker.server import EmbeddedServer, embedded_server
 from pinfold.worker.server_binary import Notify
 from pinfold.worker.wakeups import Wakeups
@@ -42,8 +41,12 @@ class Running:
 
     async def forever(self) -> NoReturn:
         """Raises `Unavailable` if the embedded server dies."""
+        if self.server:
+            await self.server.exited()
+        if not connection.configured_cluster():
+            await sharing.host_gone(self.client.swarm.home)
         while True:
-            await (self.server.exited() if self.server else asyncio.Event().wait())
+            await asyncio.Event().wait()
 
 
 @asynccontextmanager
@@ -60,12 +63,14 @@ async def up(
         if app and catalog:
             for warning in (await asyncio.to_thread(apply, core_of(swarm), app, catalog)).warnings:
                 logger.warning("%s", warning)
-        running = await stack.enter_async_context(start(swarm, catalog, "up"))
+        running = await stack.enter_async_context(start(swarm, catalog, "up", notify=logger.warning))
         if model and not running.has_worker:
             raise Invalid(
                 "a running `pinfold up` serves this app, with its own model", "Stop it, or leave `model` out."
             )
         yield running.client
+        if running.server:
+            await sharing.see_guests_out(swarm.home, logger.warning)
 
 
 @asynccontextmanager
@@ -83,7 +88,7 @@ async def start(
         server, joined, ui_url = None, None, None
         if purpose == "worker" or connection.configured_cluster():
             temporal = await connection.connect_to_existing(core)
-        elif joined := await _join_or_lock(core, stack, notify):
+        elif joined := await sharing.join_or_host(core.home, stack, notify):
             temporal, ui_url = await connection.connect_to(core, {"target_host": joined.address}), joined.ui_url
         else:
             starting = embedded_server(core.home / "temporal", port=port, ui=purpose == "up", notify=notify)
@@ -94,26 +99,9 @@ async def start(
         if has_worker:
             await _start_workers(core, temporal, catalog, stack, notify)
         if server and purpose == "up":
-            _announce(core, Announcement(address=server.address, ui_url=ui_url, app=app), stack)
+            sharing.announce(core.home, Announcement(address=server.address, ui_url=ui_url, app=app), stack)
         address = temporal.service_client.config.target_host
         yield Running(Client(swarm, temporal, catalog, ui_url), temporal, address, server, has_worker)
-
-
-async def _join_or_lock(core: Core, stack: AsyncExitStack, notify: Notify) -> Announcement | None:
-    """The running `pinfold up`, or None once this process holds the right to start the server."""
-    for tries in itertools.count():
-        if found := connection.running_up(core.home):
-            return found
-        try:
-            stack.enter_context(connection.server_lock(core.home).acquire(blocking=False))
-        except Timeout:
-            if tries == 40:
-                notify("Waiting for another `pinfold run` to finish. With `pinfold up` running, runs need not queue")
-            await asyncio.sleep(0.05)
-        else:
-            break
-    connection.announcement_file(core.home).unlink(missing_ok=True)
-    return None
 
 
 async def _start_workers(
@@ -123,11 +111,3 @@ async def _start_workers(
     if catalog:
         stack.push_async_callback(let_tools_finish, core.settings.tool_timeout, notify)
         await stack.enter_async_context(app_worker(core, temporal, catalog))
-
-
-def _announce(core: Core, announcement: Announcement, stack: AsyncExitStack) -> None:
-    file = connection.announcement_file(core.home)
-    draft = file.with_suffix(".new")
-    draft.write_text(announcement.model_dump_json())
-    draft.replace(file)
-    stack.callback(file.unlink, missing_ok=True)

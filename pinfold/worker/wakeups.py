@@ -34,6 +34,10 @@ def enforcement_queue(swarm_id: str) -> str:
     return f"pinfold-enforcement-{swarm_id[:8]}"
 
 
+def workflow_id(delivery: DeliveryRow) -> str:
+    return f"{delivery.agent}-from-{delivery.heading.sender}-{delivery.envelope_id[:16]}"
+
+
 class Wakeups:
     def __init__(self, core: Core, temporal: Client) -> None:
         self._core = core
@@ -98,7 +102,7 @@ class Wakeups:
                 await self._temporal.start_workflow(
                     "AgentRun",
                     {"agent": delivery.agent, "envelope": delivery.envelope_id},
-                    id=f"{delivery.agent}-from-{delivery.heading.sender}-{delivery.envelope_id[:16]}",
+                    id=workflow_id(delivery),
                     task_queue=delivery.waiting_for_app,
                     id_reuse_policy=_UNLESS_COMPLETED,
                     static_summary=summary("{} reads an envelope from {}", delivery.agent, delivery.heading.sender),
@@ -119,7 +123,11 @@ class Wakeups:
             else:
                 run = await read(partial(tables.runs.get, id=wakeup.target))
                 handle = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.execution)
-                await (handle.signal("wake") if wakeup.kind == "reply" else handle.cancel())
+                await (
+                    handle.signal("wake")
+                    if wakeup.kind == "reply"
+                    else handle.cancel(reason=f"the passport of {wakeup.agent} has ended")
+                )
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:  # The workflow has ended, so there is nobody to tell.
                 raise

@@ -1,7 +1,6 @@
 """AgentRun: one run of one agent, in whatever framework."""
 
 import asyncio
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,7 +19,7 @@ from pinfold.app.acting import Caller, Steps
 from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
 from pinfold.model.content import plain_json
-from pinfold.model.envelope import Draft, Performative, Purpose, Recipient
+from pinfold.model.envelope import Draft, Purpose, Recipient
 from pinfold.model.errors import Denied, Invalid, PinfoldError, error_text
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
 from pinfold.model.settings import Settings
@@ -61,10 +60,13 @@ class AgentRun:
         try:
             if not isinstance(input, dict):
                 raise Invalid("the input of AgentRun is not an object", 'Give {"agent": NAME, "input": ...}.')
+            if workflow.info().cron_schedule:
+                # Its iterations share one first execution, so each would get the first one's answers.
+                raise Invalid("AgentRun cannot be a cron workflow", "Use a Temporal Schedule.")
             return await self._run(RunInput.checked("the input of AgentRun", **input))
         except PinfoldError as error:
             self._status = self._status if self._status is not RunStatus.RUNNING else _status_of(error)
-            raise to_failure(error) from error.__cause__
+            raise to_failure(error) from None
 
     @workflow.signal
     def wake(self, *_: Any) -> None:
@@ -106,29 +108,26 @@ class AgentRun:
                 input = started.message.payload if started.message else request.input
                 finished = await catalog.adapter(request.agent).run(request.agent, input)
             output = plain_json(finished.output, "the output", settings)
-            await self._answer(acting, Performative.INFORM, output)
-        except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
-            if is_cancellation(error) and workflow.cancellation_reason() is not None:
-                await to_the_end(
-                    self._finish(acting, RunStatus.CANCELLED, Finished(request.agent, "the run was cancelled"))
-                )
+            await self._answer(acting, output)
+        except BaseException as error:
+            if not self._progress.is_current():
+                raise
+            if is_cancellation(error) and (reason := workflow.cancellation_reason()) is not None:
+                why = f"the run was cancelled: {reason[:1000]}".removesuffix(": ")
+                await to_the_end(self._finish(acting, RunStatus.CANCELLED, Finished(request.agent, why)))
                 raise asyncio.CancelledError from None
             failure = explain(error)
             if isinstance(error, NotImplementedError) and not error.args:
                 # This is how the workflow's event loop refuses sockets and threads.
                 failure.advice = "Network calls, files and threads belong in a tool, not in an agent's own body."
             await to_the_end(self._finish(acting, _status_of(failure), Finished(request.agent, error_text(failure))))
-            raise failure from (None if failure is error else error)
+            raise failure from None
         done, _ = await to_the_end(
             self._finish(acting, RunStatus.COMPLETED, Finished(finished.agent, output, finished.details))
         )
         return RunOutput(run=run, agent=finished.agent, output=output, receipts=done.counts, details=done.details)
 
     async def _finish(self, acting: Durable, status: RunStatus, finished: Finished) -> runs.Finished:
-        if status is not RunStatus.COMPLETED:
-            # The asker learns that no answer will come, and nothing of why.
-            with suppress(Denied):
-                await self._answer(acting, Performative.ERROR, f"its run ended as {status}")
         finish = runs.Finish(
             caller=Caller(agent=acting.caller.agent, run=acting.caller.run),
             step=self._steps.name("finish", status, finished.output),
@@ -141,21 +140,12 @@ class AgentRun:
         self._show()
         return done
 
-    async def _answer(self, acting: Durable, performative: Performative, payload: Any) -> None:
+    async def _answer(self, acting: Durable, output: Any) -> None:
         """A run that a question started answers it, unless the agent already has."""
         asked = acting.caller.message
         if asked and asked.sender and asked.purpose is Purpose.QUESTION and asked.id not in self._progress.replied_to:
-            self._progress.replied_to.add(asked.id)
             to = Recipient.for_agent(asked.sender)
-            await acting.send(
-                Draft(
-                    recipient=to,
-                    performative=performative,
-                    payload=payload,
-                    in_reply_to=asked.id,
-                    purpose=Purpose.ANSWER,
-                )
-            )
+            await acting.send(Draft(recipient=to, payload=output, in_reply_to=asked.id, purpose=Purpose.ANSWER))
 
     def _show(self) -> None:
         self._progress.announce(f"Run `{run_id(self._execution)}` of **{shown(self._agent)}**: {self._status}")

@@ -21,7 +21,7 @@ from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import outcome_of
 from pinfold.workflows.display import summary
-from pinfold.workflows.progress import UNTIL_ANSWERED, Progress
+from pinfold.workflows.progress import UNTIL_ANSWERED, Progress, activity_id
 
 T = TypeVar("T")
 
@@ -39,11 +39,14 @@ class Durable(Waiting):
 
     async def reply_to(self, question: str, timeout: timedelta) -> Message:
         name, progress, deadline = self.caller.agent, self.progress, workflow.now() + timeout
-        asked = runs.Question(agent=name, envelope=question)
         while True:
             seen = progress.wakes
-            if reply := await progress.at_gate(RunActivities.read_reply, asked, summary("{} looks for a reply", name)):
-                return reply
+            asked = runs.Question(agent=name, envelope=question, step=self.steps.name("look", question))
+            found = await progress.at_gate(RunActivities.read_reply, asked, summary("{} looks for a reply", name))
+            if found.reply:
+                return found.reply
+            if found.hopeless:
+                raise NoReply(found.hopeless)
             if workflow.now() >= deadline:
                 raise NoReply(f"no reply came within {format_duration(timeout)}")
             with progress.busy(what := summary("{} waits for a reply", name)), suppress(TimeoutError):
@@ -78,7 +81,8 @@ class Durable(Waiting):
         with self.progress.busy(what):
             called = await workflow.execute_activity_method(
                 RunActivities.call,
-                use,
+                use.model_copy(update={"caller": use.caller.without_payload()}),
+                activity_id=activity_id(use),
                 summary=what,
                 start_to_close_timeout=_TOOL_ACTIVITY_TIMEOUT,
                 heartbeat_timeout=self.settings.heartbeat_timeout,
@@ -87,7 +91,9 @@ class Durable(Waiting):
         return cast(Outcome, called.outcome)
 
     async def _call_here(self, use: ToolUse, body: Callable[[], Awaitable[Any]], what: str) -> Outcome:
-        opened = await self.progress.at_gate(RunActivities.open_call, use, what)
+        opened = await self.progress.at_gate(
+            RunActivities.open_call, use.model_copy(update={"caller": self._passport}), what
+        )
         if opened.outcome:
             return opened.outcome
         with replace(self, steps=Steps(use.step)).entered():

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -21,13 +21,28 @@ _GATE_TIMEOUT = timedelta(minutes=1)
 _LINES_SHOWN = 30
 
 
+class HasStep(Protocol):
+    @property
+    def step(self) -> str: ...
+
+
+def activity_id(input: HasStep) -> str:
+    """Temporal checks ids on a replay. Without this, an agent on another path would get another step's result."""
+    return input.step[:16]
+
+
 class Progress:
     def __init__(self) -> None:
         self.doing: Counter[str] = Counter()
         self.wakes = 0
         self.replied_to: set[str | None] = set()
+        self._execution = workflow.info()
         self._heading = "Starting"
         self._story: deque[str] = deque(maxlen=_LINES_SHOWN)
+
+    def is_current(self) -> bool:
+        """False while the garbage collector unwinds a dropped run, which it may do inside another run's task."""
+        return workflow.in_workflow() and workflow.info() is self._execution
 
     def announce(self, heading: str) -> None:
         self._heading = heading
@@ -40,6 +55,8 @@ class Progress:
     @contextmanager
     def busy(self, what: str) -> Iterator[None]:
         """Marks a step as under way, and turns its failure into the error that the agent's code should see."""
+        if not self.is_current():
+            raise GeneratorExit
         self.doing[what] += 1
         self._show()
         try:
@@ -52,13 +69,19 @@ class Progress:
                 del self.doing[what]
             self._show()
 
-    async def at_gate(self, method: Callable[[Any, Any], Awaitable[T]], input: object, what: str) -> T:
+    async def at_gate(self, method: Callable[[Any, Any], Awaitable[T]], input: HasStep, what: str) -> T:
         """A local activity: a short visit to the store, with no round trip to Temporal."""
         with self.busy(what):
             return await workflow.execute_local_activity_method(
-                method, input, summary=what, start_to_close_timeout=_GATE_TIMEOUT, retry_policy=UNTIL_ANSWERED
+                method,
+                input,
+                activity_id=activity_id(input),
+                summary=what,
+                start_to_close_timeout=_GATE_TIMEOUT,
+                retry_policy=UNTIL_ANSWERED,
             )
 
     def _show(self) -> None:
         now = (f"- Now: {what}" for what in islice(self.doing, _LINES_SHOWN))
-        workflow.set_current_details("\n".join([self._heading, "", *self._story, *now]))
+        if self.is_current():
+            workflow.set_current_details("\n".join([self._heading, "", *self._story, *now]))

@@ -86,8 +86,9 @@ def test_a_running_up_serves_runs_from_a_folder_with_no_app(cli, run, up, desk):
 
     assert run("echo", "[red]:smile:\x1b[0m\nnext").out == "[red]:smile:\\x1b[0m\nnext\n"
     assert json.loads(run("witness", "[4]").out)["sum"] == 4
-    first, again = (run("echo", text, "--idempotency-key", "k", "--json").json for text in ("one", "two"))
+    first, again = (run("echo", text, "--idempotency-key", "k", "--json").json for text in ("one", "one"))
     assert first == again
+    assert "already used for a different run" in run("echo", "two", "--idempotency-key", "k", "--json").json["error"]
     assert first["output"] == "one"
 
     latest = cli("runs", "--limit", 2, "--json")

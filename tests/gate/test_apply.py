@@ -2,9 +2,22 @@
 
 import pytest
 
-from pinfold import Invalid, Scope, Swarm
+from pinfold import App, Invalid, Scope, Swarm
 from pinfold.model.capability import CALL
-from tests.gate.rig import PERMIT, POLICY, QUARANTINE_AT_ONCE, SENDING, cases, forbid, in_open_swarm, reason, rule
+from tests.gate.rig import (
+    EVICT_AT_ONCE,
+    PERMIT,
+    POLICY,
+    QUARANTINE_AT_ONCE,
+    SENDING,
+    cases,
+    forbid,
+    in_open_swarm,
+    kinds,
+    plain_agent,
+    reason,
+    rule,
+)
 
 LARGE = forbid("large", "context.args.amount > 100", '== Yutha::Action::"tool:pay"') + PERMIT
 
@@ -180,3 +193,27 @@ def test_files_saved_on_windows_are_the_same_files(rig):
     assert rig.swarm.apply(rig.app()).changes == ()
     activated = rig.swarm.activate(rig.folder / "constitution.cedar", rig.folder / "engine.yaml")
     assert (activated.version, activated.enforcement_rules) == (3, ("leaks",))
+
+
+def test_a_second_app_cannot_replace_the_first_ones_rules_by_accident(rig):
+    (rig.folder / "lax.cedar").write_text(PERMIT)
+    other = App("other", [plain_agent("dave")], constitution=rig.folder / "lax.cedar")
+    with pytest.raises(Invalid, match="would replace that of the app shop"):
+        rig.swarm.apply(other)
+    assert reason(rig.send(tags=["leak"])) == "forbid_rule_matched"
+
+    rig.govern(PERMIT)
+    rig.write(POLICY, QUARANTINE_AT_ONCE + EVICT_AT_ONCE)
+    assert "activated the constitution" not in rig.swarm.apply(other).changes
+    (warning,) = rig.swarm.apply(rig.app()).warnings
+    assert warning.startswith("the active constitution is not this app's")
+
+
+@cases(("kept", "warning"), {"engine": (["constitution"], "no engine.yaml"), "both": ([], "no constitution.cedar")})
+def test_a_file_that_has_gone_is_reported_and_its_rules_stay(rig, kept, warning):
+    app = rig.app()
+    for file in {"constitution", "engine"}.difference(kept):
+        setattr(app, file, None)
+
+    assert warning in " ".join(rig.swarm.apply(app).warnings)
+    assert kinds(rig.send(tags=["leak"])) == ["constitution.evaluate.deny", "enforcement.detect"]

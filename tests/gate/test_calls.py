@@ -2,7 +2,7 @@
 
 import pytest
 
-from pinfold import Invalid
+from pinfold import Invalid, Unavailable
 from pinfold.model.runs import RunStatus
 from tests.gate.rig import CALLING, PERMIT, cases, forbid, kinds, reason
 
@@ -164,3 +164,30 @@ def test_a_result_is_reported_only_by_the_caller_and_never_replaced(rig):
     rig.report(claim, "first")
     rig.report(claim, "second")
     assert rig.claim(step="s").outcome.result() == "first"
+
+
+@cases(("crashed", "then"), {"it returns": (False, "allow"), "its worker died": (True, "outcome_unknown")})
+def test_a_call_waits_while_another_run_of_its_session_is_in_that_tool(rig, crashed, then):
+    first, second = (rig.start(session="monday").id for _ in range(2))
+    under_way = rig.claim(step="first", run=first)
+    before = rig.everything()
+    with pytest.raises(Unavailable, match="another run of the session is calling pay"):
+        rig.claim(step="second", run=second)
+    assert rig.everything() == before
+
+    if crashed:
+        rig.claim(step="first", run=first)
+    else:
+        rig.report(under_way, run=first)
+    assert reason(rig.claim(step="second", run=second).verdict) == then
+
+
+def test_a_completed_run_gets_its_old_answers_and_can_do_nothing_new(rig):
+    run = rig.start().id
+    rig.report(rig.claim(step="paid", run=run), run=run)
+    rig.finish(run)
+
+    assert rig.claim(step="paid", run=run).outcome.result() == "paid"
+    for new in (lambda: rig.claim(run=run), lambda: rig.send(run=run)):
+        with pytest.raises(Invalid, match="has completed"):
+            new()

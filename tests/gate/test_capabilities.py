@@ -199,3 +199,10 @@ async def test_a_handle_works_from_the_start_of_an_id(rig):
     with pytest.raises(CapabilityDenied, match="capability_revoked"):
         await bob.check(bobs, SEND)
     assert rig.mail("alice") == [{"bid": {"total": 10}}]
+
+
+def test_a_misspelt_tool_is_refused_and_one_that_is_yet_to_come_is_not(rig):
+    with pytest.raises(Invalid, match="Did you mean 'look'"):
+        rig.issue(scope=Scope.for_action(CALL, tools=["lookk"]))
+    rig.issue(scope=Scope.for_action(CALL, tools=["translate"]))
+    assert [capability.scope.tools for capability in rig.swarm.capabilities()] == [("translate",)]

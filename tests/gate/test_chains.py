@@ -234,3 +234,12 @@ def test_the_constitution_sees_reputation_fall(rig):
 def test_advice_that_a_store_could_not_hold_is_refused_at_activation(rig):
     with pytest.raises(Invalid, match=r"engine\.yaml:2: .*NUL"):
         rig.govern(POLICY, rule(coach=r'cooldown: 0s, guidance_template: "a\0b"'))
+
+
+def test_a_delegate_is_not_blamed_for_its_delegators_end(rig):
+    delegated = rig.narrow(rig.issue(delegable=True), to="bob").id
+    rig.govern(rules=rule(trigger="", kind="capability.check.deny", quarantine="escalate_after: 0s"))
+    rig.swarm.revoke_agent("alice")
+
+    assert reason(rig.send("bob", "carol", capability=delegated)) == "subject_revoked"
+    assert rig.swarm.agent_info("bob").chains == ()

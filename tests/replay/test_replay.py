@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.workflow import NondeterminismError
@@ -21,23 +19,19 @@ def history(name):
     return WorkflowHistory.from_json(name, (HISTORIES / f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize(
-    ("name", "calls"), [("run-of-planner", 2), ("run-of-clerk", 0), ("run-of-triage", 2), ("chain", 0)]
-)
-async def test_a_recorded_history_replays_and_its_steps_keep_their_names(core, monkeypatch, name, calls):
-    named, name_step = [], Steps.name
-    monkeypatch.setattr(Steps, "name", lambda *intent: named.append(name_step(*intent)) or named[-1])
-
+@pytest.mark.parametrize("name", ["run-of-planner", "run-of-clerk", "run-of-triage", "chain"])
+async def test_a_recorded_history_replays(core, name):
     await replayer(core, app.catalog(SCRIPT)).replay_workflow(history(name))
 
-    # Temporal compares only the kinds of steps. Under a new name, a step in flight would act a second time.
-    scheduled = (event.activity_task_scheduled_event_attributes for event in history(name).events)
-    recorded = {
-        json.loads(each.input.payloads[0].data)["step"] for each in scheduled if each.activity_type.name == "call_tool"
-    }
-    assert len(recorded) == calls
-    assert recorded <= set(named)
     assert SCRIPT.turns == []
+
+
+async def test_a_history_does_not_replay_if_steps_get_other_names(core, monkeypatch):
+    name_step = Steps.name
+    monkeypatch.setattr(Steps, "name", lambda steps, *intent: name_step(steps, "changed", *intent))
+
+    with pytest.raises(NondeterminismError):
+        await replayer(core, app.catalog(SCRIPT)).replay_workflow(history("run-of-planner"))
 
 
 async def test_a_changed_agent_does_not_replay(core):

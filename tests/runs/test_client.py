@@ -3,12 +3,15 @@
 import asyncio
 import shutil
 import socket
+from contextlib import AsyncExitStack
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.client import WorkflowContinuedAsNewError
 
 import pinfold
+from pinfold.client.connection import running_up
 from pinfold.worker.up import start
 from tests.postgres import throwaway_postgres
 from tests.runs.support import PERMIT, kinds, until
@@ -58,6 +61,8 @@ async def test_the_same_idempotency_key_gives_one_run(client, paid):
 
     assert {handle.run_id for handle in [*racing, later]} == {client.swarm.runs()[0].id}
     assert (await later.result(), paid) == (1, [5])
+    with pytest.raises(pinfold.Invalid, match="already used for a different run"):
+        await client.start("clerk", 6, idempotency_key="order-1")
     assert await client.run("clerk", 5, idempotency_key="order-1", on_behalf_of="someone else") == 2
 
 
@@ -195,3 +200,67 @@ async def test_an_unreachable_cluster_is_named_with_the_cause(tmp_path, monkeypa
             pinfold.Unavailable, match=f"^cannot reach Temporal at {address}: Connection refused. Check"
         ):
             await pinfold.connect(swarm=swarm)
+
+
+async def test_a_cron_workflow_is_refused_since_its_iterations_would_share_answers(client, paid):
+    input = {"agent": "clerk", "input": 5}
+    cron = await client._temporal.start_workflow(
+        "AgentRun", input, id="cron", task_queue="shop", cron_schedule="@every 1s"
+    )
+
+    with pytest.raises(WorkflowContinuedAsNewError):
+        await cron.result(follow_runs=False)
+    first = await client._temporal.get_workflow_handle("cron", run_id=cron.first_execution_run_id).fetch_history()
+    assert "Use a Temporal Schedule" in first.events[-1].workflow_execution_failed_event_attributes.failure.message
+    assert paid == []
+
+
+async def test_a_program_that_hosts_the_server_stays_until_its_guest_is_done(tmp_path, app):
+    hosting, may_leave = asyncio.Event(), asyncio.Event()
+
+    async def host():
+        async with pinfold.up(app, swarm=swarm):
+            hosting.set()
+            await may_leave.wait()
+
+    with pinfold.Swarm.create(tmp_path / "home") as swarm:
+        hosted = asyncio.create_task(host())
+        await hosting.wait()
+        async with pinfold.up(app, swarm=swarm) as guest:
+            may_leave.set()
+            await until(lambda: running_up(swarm.home) is None)
+            assert await guest.run("clerk", 5) == 1
+        await hosted
+
+
+async def test_a_worker_stops_when_the_up_whose_server_it_uses_does(tmp_path):
+    with pinfold.Swarm.create(tmp_path / "home") as swarm:
+        async with AsyncExitStack() as outlasting:
+            async with start(swarm, None, "up"):
+                worker = await outlasting.enter_async_context(start(swarm, None, "worker"))
+
+            with pytest.raises(pinfold.Unavailable, match="has stopped"):
+                await worker.forever()
+
+
+async def test_an_agent_that_takes_another_path_after_a_restart_gets_no_other_calls_result(tmp_path, app, paid):
+    amounts = [1, 2]
+
+    @app.agent
+    async def batch():
+        for amount in amounts:
+            await pinfold.call("pay", amount=amount)
+            await pinfold.ask("clerk", "next?")
+
+    with pinfold.Swarm.create(tmp_path / "home", **QUICK) as swarm:
+        async with pinfold.up(app, swarm=swarm) as client:
+            run = await client.start(batch)
+            (question,) = await until(lambda: swarm.inbox("clerk"))
+        amounts.reverse()
+        await swarm.agent("clerk").send("batch", "yes", in_reply_to=question.id)
+
+        async with pinfold.up(app, swarm=swarm) as client:
+            with pytest.raises(pinfold.RunFailed, match="Nondeterminism"):
+                await (await client.attach(run.id)).result()
+            await until(lambda: swarm.runs()[0].status == "failed")
+    assert paid == [1]

@@ -1,10 +1,14 @@
 from datetime import timedelta
 
 import pytest
+from temporalio.client import WorkflowFailureError
 
 import pinfold
 from pinfold import Recipient
-from tests.runs.support import NO_SECRETS, PERMIT, engine, kinds, offend
+from pinfold.swarm.swarm import core_of
+from pinfold.worker.reconciler import Reconciler
+from pinfold.worker.wakeups import Wakeups
+from tests.runs.support import NO_SECRETS, PERMIT, engine, history, kinds, offend
 
 
 @pytest.fixture
@@ -134,7 +138,7 @@ async def test_asking_what_a_listener_may_not_answer_does_not_count_against_it(s
     mute = 'forbid (principal == Yutha::Agent::"clerk", action == Yutha::Action::"SendEnvelope", resource);'
     swarm.govern(mute + PERMIT, engine("quarantine: {escalate_after: 0s}"))
 
-    with pytest.raises(pinfold.NoReply):
+    with pytest.raises(pinfold.NoReply, match="ended as denied"):
         await swarm.run(asker, "clerk")
 
     assert kinds(swarm, agent="clerk").count("constitution.evaluate.deny") == 1
@@ -173,3 +177,77 @@ async def test_mail_for_a_quarantined_listener_waits_for_its_release(swarm, app,
     swarm.release("clerk")
     await swarm.settle()
     assert [message.payload for message in heard] == ["keeps"]
+
+
+def reconciler(swarm):
+    return Reconciler(core_of(swarm), swarm.temporal, Wakeups(core_of(swarm), swarm.temporal))
+
+
+async def test_the_asker_hears_at_once_that_the_listeners_run_was_lost(swarm, app):
+    @app.agent(listens=True)
+    async def clerk():
+        await pinfold.sleep("1d")
+
+    app.agent(asker)
+    await swarm.deploy(app)
+    run = await swarm.start(asker, "clerk")
+    await swarm.settle()
+
+    await swarm.temporal.get_workflow_handle(swarm.runs()[1].workflow_id).terminate()
+    await reconciler(swarm).reconcile()
+
+    with pytest.raises(pinfold.NoReply, match="ended as lost"):
+        await run.result()
+
+
+async def test_an_agent_can_be_addressed_by_its_function(swarm, app):
+    @app.agent(listens=True)
+    async def clerk():
+        return "here"
+
+    @app.agent
+    async def boss():
+        return (await pinfold.ask(clerk, "there?")).payload
+
+    await swarm.deploy(app)
+
+    assert await swarm.run(boss) == "here"
+
+
+async def test_a_large_envelope_is_not_stored_again_for_each_tool_call(swarm, app):
+    @app.tool
+    def measure():
+        return len(pinfold.current().message.payload)
+
+    @app.agent(listens=True)
+    async def clerk():
+        await pinfold.send("boss", [await pinfold.call(measure) for _ in range(3)])
+
+    await swarm.deploy(app)
+    await swarm.add_agent("boss").send("clerk", "x" * 20_000)
+    await swarm.settle()
+
+    assert swarm.inbox("boss")[0].payload == [20_000] * 3
+    assert sum(event.ByteSize() for event in await history(swarm, swarm.runs()[0].workflow_id)) < 40_000
+
+
+@pytest.mark.parametrize("swarm_settings", [{"reconcile_interval": "1h"}])
+async def test_mail_that_a_worker_cannot_run_is_reported_tried_less_often_and_kept(swarm, app, heard, caplog):
+    await swarm.deploy(pinfold.App("office", [asker]))
+    swarm.apply(app)
+    envelope = await swarm.add_agent("boss").send("clerk", "wait for me")
+    mender, tries = reconciler(swarm), set()
+
+    for _ in range(7):
+        await mender.reconcile()
+        workflow = swarm.temporal.get_workflow_handle(f"clerk-from-boss-{envelope[:16]}")
+        with pytest.raises(WorkflowFailureError):
+            await workflow.result()
+        tries.add((await workflow.describe()).run_id)
+    assert len(tries) == 3
+    assert "Mail for clerk is waiting, since its run cannot start: the app office has no agent named" in caplog.text
+
+    await swarm.deploy(app)
+    await mender.reconcile()
+    await swarm.settle()
+    assert [message.payload for message in heard] == ["wait for me"]

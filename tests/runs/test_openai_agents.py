@@ -342,3 +342,20 @@ def one():
 def test_what_cannot_be_governed_is_refused_when_the_app_loads(agents, cause):
     with pytest.raises(pinfold.Invalid, match=cause):
         pinfold.App("support", agents).catalog()
+
+
+@pytest.mark.parametrize("where", ["an agent's body", "a tool"])
+async def test_an_agent_that_the_app_forgot_to_list_reaches_no_tool(swarm, refund, refunds, where):
+    async def consult():
+        return (await Runner.run(Agent(name="stray", tools=[refund]), "refund")).final_output
+
+    async def manager():
+        return await (pinfold.call(consult) if where == "a tool" else consult())
+
+    model = ScriptedModel({"stray": [calls("refund", order="A", amount=5), report]})
+    await swarm.deploy(pinfold.App("support", [manager], tools=[consult]), model=model)
+    swarm.govern(PERMIT)
+
+    with pytest.raises(pinfold.PinfoldError, match=r"refund is not a tool of the app support.*helpers"):
+        await swarm.run(manager)
+    assert refunds == []

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from agents import (
     Agent,
+    AgentHooks,
     GuardrailFunctionOutput,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -18,7 +19,7 @@ from agents.extensions.handoff_filters import remove_all_tools
 from pydantic import BaseModel
 
 import pinfold
-from pinfold.testing import ScriptedModel, calls, hands_off
+from pinfold.testing import ScriptedModel, calls, calls_raw, hands_off
 from tests.runs.support import NO_SECRETS, PERMIT, engine, kinds, offend, until
 
 NOT_TO_BILLING = 'forbid (principal, action == Yutha::Action::"SendEnvelope", resource == Yutha::Agent::"billing");'
@@ -214,9 +215,13 @@ async def test_an_output_guardrail_sees_the_typed_output_and_blames_the_last_age
     assert (trip.agent, trip.evidence) == ("writer", {"guardrail": "long_enough", "stage": "output"})
 
 
-async def test_a_guardrail_that_raises_fails_the_run(swarm):
+@pytest.mark.parametrize("swarm_settings", [{"model_attempts": 2}])
+async def test_a_guardrail_that_keeps_raising_fails_the_run(swarm):
+    tries = []
+
     @input_guardrail
     def broken(context, agent, input):
+        tries.append(input)
         raise OSError("the moderation service is down")
 
     triage = Agent(name="triage", input_guardrails=[broken])
@@ -224,7 +229,7 @@ async def test_a_guardrail_that_raises_fails_the_run(swarm):
 
     with pytest.raises(pinfold.RunFailed, match="moderation service is down"):
         await swarm.run(triage, "help")
-    assert model.turns == []
+    assert (tries, model.turns) == (["help", "help"], [])
 
 
 async def test_a_tool_guardrail_trips_before_the_tool_runs(swarm):
@@ -238,3 +243,29 @@ async def test_a_tool_guardrail_trips_before_the_tool_runs(swarm):
     with pytest.raises(pinfold.GuardrailTripped, match="never refused the tool input"):
         await swarm.run(triage, "help")
     assert kinds(swarm, run=swarm.runs()[0].id) == ["run.start", "guardrail.trip", "run.finish"]
+
+
+async def test_after_a_handoff_hooks_act_as_the_new_agent(swarm, billing):
+    class Announcing(AgentHooks):
+        async def on_start(self, context, agent):
+            await pinfold.send("triage", "taking over")
+
+    billing.hooks = Announcing()
+    triage = Agent(name="triage", handoffs=[billing])
+    await deployed(swarm, [triage, billing], [hands_off("billing")])
+
+    await swarm.run(triage, "help")
+
+    assert [message.sender for message in swarm.inbox("triage")] == ["billing"]
+
+
+@pytest.mark.parametrize("arguments", ['{"broken', "null", '{"reason": 1}'])
+async def test_a_handoff_with_bad_arguments_does_not_happen_and_the_model_carries_on(swarm, billing, arguments):
+    class Why(BaseModel):
+        reason: str
+
+    triage = Agent(name="triage", handoffs=[handoff(billing, input_type=Why, on_handoff=lambda context, why: None)])
+    await deployed(swarm, [triage, billing], [calls_raw("transfer_to_billing", arguments), report])
+
+    assert (await swarm.run(triage, "help")).final_output.startswith("triage: There was no handoff")
+    assert swarm.inbox("billing") == []

@@ -152,6 +152,19 @@ async def cancels_itself():
     raise asyncio.CancelledError
 
 
+async def raises_the_root_of_all():
+    raise BaseException("odd")
+
+
+async def raises_half_a_character():
+    raise ValueError("bad \ud800 text")
+
+
+async def fails_in_a_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(raises())
+
+
 async def uses_a_thread():
     await asyncio.to_thread(print)
 
@@ -182,6 +195,9 @@ async def wants_a_number(number: int):
         (raises, r"KeyError: 'lost' \(test_plain_agents.py:\d+\)"),
         (exits, "SystemExit: 3"),
         (cancels_itself, "CancelledError"),
+        (raises_the_root_of_all, "BaseException: odd"),
+        (raises_half_a_character, r"ValueError: bad \? text"),
+        (fails_in_a_group, "KeyError: 'lost'"),
         (uses_a_thread, "belong in a tool"),
         (returns_no_json, "the output cannot be written as JSON"),
         (returns_too_much, "PINFOLD_MAX_CONTENT_BYTES"),
@@ -282,3 +298,15 @@ async def test_the_verbs_refuse_to_work_where_no_agent_acts():
         await pinfold.send("anyone", "hello")
     with pytest.raises(pinfold.Invalid, match="no agent is acting"):
         pinfold.capability_required("pay")(lambda: pytest.fail("ran"))()
+
+
+async def test_results_keep_the_order_of_their_keys(swarm):
+    def rank():
+        return {"first": 1, "after": 2}
+
+    async def clerk():
+        return await pinfold.call(rank)
+
+    await deployed(swarm, clerk, rank)
+
+    assert list(await swarm.run(clerk)) == ["first", "after"]

@@ -2,10 +2,11 @@ import asyncio
 import json
 import sys
 import threading
+from datetime import date
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field, PlainSerializer, SecretStr
+from pydantic import BaseModel, Field, PlainSerializer, SecretStr, model_validator
 
 import pinfold
 from pinfold import Scope
@@ -264,3 +265,37 @@ async def test_rules_see_what_the_tool_receives_however_its_model_would_write_it
     assert await swarm.agent("trying").call(move, transfer={}) == "moved"
     with pytest.raises(pinfold.ConstitutionDenied, match="forbid_rule_matched"):
         await swarm.agent("trying").call(move, transfer={field: value})
+
+
+async def test_a_tool_receives_what_its_caller_passed_however_its_model_would_write_it(swarm, app):
+    @app.tool
+    def move(transfer: Transfer):
+        return [transfer.hidden, transfer.rounded, transfer.secret.get_secret_value(), transfer.source]
+
+    await swarm.deploy(app)
+    transfer = Transfer(hidden=1, rounded=2, secret="three", **{"from": "four"})
+
+    assert await swarm.agent("trying").call(move, transfer=transfer) == [1, 2, "three", "four"]
+
+
+async def test_arguments_that_fit_the_schema_pass_whatever_validators_the_model_has(swarm, app):
+    class Booking(BaseModel):
+        day: date
+        nights: int
+
+        @model_validator(mode="before")
+        @classmethod
+        def untouched(cls, value):
+            return value
+
+    @app.tool
+    def book(booking: Booking):
+        return [booking.day.year, booking.nights]
+
+    await swarm.deploy(app)
+    agent = swarm.agent("trying")
+
+    assert await agent.call(book, booking={"day": "2030-01-01", "nights": 2.0}) == [2030, 2]
+    for nights in ("2", True, 2.5):
+        with pytest.raises(pinfold.ConstitutionDenied, match="invalid_arguments"):
+            await agent.call(book, booking={"day": "2030-01-01", "nights": nights})

@@ -23,8 +23,9 @@ from temporalio import workflow
 from pinfold.adapters.openai_agents.graph import check_governable
 from pinfold.adapters.openai_agents.guardrails import durable_guardrail
 from pinfold.adapters.openai_agents.models import ModelKey, Models
-from pinfold.adapters.openai_agents.tools import governed_tool
+from pinfold.adapters.openai_agents.tools import checked_arguments, governed_tool
 from pinfold.app.acting import Acting
+from pinfold.app.tools import BadArguments
 from pinfold.model.envelope import Draft, Purpose, Recipient
 from pinfold.model.errors import Denied, Invalid, LimitExceeded
 
@@ -125,12 +126,16 @@ class Governor:
         async def on_invoke(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
             refusal.clear()
             try:
+                if original.input_json_schema.get("properties"):
+                    checked_arguments(original.input_json_schema, arguments)
                 receiver = await self._hand_off(caller, source.name, original.agent_name, arguments or "")
             except (Denied, LimitExceeded) as denied:
                 refusal.append(str(denied))
                 return source
-            with caller.entered():
-                target = await original.on_invoke_handoff(context, arguments)
+            except BadArguments as fault:
+                refusal.append(f"There was no handoff: {fault}.")
+                return source
+            target = await original.on_invoke_handoff(context, arguments)
             if target.name != original.agent_name:
                 raise Invalid(f"the handoff to {original.agent_name} led to {target.name}", "Give each target its own.")
             self.acting = receiver

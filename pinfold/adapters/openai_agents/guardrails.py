@@ -9,14 +9,14 @@ from pydantic_core import to_jsonable_python
 from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 
-from pinfold.activities.failures import failing_clearly
+from pinfold.activities.failures import to_failure
 from pinfold.activities.heartbeat import heartbeating
 from pinfold.adapters.openai_agents.results import typed_output
 from pinfold.app.acting import Acting, Caller
 from pinfold.app.adapter import Host
 from pinfold.app.tools import invoke
 from pinfold.model.base import Frozen
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, PinfoldError
 from pinfold.workflows.display import summary
 
 G = TypeVar("G", InputGuardrail[Any], OutputGuardrail[Any])
@@ -43,13 +43,15 @@ class GuardrailActivities:
         self._host = host
 
     @activity.defn(name="check_guardrail")
-    @failing_clearly
     async def check(self, use: GuardrailUse) -> GuardrailAnswer:
         agent = self._agents[use.agent]
         function = _of(agent, use.stage)[use.index].guardrail_function
         value = typed_output(agent, use.value) if use.stage == "output" else use.value
-        with heartbeating(), self._host.acting(use.caller, use.step).entered():
-            answer = await invoke(function, RunContextWrapper(use.caller.context), agent, value)
+        try:
+            with heartbeating(), (await self._host.acting(use.caller, use.step)).entered():
+                answer = await invoke(function, RunContextWrapper(use.caller.context), agent, value)
+        except PinfoldError as error:  # Any other may be a passing fault of a service, and is tried again.
+            raise to_failure(error) from None
         return GuardrailAnswer(
             tripped=answer.tripwire_triggered, info=to_jsonable_python(answer.output_info, fallback=str)
         )
@@ -72,7 +74,7 @@ def durable_guardrail(guardrail: G, stage: Stage, agents: Mapping[str, Agent[Any
             stage=stage,
             index=index,
             value=plain,
-            caller=caller.with_context(context.context).caller,
+            caller=caller.with_context(context.context).caller.without_payload(),
             step=step,
         )
         answer = await workflow.execute_activity_method(

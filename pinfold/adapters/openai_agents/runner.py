@@ -14,7 +14,7 @@ from temporalio.openai_agents import AgentsWorkflowError
 
 from pinfold.activities.failures import in_workflow_terms
 from pinfold.adapters.openai_agents.governing import Governor
-from pinfold.app.acting import Acting, acting_or_none
+from pinfold.app.acting import Acting, acting_or_none, following
 from pinfold.model.errors import Invalid, PinfoldError
 
 _TRIPWIRES = {
@@ -56,7 +56,8 @@ class GovernedRunner(AgentRunner):
             tool_not_found_behavior="return_error_to_model",
         )
         try:
-            result = await self._inner.run(await governor.enter(starting_agent), input, **options)
+            with following(lambda: governor.acting):
+                result = await self._inner.run(await governor.enter(starting_agent), input, **options)
         except (AgentsException, AgentsWorkflowError, FailureError) as error:
             if tripped := tripwire(error):
                 await governor.acting.trip(*tripped)

@@ -87,20 +87,27 @@ def _by_signature(
     return signature.params_json_schema, validate
 
 
-def _by_schema(source: FunctionTool) -> Callable[[str], BoundCall]:
-    """For a tool that has only a JSON Schema. It is handed the judged arguments, written out again."""
-    schema = source.params_json_schema
-    # An empty registry, so that no `$ref` is fetched from the network.
-    validator = Draft202012Validator(schema, registry=Registry())
+def checked_arguments(schema: dict[str, Any], text: str) -> Any:
+    """The arguments with the schema's defaults, if they fit it. Raises `BadArguments`."""
     properties = schema.get("properties", {})
     defaults = {
         name: each["default"] for name, each in properties.items() if isinstance(each, dict) and "default" in each
     }
+    try:
+        arguments = {**defaults, **json.loads(text)}
+    except (ValueError, TypeError):
+        raise BadArguments("the arguments are not a JSON object") from None
+    # An empty registry, so that no `$ref` is fetched from the network.
+    if fault := best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(arguments)):
+        raise BadArguments(f"{fault.json_path}: {fault.message[:300]}")
+    return arguments
+
+
+def _by_schema(source: FunctionTool) -> Callable[[str], BoundCall]:
+    """For a tool that has only a JSON Schema. It is handed the judged arguments, written out again."""
 
     def validate(text: str) -> BoundCall:
-        arguments = {**defaults, **json.loads(text)}
-        if fault := best_match(validator.iter_errors(arguments)):
-            raise BadArguments(f"{fault.json_path}: {fault.message[:300]}")
+        arguments = checked_arguments(source.params_json_schema, text)
 
         async def call() -> Any:
             context = _tool_context(source, judged := json.dumps(arguments))

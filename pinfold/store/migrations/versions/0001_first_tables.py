@@ -150,6 +150,8 @@ def upgrade() -> None:
         sa.Column("execution", sa.Text, nullable=False),
         sa.Column("session", sa.Text),
         sa.Column("on_behalf_of", sa.Text),
+        sa.Column("intent", sa.Text),
+        sa.Column("envelope_id", sa.Text),
         sa.Column("depth", sa.Integer, nullable=False),
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("receipt_id", sa.Text, nullable=False),
