@@ -145,7 +145,9 @@ class Gate:
     def _transact(self, work: Callable[[Ledger], T]) -> T:
         def in_ledger(tx: Transaction) -> tuple[T, bool]:
             ledger = Ledger(tx, self._log, self._settings, self._constitution)
-            return work(ledger), ledger.woke
+            result = work(ledger)
+            ledger.write_receipts()
+            return result, ledger.woke
 
         result, woke = self._database.write(in_ledger)
         for notify in tuple(self.on_wakeup) if woke else ():

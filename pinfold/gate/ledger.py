@@ -50,6 +50,7 @@ class Ledger:
         self.settings = settings
         self.receipts: list[Stub] = []
         self.woke = False
+        self._unwritten: list[dict[str, Any]] = []
         self._log = log
         self._parsed = parsed
 
@@ -79,10 +80,11 @@ class Ledger:
         request: dict[str, Any] | None = None,
     ) -> str:
         """Signs a receipt and returns its id. It is durable when the transaction commits."""
+        now = self.tx.now
         evidence = {name: value for name, value in evidence.items() if value is not None}
         receipt_id, text = self._log.sign_json(
             Receipt,
-            time=format_time(self.now),
+            time=format_time(now),
             kind=kind,
             agent=agent,
             run=run,
@@ -93,10 +95,14 @@ class Ledger:
         if len(text) > self.settings.max_receipt_bytes:
             what = f"the {kind} receipt would have {len(text):,} bytes"
             raise LimitExceeded.of(what, "max_receipt_bytes", self.settings.max_receipt_bytes)
-        row = {"id": receipt_id, "kind": kind.value, "agent": agent, "run": run, "time": self.now}
-        self.tx.execute(tables.append_receipt, {**row, "document": text.decode()})
-        self.receipts.append(Stub(id=receipt_id, kind=kind, agent=agent, time=self.now, evidence=evidence))
+        row = {"id": receipt_id, "kind": str(kind), "agent": agent, "run": run, "time": now, "document": text.decode()}
+        self._unwritten.append(row)
+        self.receipts.append(Stub(id=receipt_id, kind=kind, agent=agent, time=now, evidence=evidence))
         return receipt_id
+
+    def write_receipts(self) -> None:
+        """All at once, as the transaction's last statement."""
+        self.tx.execute_for_each(tables.append_receipt, self._unwritten)
 
     def keep(self, content: Content, run: str | None = None) -> str:
         return tables.put_content(self.tx, content, run, self.now)

@@ -4,16 +4,14 @@ import hashlib
 import json
 from typing import Any
 
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"))
+import orjson
+
 _ASCII_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def canonical(value: Any) -> bytes:
-    """RFC 8785 JSON, for values with ASCII keys, small integers and no floats, as every document is.
-
-    For any other JSON value the bytes are still the same every time.
-    """
-    return _ENCODER.encode(value).encode()
+    """RFC 8785 JSON, for values with ASCII keys, small integers and no floats, as every document is."""
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
 def sha256(data: bytes) -> str:

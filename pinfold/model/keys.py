@@ -3,6 +3,7 @@
 import base64
 from typing import Protocol, Self
 
+from nacl.bindings import crypto_sign, crypto_sign_BYTES, crypto_sign_seed_keypair
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
@@ -20,8 +21,9 @@ class Signer(Protocol):
 
 class PrivateKey:
     def __init__(self, key: SigningKey) -> None:
-        self._key = key
-        self.public_key = _encode(bytes(key.verify_key))
+        self._seed = bytes(key)
+        public, self._expanded = crypto_sign_seed_keypair(self._seed)
+        self.public_key = _encode(public)
 
     @classmethod
     def generate(cls) -> Self:
@@ -32,10 +34,10 @@ class PrivateKey:
         return cls(SigningKey(base64.b64decode(secret.strip(), validate=True)))
 
     def secret(self) -> str:
-        return _encode(bytes(self._key))
+        return _encode(self._seed)
 
     def sign(self, data: bytes) -> str:
-        return _encode(self._key.sign(data).signature)
+        return _encode(crypto_sign(data, self._expanded)[:crypto_sign_BYTES])
 
 
 def key_id(public_key: str) -> str:

@@ -1,9 +1,9 @@
 """Receipts: the swarm's signed record of every decision."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
-from pinfold.model.base import Frozen
 from pinfold.model.documents import Document
 from pinfold.model.times import Time
 
@@ -53,7 +53,8 @@ class Receipt(Document):
     """The actor's own signed request, in the receipt that settles it."""
 
 
-class Stub(Frozen):
+@dataclass(frozen=True, kw_only=True)
+class Stub:
     """The part of a receipt that the caller is handed: enough to read it, and to look up the rest."""
 
     id: str

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
-from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -49,10 +48,11 @@ class Blob(Coded):
 
 
 class Strings(Coded):
-    def __init__(self) -> None:
-        super().__init__()
-        self.encode = json.dumps
-        self.decode = lru_cache(maxsize=4096)(lambda text: tuple(json.loads(text)))
+    def encode(self, strings: tuple[str, ...]) -> str:
+        return json.dumps(strings)
+
+    def decode(self, text: str) -> tuple[str, ...]:
+        return tuple(json.loads(text))
 
 
 class Choice(Coded):
@@ -63,11 +63,11 @@ class Choice(Coded):
 
 
 class Model(Coded):
-    """A frozen model as JSON. Models that every request reads are parsed once."""
+    """A frozen model as JSON."""
 
-    def __init__(self, model: type[BaseModel], *, hot: bool = False) -> None:
+    def __init__(self, model: type[BaseModel]) -> None:
         super().__init__()
-        self.decode = lru_cache(maxsize=4096 if hot else 0)(model.model_validate_json)
+        self.decode = model.model_validate_json
 
     def encode(self, model: BaseModel) -> str:
         return model.model_dump_json()

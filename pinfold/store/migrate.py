@@ -35,6 +35,8 @@ def migrate(database: Database) -> None:
     alone = FileLock(f"{database.name}.lock") if database.is_sqlite else nullcontext()
     with _ALEMBIC, alone, database.reachable(), database.engine.connect() as connection:
         if database.is_sqlite:
+            # A commit syncs a whole page of each table and index that it touches. Only a new file takes this.
+            connection.execute(text("PRAGMA page_size=2048"))
             connection.execute(text("PRAGMA journal_mode=WAL"))
             connection.execute(text("BEGIN IMMEDIATE"))
         else:

@@ -84,7 +84,7 @@ roles = Table("roles", metadata, _key("role"), _key("agent"), Index("roles_by_ag
 
 apps = Table("apps", metadata, _key("name"), _required("manifest", Model(Manifest)))
 
-tools = Table("tools", metadata, _key("name"), _key("app"), _required("record", Model(ToolRecord, hot=True)))
+tools = Table("tools", metadata, _key("name"), _key("app"), _required("record", Model(ToolRecord)))
 
 constitutions = Table(
     "constitutions",
@@ -102,7 +102,7 @@ capabilities = Table(
     _required("id"),
     _required("subject"),
     _optional("name"),
-    _required("document", Model(Capability, hot=True)),
+    _required("document", Model(Capability)),
     _required("receipt_id"),
     _optional("ended"),
     UniqueConstraint("id", name="capabilities_by_id"),
@@ -240,7 +240,7 @@ chains = Table(
     _key("id"),
     _required("agent"),
     _required("rule_name"),
-    _required("rule", Model(EnforcementRule, hot=True)),
+    _required("rule", Model(EnforcementRule)),
     _required("stage", Choice(Stage)),
     _required("stage_at", Instant),
     _required("receipt_id"),

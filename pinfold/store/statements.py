@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from sqlalchemy import ColumnElement, Dialect, Select, Table, bindparam, delete, select, update
@@ -13,6 +14,7 @@ from pinfold.store.columns import Coded
 
 R = TypeVar("R")
 Converter = Callable[[Any], Any]
+_HOT_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,8 @@ class Compiled:
     sql: str
     constants: Mapping[str, Any]
     encoders: tuple[tuple[str, Converter], ...]
-    decoders: tuple[tuple[int, Converter], ...]
+    read: Converter
+    """Turns one of the driver's rows into a record."""
 
     def parameters(self, given: Mapping[str, Any]) -> dict[str, Any]:
         values = {**self.constants, **given}
@@ -29,18 +32,21 @@ class Compiled:
                 values[name] = encode(values[name])
         return values
 
-    def decode(self, row: Any) -> list[Any]:
-        values = list(row)
-        for index, decode in self.decoders:
-            if values[index] is not None:
-                values[index] = decode(values[index])
-        return values
-
 
 class Statement:
-    def __init__(self, clause: ClauseElement | Callable[[str], ClauseElement]) -> None:
-        """Takes a clause, or a function from the dialect's name to one."""
+    def __init__(
+        self,
+        clause: ClauseElement | Callable[[str], ClauseElement],
+        make: Callable[..., Any] = lambda *row: row,
+        hot: bool = False,
+    ) -> None:
+        """Takes a clause, or a function from the dialect's name to one. Its rows become `make(*columns)`.
+
+        A `hot` statement reads the same few rows for every request. They are always read, but decoded only once.
+        """
         self._clause = clause
+        self._make = make
+        self._hot = hot
         self._compiled: dict[str, Compiled] = {}
 
     def compiled(self, dialect: Dialect) -> Compiled:
@@ -50,11 +56,20 @@ class Statement:
             assert isinstance(compiler, SQLCompiler)
             binds = {name: bind for bind, name in compiler.bind_names.items()}
             columns = clause.selected_columns if isinstance(clause, Select) else ()
+            decoders = [(i, c.type.decode) for i, c in enumerate(columns) if isinstance(c.type, Coded)]
+
+            def read(row: Any) -> Any:
+                values = list(row)
+                for index, decode in decoders:
+                    if values[index] is not None:
+                        values[index] = decode(values[index])
+                return self._make(*values)
+
             self._compiled[dialect.name] = Compiled(
                 sql=compiler.string,
                 constants={name: bind.value for name, bind in binds.items() if not bind.required},
                 encoders=tuple((name, b.type.encode) for name, b in binds.items() if isinstance(b.type, Coded)),
-                decoders=tuple((i, c.type.decode) for i, c in enumerate(columns) if isinstance(c.type, Coded)),
+                read=lru_cache(maxsize=_HOT_ROWS)(read) if self._hot else read,
             )
         return self._compiled[dialect.name]
 
@@ -62,18 +77,17 @@ class Statement:
 class Executor(Protocol):
     def execute(self, statement: Statement, parameters: Mapping[str, Any]) -> int: ...
 
-    def rows(self, statement: Statement, parameters: Mapping[str, Any]) -> list[list[Any]]: ...
+    def rows(self, statement: Statement, parameters: Mapping[str, Any]) -> list[Any]: ...
 
 
 class Query(Generic[R]):
     """A prepared SELECT whose rows become `make(*columns)`."""
 
-    def __init__(self, make: Callable[..., R], clause: ClauseElement) -> None:
-        self._make = make
-        self._statement = Statement(clause)
+    def __init__(self, make: Callable[..., R], clause: ClauseElement, hot: bool = False) -> None:
+        self._statement = Statement(clause, make, hot)
 
     def all(self, tx: Executor, **parameters: Any) -> list[R]:
-        return [self._make(*row) for row in tx.rows(self._statement, parameters)]
+        return tx.rows(self._statement, parameters)
 
     def first(self, tx: Executor, **parameters: Any) -> R | None:
         return next(iter(self.all(tx, **parameters)), None)
@@ -86,13 +100,14 @@ class Query(Generic[R]):
 class Rows(Generic[R]):
     """A table read and written as the dataclass `record`, whose fields are its columns."""
 
-    def __init__(self, table: Table, record: type[R], *, insert_once: bool = False) -> None:
+    def __init__(self, table: Table, record: type[R], *, insert_once: bool = False, hot: bool = False) -> None:
         """With `insert_once`, inserting a key that is there already does nothing."""
         self.table = table
         self.c = table.c
         self._record = record
         self._names = [field.name for field in fields(record)]  # type: ignore[arg-type]
         self._insert_once = insert_once
+        self._hot = hot
         self._insert = Statement(self._insert_clause)
         self._queries: dict[tuple[str, ...], Query[R]] = {}
         self._changes: dict[tuple[Any, ...], Statement] = {}
@@ -101,7 +116,7 @@ class Rows(Generic[R]):
         return select(*(self.c[name] for name in self._names)).where(*conditions)
 
     def query(self, clause: ClauseElement) -> Query[R]:
-        return Query(self._record, clause)
+        return Query(self._record, clause, self._hot)
 
     def all(self, tx: Executor, **equal: Any) -> list[R]:
         """The rows whose columns equal the given values, in the order of the table's key."""

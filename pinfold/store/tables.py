@@ -12,14 +12,14 @@ from pinfold.model.envelope import Message
 from pinfold.store import records, schema
 from pinfold.store.statements import Executor, Query, Rows, Statement
 
-swarm = Rows(schema.swarm, records.SwarmRow, insert_once=True)
+swarm = Rows(schema.swarm, records.SwarmRow, insert_once=True, hot=True)
 keys = Rows(schema.keys, records.KeyRow)
-agents = Rows(schema.agents, records.AgentRow)
+agents = Rows(schema.agents, records.AgentRow, hot=True)
 roles = Rows(schema.roles, records.RoleRow)
 apps = Rows(schema.apps, records.AppRow)
-tools = Rows(schema.tools, records.ToolRow)
+tools = Rows(schema.tools, records.ToolRow, hot=True)
 constitutions = Rows(schema.constitutions, records.ConstitutionRow)
-capabilities = Rows(schema.capabilities, records.CapabilityRow)
+capabilities = Rows(schema.capabilities, records.CapabilityRow, hot=True)
 uses = Rows(schema.uses, records.UseRow)
 answers = Rows(schema.answers, records.AnswerRow)
 contents = Rows(schema.contents, records.ContentRow, insert_once=True)

@@ -1,6 +1,6 @@
 """One transaction: its statements, its one reading of the clock, and its locks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -38,10 +38,15 @@ class Transaction:
         compiled = statement.compiled(self._dialect)
         return int(self._connection.execute(compiled.sql, compiled.parameters(parameters)).rowcount)
 
-    def rows(self, statement: Statement, parameters: Mapping[str, Any]) -> list[list[Any]]:
+    def execute_for_each(self, statement: Statement, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            compiled = statement.compiled(self._dialect)
+            self._connection.cursor().executemany(compiled.sql, map(compiled.parameters, rows))
+
+    def rows(self, statement: Statement, parameters: Mapping[str, Any]) -> list[Any]:
         compiled = statement.compiled(self._dialect)
         found = self._connection.execute(compiled.sql, compiled.parameters(parameters)).fetchall()
-        return [compiled.decode(row) for row in found]
+        return list(map(compiled.read, found))
 
     @cached_property
     def now(self) -> datetime:
