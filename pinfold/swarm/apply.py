@@ -93,7 +93,7 @@ class _Plan:
                 "Give both the same files, or this one none. To replace it, `pinfold constitution activate` these.",
             )
         checked = orders.check(core, policy, engine, [*self._others_tools(), *self._tools])
-        self.warnings += orders.stranger_warnings(checked, [*self._agents, *self._catalog.members])
+        self.warnings += orders.warnings_about(checked, [*self._agents, *self._catalog.members])
         return orders.constitution(core, policy, engine, checked), files
 
     def _stays(self, other_app: str) -> bool:

@@ -1,10 +1,11 @@
 """Acting as an agent outside a run, in a program that holds its key."""
 
 import asyncio
+from dataclasses import replace
 from typing import Any, Unpack, cast
 
 from pinfold.app import verbs
-from pinfold.app.acting import Caller
+from pinfold.app.acting import Caller, Steps
 from pinfold.app.grants import GrantOptions, terms
 from pinfold.app.verbs import SendOptions
 from pinfold.model.canonical import fingerprint
@@ -27,6 +28,13 @@ from pinfold.store import tables
 from pinfold.swarm import views
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
+
+
+class _OneStep(Steps):
+    """Leaves the intent out of the name, so that the gate notices a key that is used for two different calls."""
+
+    def name(self, *intent: Any) -> str:
+        return self._root
 
 
 class AgentHandle:
@@ -53,6 +61,12 @@ class AgentHandle:
     async def call(self, tool: object, /, **arguments: Any) -> Any:
         """Calls a tool of an app that has been applied. It presents what `capability_required` names."""
         with Direct.of(self._core, Caller(agent=self.name), fresh_id()).entered():
+            return await verbs.call(tool, **arguments)
+
+    async def call_once(self, idempotency_key: str, tool: object, /, **arguments: Any) -> Any:
+        """Like `call`, but the same key again gets the first result, and the tool does not run a second time."""
+        direct = Direct.of(self._core, Caller(agent=self.name), "")
+        with replace(direct, steps=_OneStep(fingerprint("key", idempotency_key))).entered():
             return await verbs.call(tool, **arguments)
 
     async def check(self, capability: str, action: ActionDescriptor | str) -> str:

@@ -96,8 +96,10 @@ def constitution(core: Core, policy: Source, engine: Source, checked: Checked) -
     )
 
 
-def stranger_warnings(checked: Checked, agents: Iterable[str]) -> list[str]:
-    """A rule may name an agent that is yet to join, so this is no error. More often it is a slip."""
+def warnings_about(checked: Checked, agents: Iterable[str]) -> list[str]:
+    """Neither an empty policy nor a rule for an agent that is yet to join is an error. More often they are slips."""
+    if not checked.rule_ids:
+        return ["the constitution has no rules, so nothing is allowed."]
     known = set(agents)
     return [
         f"the constitution names {name!r}, and there is no such agent. {nearest(name, known)}"

@@ -226,7 +226,7 @@ class Swarm:
             version=activated and activated.receipts[0].evidence["version"],
             rule_ids=checked.rule_ids,
             enforcement_rules=tuple(rule.name for rule in checked.engine.enforcement_rules),
-            warnings=tuple(orders.stranger_warnings(checked, (agent.name for agent in self._read(tables.agents.all)))),
+            warnings=tuple(orders.warnings_about(checked, (agent.name for agent in self._read(tables.agents.all)))),
         )
 
 

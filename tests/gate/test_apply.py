@@ -217,3 +217,8 @@ def test_a_file_that_has_gone_is_reported_and_its_rules_stay(rig, kept, warning)
 
     assert warning in " ".join(rig.swarm.apply(app).warnings)
     assert kinds(rig.send(tags=["leak"])) == ["constitution.evaluate.deny", "enforcement.detect"]
+
+
+def test_an_empty_policy_allows_nothing_and_says_so(rig):
+    assert rig.govern("").warnings == ("the constitution has no rules, so nothing is allowed.",)
+    assert reason(rig.send()) == "no_permit"

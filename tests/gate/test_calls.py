@@ -191,3 +191,12 @@ def test_a_completed_run_gets_its_old_answers_and_can_do_nothing_new(rig):
     for new in (lambda: rig.claim(run=run), lambda: rig.send(run=run)):
         with pytest.raises(Invalid, match="has completed"):
             new()
+
+
+async def test_outside_a_run_one_key_is_one_call(rig):
+    alice, pay = rig.swarm.agent("alice"), rig.tools["pay"]
+
+    assert [await alice.call_once(key, pay, amount=5) for key in ("first", "first", "second")] == ["paid 5"] * 3
+    with pytest.raises(Invalid, match="already used for a different request"):
+        await alice.call_once("first", pay, amount=6)
+    assert rig.effects == [("pay", 5)] * 2
