@@ -74,14 +74,19 @@ def check_size(size: int, what: str, settings: Settings) -> None:
 
 
 def check_depth(value: Any, what: str, settings: Settings) -> None:
+    if is_deeper(value, settings.max_json_depth):
+        raise _too_deep(what, settings)
+
+
+def is_deeper(value: Any, depth: int) -> bool:
     level = [value]
-    for _ in range(settings.max_json_depth + 1):
+    for _ in range(depth + 1):
         # By identity, so that a value which holds itself many times over cannot multiply.
         containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}
         if not containers:
-            return
+            return False
         level = [item for each in containers.values() for item in (each.values() if isinstance(each, dict) else each)]
-    raise _too_deep(what, settings)
+    return True
 
 
 def check_tags(tags: Sequence[str], settings: Settings) -> None:

@@ -11,6 +11,8 @@ from pinfold.model.errors import Invalid, describe
 from pinfold.model.times import Duration
 
 MIB = 1024 * 1024
+# Where the parsers and frameworks underneath stop being safe.
+MAX_SAFE_DEPTH = 100
 
 
 class Settings(BaseSettings):
@@ -23,10 +25,9 @@ class Settings(BaseSettings):
     max_content_bytes: PositiveInt = MIB
     max_tags: PositiveInt = 64
     max_tag_bytes: PositiveInt = 256
-    # The ceilings on depth are where the parsers underneath stop being safe.
-    max_json_depth: PositiveInt = Field(default=32, le=100)
+    max_json_depth: PositiveInt = Field(default=32, le=MAX_SAFE_DEPTH)
     max_policy_bytes: PositiveInt = MIB
-    max_policy_depth: PositiveInt = Field(default=64, le=100)
+    max_policy_depth: PositiveInt = Field(default=64, le=MAX_SAFE_DEPTH)
     max_delegation_depth: PositiveInt = 8
     max_envelope_depth: PositiveInt = 32
     max_receipt_bytes: int = Field(default=65_535, ge=16_384, le=65_535)

@@ -14,7 +14,9 @@ from pinfold.activities.failures import to_failure
 from pinfold.adapters.openai_agents.stand_in import StandInModel
 from pinfold.app.stand_in import StandIn
 from pinfold.model.base import Frozen
+from pinfold.model.content import is_deeper
 from pinfold.model.errors import Invalid, PinfoldError
+from pinfold.model.settings import MAX_SAFE_DEPTH
 
 MODEL_ACTIVITY = "invoke_model_activity"
 
@@ -101,7 +103,10 @@ def _readable(response: ModelResponse) -> ModelResponse:
     for item in response.output:
         if isinstance(item, ResponseFunctionToolCall):
             try:
-                json.dumps(json.loads(item.arguments), ensure_ascii=False).encode()
+                parsed = json.loads(item.arguments)
+                if is_deeper(parsed, MAX_SAFE_DEPTH):  # From Python 3.12 on, the parser goes deeper than Python can.
+                    raise RecursionError
+                json.dumps(parsed, ensure_ascii=False).encode()
             except (RecursionError, UnicodeEncodeError):
                 item.arguments = "(left out: nested too deeply, or not valid Unicode)"
             except ValueError:

@@ -95,7 +95,7 @@ def checked_arguments(schema: dict[str, Any], text: str) -> Any:
     }
     try:
         arguments = {**defaults, **json.loads(text)}
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         raise BadArguments("the arguments are not a JSON object") from None
     # An empty registry, so that no `$ref` is fetched from the network.
     if fault := best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(arguments)):
