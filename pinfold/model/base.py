@@ -9,8 +9,8 @@ from pinfold.model.errors import Invalid, describe
 
 
 class Frozen(BaseModel):
-    # Schemas are built on first use, which keeps commands quick to start.
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    # Not `defer_build`: with it, pydantic 2.12 cannot write out an instance that a `TypeAdapter` made.
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     @classmethod
     def checked(cls, what: str, /, **fields: Any) -> Self:
