@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pinfold.model.receipt import Receipt
     from pinfold.swarm.handle import AgentHandle
     from pinfold.swarm.swarm import Swarm
-    from pinfold.worker.up import up
+    from pinfold.worker.up import run, up
 
 __all__ = [
     "ActionDescriptor",
@@ -59,6 +59,7 @@ __all__ = [
     "capability_required",
     "connect",
     "current",
+    "run",
     "send",
     "sleep",
     "up",

@@ -2,24 +2,18 @@
 
 import asyncio
 import functools
-import os
-import sysconfig
-import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from pathlib import PurePath
 from typing import Any, ParamSpec, TypeVar
 
 from temporalio import exceptions
 
 from pinfold.model import errors
 from pinfold.model.errors import Denied, PinfoldError, RunCancelled, RunFailed, Unavailable, error_text
+from pinfold.model.raised import place
 from pinfold.model.verdict import Denial
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_LIBRARIES = tuple(
-    f"{folder}{os.sep}" for folder in (*map(sysconfig.get_path, ("stdlib", "purelib")), PurePath(__file__).parents[1])
-)
 _KINDS = {
     name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, PinfoldError)
 }
@@ -84,18 +78,10 @@ def _innermost_text(error: BaseException) -> str:
         if isinstance(each, exceptions.ApplicationError):
             return f"{each.type}: {each.message}"[:4000] if each.type else each.message[:4000]
         if not isinstance(each, exceptions.TemporalError):
-            return error_text(each) + _place(each)
+            return error_text(each) + place(each)
         if each.__cause__ is None:
             return str(each)[:4000]
     return error_text(error)
-
-
-def _place(error: BaseException) -> str:
-    """The last line of the user's own code that the error passed through."""
-    # Not `extract_tb`, which reads source files, and this also runs inside workflows.
-    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    own = [(file, line) for file, line in frames if not file.startswith(_LIBRARIES)]
-    return f" ({PurePath(own[-1][0]).name}:{own[-1][1]})" if own else ""
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

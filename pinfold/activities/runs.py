@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from temporalio import activity
@@ -14,15 +15,16 @@ from pinfold.model.base import Frozen
 from pinfold.model.calls import Outcome
 from pinfold.model.content import Content, plain_json
 from pinfold.model.documents import Request
-from pinfold.model.envelope import Draft, Message
+from pinfold.model.envelope import Draft, Message, Purpose
 from pinfold.model.receipt import Stub
-from pinfold.model.runs import GuardrailTrip, RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id
+from pinfold.model.runs import GuardrailTrip, InputRequest, RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
 from pinfold.store import search, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
+from pinfold.swarm.replies import Awaited, look_for_reply
 
 
 class Step(Frozen):
@@ -66,10 +68,17 @@ class Question(Frozen):
     step: str
 
 
-class Awaited(Frozen):
-    reply: Message | None = None
-    hopeless: str | None = None
-    """Why no reply will come. It says how the recipients' runs ended, and nothing of the cause."""
+class AskPerson(Step):
+    question: Any
+
+
+class Prompt(Frozen):
+    id: str
+    step: str
+
+
+class Answered(Frozen):
+    answer: Any
 
 
 class Called(Frozen):
@@ -107,6 +116,8 @@ class RunActivities:
             self.send,
             self.hand_off,
             self.read_reply,
+            self.ask_person,
+            self.read_answer,
             self.call,
             self.open_call,
             self.close_call,
@@ -123,7 +134,7 @@ class RunActivities:
         return Direct.of(self._core, caller, step, self._catalog)
 
     async def advice(self, agent: str) -> list[str]:
-        return await asyncio.to_thread(self._core.gate.advice, agent)
+        return await Direct.of(self._core, Caller(agent=agent), "").advice()
 
     @activity.defn(name="start_run")
     @failing_clearly
@@ -168,6 +179,10 @@ class RunActivities:
     @activity.defn(name="send")
     @failing_clearly
     async def send(self, send: Send) -> Verdict:
+        if send.draft.purpose is Purpose.ANSWER:
+            replied = partial(tables.deliveries.find, answers=send.draft.in_reply_to, sender_run=send.caller.run)
+            if reply := await self._core.database.aread(replied):  # By itself, from its body or from a tool.
+                return Verdict(outcome="allow", id=reply.envelope_id)
         return await asyncio.to_thread(
             lambda: self._core.actor(send.caller.agent).send(send.draft, send.step, send.caller.run)
         )
@@ -180,16 +195,21 @@ class RunActivities:
     @activity.defn(name="read_reply")
     @failing_clearly
     async def read_reply(self, question: Question) -> Awaited:
-        def read(tx: Transaction) -> Awaited:
-            # The runs first: one that replies and then fails in between must not look as if it never replied.
-            runs = [
-                tables.runs.find(tx, id=each.run) for each in tables.deliveries.all(tx, envelope_id=question.envelope)
-            ]
-            if reply := tables.deliveries.find(tx, answers=question.envelope, agent=question.agent):
-                return Awaited(reply=tables.message(tx, reply))
-            if runs[0] and all(run and run.finished_at for run in runs):
-                return Awaited(hopeless=f"{runs[0].agent} could not answer: its run ended as {runs[0].status}")
-            return Awaited()
+        return await self._core.database.aread(lambda tx: look_for_reply(tx, question.agent, question.envelope))
+
+    @activity.defn(name="ask_person")
+    @failing_clearly
+    async def ask_person(self, ask: AskPerson) -> Verdict:
+        question = Content.of(ask.question, "the question")
+        fields = {"run": ask.caller.run, "payload_digest": question.digest}
+        return await self._submit(ask.caller.agent, InputRequest, ask.step, question, fields)
+
+    @activity.defn(name="read_answer")
+    @failing_clearly
+    async def read_answer(self, prompt: Prompt) -> Answered | None:
+        def read(tx: Transaction) -> Answered | None:
+            digest = tables.prompts.get(tx, id=prompt.id).answer_digest
+            return Answered(answer=tables.get_content(tx, digest).value) if digest else None
 
         return await self._core.database.aread(read)
 

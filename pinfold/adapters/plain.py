@@ -9,7 +9,8 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 
 from pinfold.app.adapter import Adapter, Finished
 from pinfold.app.stand_in import StandIn
-from pinfold.app.tools import BoundCall, Tool, invoke, validated
+from pinfold.app.threads import invoke
+from pinfold.app.tools import BoundCall, Tool, validated
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Invalid, describe
 
@@ -34,7 +35,7 @@ class PlainAdapter(Adapter):
         if not inspect.iscoroutinefunction(agent) or not hasattr(agent, "__name__"):
             raise Invalid(
                 f"{getattr(agent, '__name__', type(agent).__name__)} cannot be an agent",
-                "Give an `async def`, or an OpenAI Agents `Agent`.",
+                "Give an `async def`, an OpenAI Agents `Agent`, a compiled LangGraph graph or a CrewAI `Crew`.",
             )
         return str(agent.__name__)
 

@@ -17,11 +17,12 @@ from pinfold.model.base import Frozen
 from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
-from pinfold.model.envelope import Draft, Message
+from pinfold.model.envelope import Draft, Message, Purpose, Recipient
 from pinfold.model.errors import Invalid
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
 
+HANDOFF_SCHEMA = "type.yutha.dev/v1/HandoffAudit"
 _ACTING: ContextVar[Callable[[], "Acting"]] = ContextVar("pinfold_acting")
 
 
@@ -91,6 +92,10 @@ class Acting(ABC):
         """The same run, under another passport. The gate accepts that only after a handoff."""
         return replace(self, caller=self.caller.model_copy(update={"agent": name}), chosen=None)
 
+    def within(self, *intent: Any) -> Self:
+        """With step names of its own, for one of several things that run at once."""
+        return replace(self, steps=Steps(self.steps.name("within", *intent)))
+
     def with_context(self, context: Any) -> Self:
         """For tools and guardrails of a nested run, which may have been given a context of its own."""
         if context is self.caller.context:
@@ -112,6 +117,23 @@ class Acting(ABC):
         step = self.steps.name(self.caller.agent, "send", draft.model_dump(mode="json", exclude_defaults=True))
         return (await self._send(draft, step)).or_raise()
 
+    async def hand_off(self, source: str, target: str, passport: str, arguments: str, tag: str) -> Self:
+        """`source` and `target` are the framework's names, and `passport` is whose the target acts under.
+
+        Raises `Denied`.
+        """
+        await self.send(
+            Draft.checked(
+                "the handoff",
+                recipient=Recipient.for_agent(passport),
+                purpose=Purpose.HANDOFF,
+                payload={"from": source, "to": target, "arguments": arguments},
+                payload_schema_id=HANDOFF_SCHEMA,
+                tags=(tag, f"handoff_from:{source}", f"handoff_to:{target}"),
+            )
+        )
+        return self if passport == self.caller.agent else self.as_agent(passport)
+
     async def call(self, tool: Tool, arguments: str, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
         """With a `body`, such as a sub-agent's run, that runs here in the tool's place once the gate allows it."""
         capability = tool.capability or self.chosen
@@ -129,6 +151,10 @@ class Acting(ABC):
         await self._trip(guardrail, stage, self.steps.name(self.caller.agent, "trip", guardrail, stage))
 
     @abstractmethod
+    async def reply_to(self, question: str, timeout: timedelta) -> Message:
+        """Raises `NoReply`."""
+
+    @abstractmethod
     async def _send(self, draft: Draft, step: str) -> Verdict: ...
 
     @abstractmethod
@@ -140,9 +166,6 @@ class Acting(ABC):
 
 class Waiting(Acting):
     """An agent's own body, which can wait without holding a thread and wake after a crash."""
-
-    @abstractmethod
-    async def reply_to(self, question: str, timeout: timedelta) -> Message: ...
 
     @abstractmethod
     async def sleep(self, span: timedelta) -> None: ...

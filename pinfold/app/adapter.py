@@ -14,12 +14,27 @@ from pinfold.model.settings import Settings
 
 if TYPE_CHECKING:
     from pinfold.app.acting import Acting, Caller
+    from pinfold.app.catalog import Catalog
 
-# By the package that defines an object's class. Frameworks are slow to import, so only those in use are.
-_ADAPTERS = {"agents": ("pinfold.adapters.openai_agents", "openai-agents")}
-# A module that only the framework has, since a user's own package may well be called `agents`.
-_PROOF = {"agents": "run_context"}
-_PLAIN = ("pinfold.adapters.plain", "")
+
+@dataclass(frozen=True)
+class _Framework:
+    adapter: str
+    extra: str
+    packages: tuple[str, ...]
+    proof: str
+    """A module that only the framework has, since a user's own package may well be called `agents`."""
+
+
+# Frameworks are slow to import, so only those in use are.
+_FRAMEWORKS = (
+    _Framework("pinfold.adapters.openai_agents", "openai-agents", ("agents",), "agents.run_context"),
+    _Framework(
+        "pinfold.adapters.langgraph", "langgraph", ("langgraph", "langchain_core", "langchain"), "langgraph.pregel"
+    ),
+    _Framework("pinfold.adapters.crewai", "crewai", ("crewai",), "crewai.crew"),
+)
+_PLAIN = _Framework("pinfold.adapters.plain", "", (), "")
 
 
 @dataclass(frozen=True)
@@ -55,7 +70,8 @@ class Adapter(ABC):
 
     @staticmethod
     @abstractmethod
-    def name_of(agent: Any) -> str: ...
+    def name_of(agent: Any) -> str | None:
+        """None for an agent that has no name of its own. Raises `Invalid` for what cannot be an agent."""
 
     @staticmethod
     @abstractmethod
@@ -69,6 +85,19 @@ class Adapter(ABC):
     def restore(self, name: str, finished: Finished) -> Any:
         """A run's result in the framework's usual shape."""
 
+    @staticmethod
+    def part_of(source: Any, name: str) -> Any:
+        """A crew's member or a graph's node, as an object that can be declared an agent or a tool."""
+        raise Invalid(f"a {type(source).__name__} has no members or nodes", "Give a crew, or a compiled graph.")
+
+    def remote_tools(self) -> list[Tool]:
+        """Those that only a server can list. It blocks."""
+        return []
+
+    def notes(self, catalog: "Catalog") -> list[str]:
+        """What whoever applies the app should know, such as which of its code is not gated."""
+        return []
+
     def worker_parts(self, host: "Host") -> WorkerParts:
         return WorkerParts()
 
@@ -80,7 +109,7 @@ class Host(Protocol):
     def settings(self) -> Settings: ...
 
     async def advice(self, agent: str) -> list[str]:
-        """What to tell the agent's model. Raises `Denied` if the agent is stopped."""
+        """What to add to the instructions of the agent's model. Raises `Denied` if the agent is stopped."""
 
     async def acting(self, caller: "Caller", step: str) -> "Acting":
         """For user code that runs in an activity."""
@@ -88,17 +117,22 @@ class Host(Protocol):
 
 def adapters_in_use() -> list[type[Adapter]]:
     """Of the frameworks that are imported, since an app's code could start their agents without listing them."""
-    return [_load(*found) for package, found in _ADAPTERS.items() if f"{package}.{_PROOF[package]}" in sys.modules]
+    return [_load(framework) for framework in _FRAMEWORKS if framework.proof in sys.modules]
 
 
 def adapter_for(source: object) -> type[Adapter]:
-    packages = [kind.__module__.partition(".")[0] for kind in type(source).__mro__]
-    return _load(*next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), _PLAIN))
+    """By the package that defines the object's class, or that class's own."""
+    for kind in (*type(source).__mro__, type(type(source))):
+        for framework in _FRAMEWORKS:
+            if any(f"{kind.__module__}.".startswith(f"{each}.") for each in (*framework.packages, framework.adapter)):
+                return _load(framework)
+    return _load(_PLAIN)
 
 
-def _load(module: str, extra: str) -> type[Adapter]:
+def _load(framework: _Framework) -> type[Adapter]:
     try:
-        adapter: type[Adapter] = importlib.import_module(module).ADAPTER
+        adapter: type[Adapter] = importlib.import_module(framework.adapter).ADAPTER
     except ModuleNotFoundError as error:
-        raise Invalid(f"{error.name} is not installed", f"Install Pinfold with its `{extra}` extra.") from None
+        advice = f"Install Pinfold with its `{framework.extra}` extra."
+        raise Invalid(f"{error.name} is not installed", advice) from None
     return adapter

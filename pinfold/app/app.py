@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class AgentOptions(TypedDict, total=False):
+    name: str
+    """Of its passport. By default the agent's own name, or the app's if it has none."""
     listens: bool
     """Each envelope in its inbox starts a run."""
     tier: str
@@ -74,13 +76,26 @@ class App:
         """Gives an agent a passport, or sets its options. Also a decorator, for an `async def`."""
         if agent is None:
             return lambda decorated: self.agent(decorated, **options)
-        name = adapter_for(agent).name_of(agent)
-        earlier = self._members.get(name)
-        if earlier and earlier.source is not agent:
-            raise Invalid(f"the app {self.name} has two different agents named {name!r}", "Rename one.")
-        fields = {**dict(earlier or {}), "name": name, "source": agent, **options}
-        self._members[name] = Member.checked(f"the agent {name!r}", **fields)
+        earlier_name = self._name_of(agent)
+        name, earlier = options.get("name", earlier_name), self._members.get(earlier_name)
+        if name in self._members and self._members[name].source is not agent:
+            raise Invalid(
+                f"the app {self.name} has two different agents named {name!r}",
+                'Rename one, or declare it with `app.agent(AGENT, name="NAME")`.',
+            )
+        kept = dict(self._members.pop(earlier_name)) if earlier and earlier.source is agent else {}
+        self._members[name] = Member.checked(
+            f"the agent {name!r}", **{**kept, **options, "name": name, "source": agent}
+        )
         return agent
+
+    def member(self, crew: object, role: str, /, **options: Unpack[AgentOptions]) -> Any:
+        """Gives one member of a crew a passport of its own. The others act under the crew's."""
+        return self.agent(adapter_for(crew).part_of(crew, role), **options)
+
+    def action(self, graph: object, node: str, /, **options: Unpack[ToolOptions]) -> Any:
+        """Makes a graph's node a tool of the same name: it is gated, and does not run twice."""
+        return self.tool(adapter_for(graph).part_of(graph, node), **options)
 
     @overload
     def tool(self, tool: T, /, **options: Unpack[ToolOptions]) -> T: ...
@@ -95,7 +110,7 @@ class App:
 
     def grant(self, agent: object, name: str, scope: Scope, **options: Unpack[GrantOptions]) -> None:
         """Declares a capability for one of the app's agents. Applying a change supersedes the one of the same name."""
-        subject = agent if isinstance(agent, str) else adapter_for(agent).name_of(agent)
+        subject = agent if isinstance(agent, str) else self._name_of(agent)
         if (subject, name) in self.grants:
             raise Invalid(f"{subject} is granted two capabilities named {name!r}", "Rename one.")
         self.grants[subject, name] = terms(subject, scope, options, name)
@@ -108,6 +123,10 @@ class App:
         for subject, _ in self.grants:
             catalog.name_of(subject)
         return catalog
+
+    def _name_of(self, agent: object) -> str:
+        own = adapter_for(agent).name_of(agent)
+        return next((name for name, member in self._members.items() if member.source is agent), own or self.name)
 
 
 def _callers_folder() -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pinfold.app.adapter import Adapter, adapter_for, adapters_in_use
@@ -44,7 +45,6 @@ class Catalog:
     def __init__(self, app: str, declared: Declarations) -> None:
         self.app = app
         self.members = declared.members
-        self._declared = {_identity(tool.source): tool for tool in declared.tools}
         sources = [*(member.source for member in self.members.values()), *declared.helpers]
         self._adapters = {
             kind: kind(
@@ -55,15 +55,28 @@ class Catalog:
             )
             for kind in dict.fromkeys([*map(adapter_for, sources), *adapters_in_use()])
         }
-        self.tools: dict[str, Tool] = {}
-        reachable = [tool for adapter in self.adapters for tool in adapter.tools]
-        for tool in [*reachable, *(adapter_for(each.source).tool_of(each.source) for each in declared.tools)]:
-            if _identity(self.tools.setdefault(tool.name, tool).source) != _identity(tool.source):
+        self._made = [(adapter_for(each.source).tool_of(each.source), each) for each in declared.tools]
+        self._declared = {_identity(tool.source): each for tool, each in self._made}
+        self._by_name([tool for adapter in self.adapters for tool in adapter.tools])
+
+    @cached_property
+    def tools(self) -> dict[str, Tool]:
+        """Read when first needed, since a client has no reason to ask servers for theirs."""
+        return self._by_name([tool for each in self.adapters for tool in (*each.tools, *each.remote_tools())])
+
+    @cached_property
+    def _by_source(self) -> dict[tuple[int, int], Tool]:
+        return {_identity(tool.source): tool for tool in self.tools.values()}
+
+    def _by_name(self, reachable: Sequence[Tool]) -> dict[str, Tool]:
+        tools: dict[str, Tool] = {}
+        for tool in [*reachable, *(tool for tool, _ in self._made)]:
+            if _identity(tools.setdefault(tool.name, tool).source) != _identity(tool.source):
                 raise Invalid(
-                    f"the app {app} has two different tools named {tool.name!r}",
+                    f"the app {self.app} has two different tools named {tool.name!r}",
                     "Rules know a tool by its name alone, so rename one.",
                 )
-        self._by_source = {_identity(tool.source): tool for tool in self.tools.values()}
+        return tools
 
     @property
     def adapters(self) -> list[Adapter]:
@@ -82,7 +95,8 @@ class Catalog:
         for member in self.members.values():
             if member.source is agent:
                 return member.name
-        raise Invalid(f"{adapter_for(agent).name_of(agent)} is not an agent of the app {self.app}", "List it in `App`.")
+        name = adapter_for(agent).name_of(agent) or f"this {type(agent).__name__}"
+        raise Invalid(f"{name} is not an agent of the app {self.app}", "List it in `App`.")
 
     def tool(self, source: object) -> Tool:
         """Takes one of the app's tools, or its name."""
@@ -95,6 +109,10 @@ class Catalog:
             f"{name} is not a tool of the app {self.app}",
             "Declare it with `app.tool`, or list its agent in `App(helpers=...)`.",
         )
+
+    def is_idempotent(self, tool: Tool) -> bool:
+        declared = self._declared.get(_identity(tool.source))
+        return declared is not None and declared.idempotent
 
     def records(self) -> tuple[ToolRecord, ...]:
         records = []

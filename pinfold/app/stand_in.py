@@ -28,6 +28,7 @@ class CallTool:
 @dataclass(frozen=True)
 class HandOff:
     agent: str
+    arguments: str = "{}"
 
 
 Move = str | tuple[CallTool | HandOff, ...]

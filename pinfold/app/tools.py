@@ -1,15 +1,11 @@
 """A tool as Pinfold runs it, whichever framework declared it."""
 
-import asyncio
-import contextvars
-import inspect
 import json
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, RootModel, Secret, SecretBytes, SecretStr, ValidationError
@@ -20,12 +16,13 @@ from pinfold.model.content import check_depth, check_size
 from pinfold.model.errors import describe
 from pinfold.model.settings import Settings
 
-# Not the loop's own pool, which slow tools would fill, leaving no thread for the gate.
-_TOOL_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="pinfold-tool")
-
 
 class BadArguments(Exception):
     """The arguments do not fit the tool. The message is for the model."""
+
+
+class CutOff(Exception):
+    """The tool lost touch with whatever does its work, so nobody knows the outcome."""
 
 
 @dataclass(frozen=True)
@@ -122,22 +119,6 @@ def _name_in_schema(name: str, field: FieldInfo) -> str:
     alias = field.validation_alias
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     return next((choice for choice in choices if isinstance(choice, str)), name)
-
-
-async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a user's function, on a thread of its own unless it is async."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    in_context = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
-    result = await asyncio.get_running_loop().run_in_executor(_TOOL_THREADS, in_context)
-    return await result if inspect.isawaitable(result) else result
-
-
-def _in_thread(function: Callable[[], Any]) -> Any:
-    try:
-        return function()
-    except StopIteration as error:  # A future cannot hold it, and its caller would wait for ever.
-        raise RuntimeError("the function raised StopIteration") from error
 
 
 def _finite(number: str) -> float:

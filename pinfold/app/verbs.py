@@ -42,8 +42,8 @@ async def send(to: object, payload: Any, **options: Unpack[SendOptions]) -> str:
 
 
 async def ask(to: object, payload: Any, *, timeout: str | timedelta = "1d", **options: Unpack[SendOptions]) -> Message:
-    """Sends, then waits durably for the first reply. Raises `NoReply` if none comes, or if it is an error."""
-    now, patience = _waiting("ask"), duration(timeout, "timeout")
+    """Sends, then waits for the first reply. Raises `NoReply` if none comes, or if it is an error."""
+    now, patience = acting(), duration(timeout, "timeout")
     question = draft(_addressee(now, to), payload, {"performative": Performative.QUERY, **options}, now.settings)
     reply = await now.reply_to(await _send(now, question.model_copy(update={"purpose": Purpose.QUESTION})), patience)
     if reply.performative is Performative.ERROR:
@@ -67,7 +67,9 @@ async def call(tool: object, /, **arguments: Any) -> Any:
 
 async def sleep(span: str | timedelta) -> None:
     """Waits durably, for as long as need be."""
-    await _waiting("sleep").sleep(duration(span, "sleep"))
+    if not isinstance(now := acting(), Waiting):
+        raise Invalid("`sleep` works only in the body of an agent", "A tool cannot wait durably.")
+    await now.sleep(duration(span, "sleep"))
 
 
 def capability_required(capability: str) -> Callable[[T], T]:
@@ -112,12 +114,6 @@ def _addressee(now: Acting, to: Any) -> str | Recipient:
 
 async def _send(now: Acting, envelope: Draft) -> str:
     return cast(str, (await now.send(envelope)).id)
-
-
-def _waiting(verb: str) -> Waiting:
-    if isinstance(now := acting(), Waiting):
-        return now
-    raise Invalid(f"`{verb}` works only in the body of an agent", "A tool cannot wait durably.")
 
 
 def _choosing(function: Callable[..., Any], capability: str) -> Callable[..., Any]:

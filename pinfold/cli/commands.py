@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pinfold.cli import agents, capabilities, constitutions, deploying, founding, mail, receipts, runs
+from pinfold.cli import agents, capabilities, constitutions, deploying, founding, mail, prompts, receipts, runs
 from pinfold.cli.output import Output
 
 Commands = Mapping[str, Callable[..., None]]
@@ -55,6 +55,8 @@ _add(
         "worker": deploying.worker,
         "runs": runs.list_runs,
         "resolve": runs.resolve,
+        "prompts": prompts.list_prompts,
+        "answer": prompts.answer,
         "receipts": receipts.receipts,
         "send": mail.send,
         "inbox": mail.inbox,

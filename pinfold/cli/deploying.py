@@ -27,7 +27,7 @@ def apply(app: AppReference = None, as_json: Json = False) -> None:
         out.warn(warning)
     out.result(
         applied.model_dump(mode="json"),
-        *(f"{applied.app}: {change}" for change in applied.changes or ["nothing to change"]),
+        *(f"{applied.app}: {change}" for change in (*(applied.changes or ["nothing to change"]), *applied.notes)),
     )
 
 

@@ -20,7 +20,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def apply_first(out: Output, swarm: Swarm, app: App | None) -> None:
     if app:
         applied = swarm.apply(app)
-        for change in applied.changes:
+        for change in (*applied.changes, *(applied.notes if applied.changes else ())):
             out.note(f"{applied.app}: {change}")
         for warning in applied.warnings:
             out.warn(warning)

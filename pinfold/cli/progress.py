@@ -4,10 +4,11 @@ import asyncio
 import time
 from contextlib import suppress
 
-from pinfold.cli.output import Output
+from pinfold.cli.output import Output, as_text, short
 from pinfold.cli.receipts import in_words
 from pinfold.client.client import RunHandle
 from pinfold.model.errors import Unavailable
+from pinfold.model.receipt import ReceiptKind
 from pinfold.store import search
 from pinfold.store.search import ReceiptFilter
 from pinfold.swarm.swarm import Swarm, core_of
@@ -20,6 +21,7 @@ _ANSWER_SECONDS = 5
 class Progress:
     def __init__(self, out: Output, swarm: Swarm, handle: RunHandle) -> None:
         self._out = out
+        self._swarm = swarm
         self._database = core_of(swarm).database
         self._handle = handle
         self._shown = 0
@@ -46,6 +48,14 @@ class Progress:
             for row in await asyncio.to_thread(list, new):
                 self._out.note(f"  {row.time.astimezone():%H:%M:%S}  {in_words(row.document)}")
                 self._shown, self._heard_at, self._last_explanation = row.seq or 0, time.monotonic(), None
+                if row.kind == ReceiptKind.INPUT_REQUEST:
+                    await self._show_prompt(row.document.evidence["prompt"])
+
+    async def _show_prompt(self, wanted: str) -> None:
+        for prompt in await asyncio.to_thread(self._swarm.prompts):
+            if prompt.id == wanted:
+                self._out.note(f"{prompt.agent} asks: {as_text(prompt.question)}")
+                self._out.note(f"In another terminal: pinfold answer {short(prompt.id)} TEXT (or --data JSON)")
 
     async def _explain_silences(self) -> None:
         while True:

@@ -18,13 +18,16 @@ from pinfold.app.catalog import Catalog
 from pinfold.client.connection import connect_to_existing, reaching_temporal
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
-from pinfold.model.errors import Invalid, RunFailed
+from pinfold.model.errors import Invalid, RunFailed, Unavailable
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
 from pinfold.store import tables
 from pinfold.store.records import RunRow
+from pinfold.store.transaction import Transaction
 from pinfold.swarm import views
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.workflows.display import summary
+
+_PROMPT_POLL_SECONDS = 0.1
 
 
 class RunOptions(TypedDict, total=False):
@@ -133,6 +136,25 @@ class RunHandle:
             return catalog.adapter(run.agent).restore(run.agent, finished)
         return finished.output
 
+    async def prompt(self) -> views.Prompt | None:
+        """Waits until the run has a question for a person, which `swarm.answer` answers. None once it has ended."""
+
+        def read(tx: Transaction) -> views.Prompt | None:
+            row = tables.open_prompts_of.first(tx, run=self.run_id)
+            return views.prompt(tx, row) if row else None
+
+        ended = asyncio.create_task(self._finished())
+        try:
+            while not (prompt := await self._client._core.database.aread(read)):
+                if (await asyncio.wait([ended], timeout=_PROMPT_POLL_SECONDS))[0]:
+                    if isinstance(error := ended.exception(), Unavailable):
+                        raise error
+                    return None
+            return prompt
+        finally:
+            if not ended.cancel():
+                ended.exception()  # How the run ended is for `result` to say.
+
     async def cancel(self) -> None:
         """Asks the run to stop. A tool that is already running is left to finish."""
         with reaching_temporal():
@@ -157,11 +179,21 @@ class RunHandle:
             result_type=RunOutput,
         )
 
+    async def _output(self) -> RunOutput:
+        while True:
+            try:
+                output: RunOutput = await self._workflow().result()
+                return output
+            except RuntimeError as error:
+                # The time-skipping server ends a long poll with an empty page, where a real one says to go on.
+                if "No completion event" not in str(error):
+                    raise
+
     async def _finished(self) -> Finished:
         read = self._client._core.database.aread
         with reaching_temporal():
             try:
-                result: RunOutput = await self._workflow().result()
+                result = await self._output()
             except WorkflowFailureError as error:
                 raise explain(error.cause) from None
             except RPCError as error:

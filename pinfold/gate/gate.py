@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from pinfold.gate import calling, enforcing, governing, granting, membership, running, sending
+from pinfold.gate import calling, enforcing, governing, granting, membership, prompting, running, sending
 from pinfold.gate.authenticating import Authenticator
 from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
 from pinfold.gate.procedure import Procedure, Submission
@@ -42,6 +42,8 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     runs.RunStart: running.StartRun,
     runs.RunFinish: running.FinishRun,
     runs.GuardrailTrip: running.TripGuardrail,
+    runs.InputRequest: prompting.RequestInput,
+    runs.InputAnswer: prompting.AnswerInput,
 }
 _SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest"}
 _VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SALTED}

@@ -34,6 +34,10 @@ class Purpose(StrEnum):
     HANDOFF = "handoff"
     """The recipient joins the sender's run."""
 
+    @property
+    def verb(self) -> str:
+        return {"message": "sends to", "question": "asks", "answer": "answers", "handoff": "hands off to"}[self]
+
 
 class Recipient(Frozen):
     kind: Literal["agent", "role", "swarm"]

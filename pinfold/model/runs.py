@@ -79,6 +79,19 @@ class GuardrailTrip(Request):
     stage: Name
 
 
+class InputRequest(Request):
+    """A run puts a question to a person, and waits."""
+
+    type: Literal["pinfold.input_request"] = "pinfold.input_request"
+    payload_digest: Digest
+
+
+class InputAnswer(Request):
+    type: Literal["pinfold.input_answer"] = "pinfold.input_answer"
+    prompt: Digest
+    payload_digest: Digest
+
+
 def run_id(execution: str) -> str:
     """The id that receipts hold. It hides the execution id, which salts the ids of the run's requests."""
     return fingerprint("run", execution)[:32]

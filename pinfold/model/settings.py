@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     keys_dir: Path | None = None
 
     max_content_bytes: PositiveInt = MIB
+    max_step_bytes: PositiveInt = 32 * MIB
     max_tags: PositiveInt = 64
     max_tag_bytes: PositiveInt = 256
     max_json_depth: PositiveInt = Field(default=32, le=MAX_SAFE_DEPTH)

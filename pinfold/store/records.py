@@ -185,6 +185,24 @@ class RunAgentRow:
 
 
 @dataclass(frozen=True)
+class StepRow:
+    run: str
+    id: str
+    entry: bytes
+
+
+@dataclass(frozen=True)
+class PromptRow:
+    id: str
+    run: str
+    agent: str
+    question_digest: str
+    receipt_id: str
+    asked_at: datetime
+    answer_digest: str | None = None
+
+
+@dataclass(frozen=True)
 class CallRow:
     id: str
     agent: str

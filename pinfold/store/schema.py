@@ -202,6 +202,21 @@ runs = Table(
 
 run_agents = Table("run_agents", metadata, _key("run"), _key("agent"))
 
+steps = Table("steps", metadata, _key("run"), _key("id"), _required("entry", Blob))
+
+prompts = Table(
+    "prompts",
+    metadata,
+    _key("id"),
+    _required("run"),
+    _required("agent"),
+    _required("question_digest"),
+    _required("receipt_id"),
+    _required("asked_at", Instant),
+    _optional("answer_digest"),
+    _partial("prompts_open", "run", where="answer_digest IS NULL"),
+)
+
 calls = Table(
     "calls",
     metadata,

@@ -27,6 +27,8 @@ receipts = Rows(schema.receipts, records.ReceiptRow)
 deliveries = Rows(schema.deliveries, records.DeliveryRow)
 runs = Rows(schema.runs, records.RunRow)
 run_agents = Rows(schema.run_agents, records.RunAgentRow, insert_once=True)
+steps = Rows(schema.steps, records.StepRow, insert_once=True)
+prompts = Rows(schema.prompts, records.PromptRow)
 calls = Rows(schema.calls, records.CallRow)
 offences = Rows(schema.offences, records.OffenceRow)
 chains = Rows(schema.chains, Chain)
@@ -70,6 +72,16 @@ _open_runs = runs.select(runs.c.finished_at.is_(None))
 open_runs = runs.query(_open_runs)
 open_runs_of = runs.query(_open_runs.where(run_agents.c.run == runs.c.id, run_agents.c.agent == bindparam("agent")))
 latest_runs = runs.query(runs.select().order_by(runs.c.started_at.desc()).limit(_limit))
+
+steps_between = steps.query(
+    steps.select(steps.c.run == bindparam("run"), steps.c.id >= bindparam("first"), steps.c.id <= bindparam("last"))
+)
+
+_open_prompts = prompts.select(
+    prompts.c.answer_digest.is_(None), prompts.c.run == runs.c.id, runs.c.finished_at.is_(None)
+).order_by(prompts.c.asked_at, prompts.c.id)
+open_prompts = prompts.query(_open_prompts)
+open_prompts_of = prompts.query(_open_prompts.where(prompts.c.run == bindparam("run")))
 
 blocking_call = calls.query(
     calls.select(

@@ -23,6 +23,8 @@ class Applied(Frozen):
     changes: tuple[str, ...]
     """Empty if the swarm already matched."""
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    """What of the app's code is not gated, and may run again after a crash."""
 
 
 def apply(core: Core, app: App, catalog: Catalog) -> Applied:
@@ -33,7 +35,8 @@ def apply(core: Core, app: App, catalog: Catalog) -> Applied:
         plan = core.database.read(lambda tx: _Plan(core, app, catalog, tx, passports))
         if plan.requests:
             core.gate.submit_together(plan.requests)
-    return Applied(app=app.name, changes=tuple(plan.changes), warnings=tuple(plan.warnings))
+    notes = tuple(note for adapter in catalog.adapters for note in adapter.notes(catalog))
+    return Applied(app=app.name, changes=tuple(plan.changes), warnings=tuple(plan.warnings), notes=notes)
 
 
 class _Plan:

@@ -2,28 +2,32 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
-from pinfold.app.acting import Acting, Caller, Steps, ToolUse
+from pinfold.app.acting import Caller, Steps, ToolUse
 from pinfold.app.catalog import Catalog
-from pinfold.app.tools import BadArguments, BoundCall, Tool
+from pinfold.app.stepping import Stepping
+from pinfold.app.tools import BadArguments, BoundCall, CutOff, Tool
 from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.content import Content, plain_json
-from pinfold.model.documents import fresh_id
-from pinfold.model.envelope import Draft
-from pinfold.model.errors import Denied, Invalid, PinfoldError, Unavailable, error_text
+from pinfold.model.documents import Request, fresh_id
+from pinfold.model.envelope import Draft, Message
+from pinfold.model.errors import Denied, Invalid, PinfoldError, error_text
 from pinfold.model.receipt import Stub
 from pinfold.model.runs import GuardrailTrip
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.core import Core
+from pinfold.swarm.patience import patiently
+from pinfold.swarm.replies import look_for_reply
 
 T = TypeVar("T")
 logger = logging.getLogger("pinfold")
@@ -31,19 +35,53 @@ logger = logging.getLogger("pinfold")
 # How long to wait for a store that is down: briefly before anything has happened, long once a tool has run.
 _BEFORE_EFFECT_SECONDS = 5
 _AFTER_EFFECT_SECONDS = 300
+_REPLY_POLL_SECONDS = 0.1
+# A tool stops waiting for a reply in time to say so, rather than be left with an unknown outcome.
+_SHARE_OF_TIMEOUT_FOR_REPLIES = 0.9
 # Attempts outlive their callers, so that a late outcome is still recorded. The loop alone would not keep them.
 _attempts: set[asyncio.Task[Outcome]] = set()
 
 
 @dataclass(frozen=True)
-class Direct(Acting):
+class Direct(Stepping):
     core: Core
     receipts: dict[str, Stub]
     """Collects the receipts of everything done here, however deeply nested."""
+    patience: float = _BEFORE_EFFECT_SECONDS
+    replies_until: float = math.inf
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
         return cls(caller, Steps(root), core.settings, catalog, None, core, {})
+
+    async def step(self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]]) -> Any:
+        """Inside a tool, the tool is the one durable step."""
+        with self.within(*intent).entered():
+            return await work()
+
+    async def remember(self, name: str, value: Any) -> Any:
+        return value
+
+    async def ask_person(self, question: Any) -> Any:
+        raise Invalid("a tool cannot wait for a person", "Ask in the graph or crew of an agent, before the tool.")
+
+    def halt(self, error: Exception) -> NoReturn:
+        raise error
+
+    async def advice(self) -> list[str]:
+        advice = await patiently(partial(self.core.gate.advice, self.caller.agent), self.patience)
+        return [f"Advice from the swarm's operator: {text}" for text in advice]
+
+    async def reply_to(self, question: str, timeout: timedelta) -> Message:
+        seconds = max(0, min(timeout.total_seconds(), self.replies_until - time.monotonic()))
+        deadline = time.monotonic() + seconds
+        look = partial(self.core.database.read, partial(look_for_reply, agent=self.caller.agent, question=question))
+        while True:
+            late = time.monotonic() >= deadline
+            found = await patiently(look, deadline - time.monotonic())
+            if reply := found.settled(timedelta(seconds=round(seconds, 1)) if late else None):
+                return reply
+            await asyncio.sleep(_REPLY_POLL_SECONDS)
 
     async def run_tool(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
         """Asks the gate, runs the tool, records the outcome. After a timeout the gate says whether to try again."""
@@ -57,13 +95,17 @@ class Direct(Acting):
                 caller=self.caller.model_copy(update={"idempotency_key": call}),
                 steps=Steps(use.step),
                 chosen=use.capability,
+                patience=_BEFORE_EFFECT_SECONDS,
+                replies_until=min(
+                    self.replies_until, time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * timeout.total_seconds()
+                ),
             )
             attempt = asyncio.create_task(inside._attempt(tool.name, call, body or cast(BoundCall, bound).invoke))
             _attempts.add(attempt)
             attempt.add_done_callback(_attempts.discard)
             # Never cancelled: a tool stopped halfway has an outcome that nobody knows.
             await asyncio.wait([attempt], timeout=timeout.total_seconds())
-            if attempt.done():
+            if attempt.done() and not isinstance(attempt.exception(), CutOff):
                 return attempt.result()
 
     async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
@@ -103,6 +145,13 @@ class Direct(Acting):
         fields = {"run": self.caller.run, "call": call, "status": outcome.status, "result_digest": result.digest}
         await self._ask(lambda actor: actor.submit(ToolResult, step, result, **fields), _AFTER_EFFECT_SECONDS)
 
+    async def submit(
+        self, kind: type[Request], content: Content, *, after_effect: bool = False, **fields: Any
+    ) -> Verdict:
+        """A request that is new each time that this is called."""
+        step, seconds = fresh_id(), _AFTER_EFFECT_SECONDS if after_effect else 0
+        return await self._ask(lambda actor: actor.submit(kind, step, content, run=self.caller.run, **fields), seconds)
+
     async def _attempt(self, name: str, call: str, invoke: Callable[[], Awaitable[Any]]) -> Outcome:
         with self.entered():
             outcome = await outcome_of(name, invoke, self.settings)
@@ -119,21 +168,13 @@ class Direct(Acting):
         fields = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}
         await self._ask(lambda actor: actor.submit(GuardrailTrip, step, **fields))
 
-    async def _ask(self, request: Callable[[Actor], Verdict], seconds: float = _BEFORE_EFFECT_SECONDS) -> Verdict:
+    async def _ask(self, request: Callable[[Actor], Verdict], seconds: float = 0) -> Verdict:
         verdict = await self._patiently(request, seconds)
         self._collect(verdict)
         return verdict
 
-    async def _patiently(self, request: Callable[[Actor], T], seconds: float = _BEFORE_EFFECT_SECONDS) -> T:
-        deadline, pause = time.monotonic() + seconds, 0.05
-        while True:
-            try:
-                return await asyncio.to_thread(lambda: request(self.core.actor(self.caller.agent)))
-            except Unavailable:
-                if time.monotonic() + pause > deadline:
-                    raise
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, 2)
+    async def _patiently(self, request: Callable[[Actor], T], seconds: float = 0) -> T:
+        return await patiently(lambda: request(self.core.actor(self.caller.agent)), max(seconds, self.patience))
 
     def _collect(self, verdict: Verdict) -> None:
         self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)
@@ -141,7 +182,7 @@ class Direct(Acting):
 
 async def let_tools_finish(patience: timedelta, notify: Callable[[str], None]) -> None:
     """Before a worker leaves, so that the tools it has started get their outcomes on record."""
-    if running := [attempt for attempt in _attempts if attempt.get_loop() is asyncio.get_running_loop()]:
+    if running := [attempt for attempt in tuple(_attempts) if attempt.get_loop() is asyncio.get_running_loop()]:
         notify(f"Waiting for {len(running)} running tool call(s), so that their outcomes are recorded")
         await asyncio.wait(running, timeout=patience.total_seconds())
 
@@ -150,7 +191,7 @@ async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: 
     """Runs a user's code to an outcome, whatever it raises or returns."""
     try:
         result = await invoke()
-    except GeneratorExit:
+    except (GeneratorExit, CutOff):
         raise
     except BaseException as error:
         task = asyncio.current_task()

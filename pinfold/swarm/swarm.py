@@ -1,6 +1,7 @@
 """A swarm, as its operator sees and changes it."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -13,11 +14,13 @@ from pinfold.model.base import Frozen
 from pinfold.model.calls import Resolution
 from pinfold.model.capability import Capability, CapabilityRevocation, Scope, capability_fields
 from pinfold.model.constitution import Source
+from pinfold.model.content import Content, plain_json
 from pinfold.model.documents import Request
 from pinfold.model.envelope import Message
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Admission, Passport, Release, Revocation
 from pinfold.model.receipt import Receipt, ReceiptKind
+from pinfold.model.runs import InputAnswer
 from pinfold.model.settings import Settings
 from pinfold.model.times import duration
 from pinfold.model.verdict import Verdict
@@ -28,7 +31,9 @@ from pinfold.swarm import orders, views
 from pinfold.swarm.apply import Applied, apply
 from pinfold.swarm.core import Core
 from pinfold.swarm.handle import AgentHandle
-from pinfold.swarm.views import AgentInfo, CapabilityInfo, RunInfo, UnknownOutcome
+from pinfold.swarm.views import AgentInfo, CapabilityInfo, Prompt, RunInfo, UnknownOutcome
+
+_WHOLE_RUN_ID = re.compile("[0-9a-f]{32}")
 
 
 class ConstitutionInfo(Frozen):
@@ -143,6 +148,19 @@ class Swarm:
             raise Invalid(f"there is no call {call[:64]!r}", "`pinfold runs` lists those with an unknown outcome.")
         return self._order(Resolution, call=row.id, happened=happened)
 
+    def answer(self, prompt: str, data: Any) -> str:
+        """Answers a prompt, given by its id or the start of it, with text or any JSON value. Returns its id."""
+        row = self._read(lambda tx: views.by_prefix(tx, tables.prompts, prompt))
+        if row is None:
+            raise Invalid(f"there is no prompt {prompt[:64]!r}", "`pinfold prompts` lists those that wait.")
+        content = Content.of(plain_json(data, "the answer", self._core.settings), "the answer")
+        answer = orders.order(self._core, InputAnswer, prompt=row.id, payload_digest=content.digest)
+        return cast(str, self._core.gate.submit(answer, content).id)
+
+    def prompts(self) -> list[Prompt]:
+        """The questions that runs are waiting for a person to answer, oldest first."""
+        return self._read(lambda tx: [views.prompt(tx, row) for row in tables.open_prompts.all(tx)])
+
     def agents(self) -> list[AgentInfo]:
         return self._read(lambda tx: [views.agent_info(tx, agent) for agent in tables.agents.all(tx)])
 
@@ -192,10 +210,8 @@ class Swarm:
             raise Invalid(f"{kind[:64]!r} is not a kind of receipt", nearest(kind, map(str, ReceiptKind)))
         if run is not None:
             found = self._read(lambda tx: views.find_run(tx, run))
-            # A run that was refused at its start has a receipt, and no row.
-            if found is None and not (
-                run.isprintable() and self._read(lambda tx: search.counts(tx, ReceiptFilter(run=run)))
-            ):
+            # A run has no row just before its start, nor ever if that was refused.
+            if found is None and not _WHOLE_RUN_ID.fullmatch(run):
                 raise Invalid(f"there is no run {run[:200]!r}", "`pinfold runs` lists them.")
         return ReceiptFilter(
             kind and str(kind), agent and self._core.agent(agent).name, found.id if run and found else run

@@ -15,7 +15,7 @@ from pinfold.model.identity import Standing, Tier
 from pinfold.model.runs import RunStatus
 from pinfold.rules.enforcement import awaits_countersign, next_step
 from pinfold.store import tables
-from pinfold.store.records import AgentRow, CapabilityRow, RunRow
+from pinfold.store.records import AgentRow, CapabilityRow, PromptRow, RunRow
 from pinfold.store.statements import Rows
 from pinfold.store.transaction import Transaction
 
@@ -79,6 +79,16 @@ class UnknownOutcome(Frozen):
     arguments: Any
     late_outcome: str | None
     """Returned, failed or denied, if the attempt did report in the end."""
+
+
+class Prompt(Frozen):
+    """A question that a run has put to a person."""
+
+    id: str
+    run: str
+    agent: str
+    asked_at: datetime
+    question: Any
 
 
 class RunInfo(Frozen):
@@ -157,6 +167,11 @@ def unknown_outcomes(tx: Transaction) -> list[UnknownOutcome]:
         )
         for call in sorted(tables.calls.all(tx, state=CallState.UNKNOWN), key=lambda call: call.started_at)
     ]
+
+
+def prompt(tx: Transaction, row: PromptRow) -> Prompt:
+    question = tables.get_content(tx, row.question_digest).value
+    return Prompt(id=row.id, run=row.run, agent=row.agent, asked_at=row.asked_at, question=question)
 
 
 def by_prefix(tx: Transaction, rows: Rows[R], reference: str) -> R | None:

@@ -22,8 +22,8 @@ def calls_raw(tool: str, arguments: str) -> CallTool:
     return CallTool(tool, arguments)
 
 
-def hands_off(agent: str) -> HandOff:
-    return HandOff(agent)
+def hands_off(agent: str, /, **arguments: Any) -> HandOff:
+    return HandOff(agent, to_json(arguments).decode())
 
 
 class ScriptedModel:

@@ -45,6 +45,7 @@ class TestSwarm(Swarm):
         self._server = server
         self._wakeups = Wakeups(core, self.temporal)
         self._apps: dict[str, tuple[Catalog, AsyncExitStack]] = {}
+        self._caching: set[str] = set()
         self._started: set[str] = set()
 
     @classmethod
@@ -76,14 +77,22 @@ class TestSwarm(Swarm):
             file.write_text(text or "", encoding="utf-8")
         return self.activate(*(file for file, text in files.items() if text is not None))
 
-    async def deploy(self, app: App, *, model: str | StandIn | None = None) -> Applied:
-        """Applies the app and starts its worker, in place of any earlier one. `model` replaces every agent's own."""
+    async def deploy(self, app: App, *, model: str | StandIn | None = None, restartable: bool = False) -> Applied:
+        """Applies the app and starts its worker, in place of any earlier one. `model` replaces every agent's own.
+
+        Only a `restartable` worker can be replaced while it has runs, since this server never gives up on a worker
+        that has cached one. It replays a run at every step instead, which is slow for a long one.
+        """
+        if app.name in self._caching and any(run.app == app.name for run in self._read(tables.open_runs.all)):
+            raise Invalid(f"the worker of {app.name} has runs, which would hang", "Deploy with `restartable=True`.")
         catalog, worker = app.catalog(model), AsyncExitStack()
         applied = apply(self._core, app, catalog)
         if app.name in self._apps:
             await self._apps.pop(app.name)[1].aclose()
-        await worker.enter_async_context(app_worker(self._core, self.temporal, catalog))
+        options = {"max_cached_workflows": 0} if restartable else {}
+        await worker.enter_async_context(app_worker(self._core, self.temporal, catalog, **options))
         self._apps[app.name] = catalog, worker
+        (self._caching.discard if restartable else self._caching.add)(app.name)
         return applied
 
     async def run(self, agent: object, input: Any = None, **options: Unpack[RunOptions]) -> Any:

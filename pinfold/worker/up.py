@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn, Unpack
 
 from temporalio.client import Client as TemporalClient
 
@@ -13,7 +13,7 @@ from pinfold.app.app import App
 from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.client import connection
-from pinfold.client.client import Client
+from pinfold.client.client import Client, RunHandle, RunOptions
 from pinfold.client.connection import Announcement
 from pinfold.model.errors import Invalid
 from pinfold.swarm.apply import apply
@@ -71,6 +71,35 @@ async def up(
         yield running.client
         if running.server:
             await sharing.see_guests_out(swarm.home, logger.warning)
+
+
+def run(app: App, agent: object, input: Any = None, **options: Unpack[RunOptions]) -> Any:
+    """For a script: brings the app `up`, and blocks until one run has its result. Ctrl-C cancels the run."""
+    if asyncio._get_running_loop():
+        raise Invalid("`pinfold.run` would block this event loop", "Use `async with pinfold.up(app) as client`.")
+
+    async def once() -> Any:
+        async with up(app) as client:
+            handle = await client.start(agent, input, **options)
+            telling = asyncio.create_task(_tell_of_prompts(handle))
+            try:
+                return await handle.result()
+            except asyncio.CancelledError:
+                await handle.cancel()  # Or else it would carry on when the script is next started.
+                raise
+            finally:
+                telling.cancel()
+
+    return asyncio.run(once())
+
+
+async def _tell_of_prompts(handle: RunHandle) -> None:
+    told = None
+    while prompt := await handle.prompt():
+        if prompt.id != told:
+            told = prompt.id
+            logger.warning("%s asks %r. Reply with: pinfold answer %s TEXT", prompt.agent, prompt.question, told[:12])
+        await asyncio.sleep(1)
 
 
 @asynccontextmanager

@@ -11,6 +11,7 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from pinfold.activities.chains import ChainActivities
 from pinfold.activities.converter import data_converter
+from pinfold.activities.paced import PacedActivities
 from pinfold.activities.runs import RunActivities
 from pinfold.app.catalog import Catalog
 from pinfold.swarm.core import Core
@@ -32,9 +33,11 @@ class _Assembly:
     """An app's parts, as both a worker and a replayer take them."""
 
     def __init__(self, core: Core, catalog: Catalog) -> None:
+        catalog.records()  # A server that cannot list its tools stops the worker now, and not in a run.
         host = RunActivities(core, catalog)
         parts = [adapter.worker_parts(host) for adapter in catalog.adapters]
-        self.activities = [*host.all(), *(activity for part in parts for activity in part.activities)]
+        self.activities = [*host.all(), *PacedActivities(core, catalog).all()]
+        self.activities += (activity for part in parts for activity in part.activities)
         self.converter = data_converter(core.database, {k: v for part in parts for k, v in part.converters.items()})
         self.hosting = Hosting(catalog, core.settings)
         self.options: dict[str, Any] = {
@@ -46,7 +49,7 @@ class _Assembly:
         }
 
 
-def app_worker(core: Core, temporal: Client, catalog: Catalog) -> Worker:
+def app_worker(core: Core, temporal: Client, catalog: Catalog, **options: Any) -> Worker:
     app = _Assembly(core, catalog)
     config = temporal.config()
     config["data_converter"] = app.converter
@@ -58,6 +61,7 @@ def app_worker(core: Core, temporal: Client, catalog: Catalog) -> Worker:
         interceptors=[app.hosting],
         **app.options,
         **_WORKER_OPTIONS,
+        **options,
     )
 
 

@@ -143,7 +143,7 @@ class AgentRun:
     async def _answer(self, acting: Durable, output: Any) -> None:
         """A run that a question started answers it, unless the agent already has."""
         asked = acting.caller.message
-        if asked and asked.sender and asked.purpose is Purpose.QUESTION and asked.id not in self._progress.replied_to:
+        if asked and asked.sender and asked.purpose is Purpose.QUESTION:
             to = Recipient.for_agent(asked.sender)
             await acting.send(Draft(recipient=to, payload=output, in_reply_to=asked.id, purpose=Purpose.ANSWER))
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar, cast
@@ -16,7 +15,6 @@ from pinfold.app.tools import Tool
 from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.envelope import Draft, Message, Purpose
-from pinfold.model.errors import NoReply
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import outcome_of
@@ -26,7 +24,7 @@ from pinfold.workflows.progress import UNTIL_ANSWERED, Progress, activity_id
 T = TypeVar("T")
 
 # A tool's own timeout is the gate's to apply, and heartbeats catch a dead worker.
-_TOOL_ACTIVITY_TIMEOUT = timedelta(days=365)
+_LONG_ACTIVITY_TIMEOUT = timedelta(days=365)
 
 
 @dataclass(frozen=True)
@@ -43,18 +41,34 @@ class Durable(Waiting):
             seen = progress.wakes
             asked = runs.Question(agent=name, envelope=question, step=self.steps.name("look", question))
             found = await progress.at_gate(RunActivities.read_reply, asked, summary("{} looks for a reply", name))
-            if found.reply:
-                return found.reply
-            if found.hopeless:
-                raise NoReply(found.hopeless)
-            if workflow.now() >= deadline:
-                raise NoReply(f"no reply came within {format_duration(timeout)}")
-            with progress.busy(what := summary("{} waits for a reply", name)), suppress(TimeoutError):
-                await workflow.wait_condition(
-                    lambda seen=seen: progress.wakes != seen,  # type: ignore[misc]
-                    timeout=deadline - workflow.now(),
-                    timeout_summary=what,
-                )
+            if reply := found.settled(timeout if workflow.now() >= deadline else None):
+                return reply
+            await progress.until_woken(seen, summary("{} waits for a reply", name), deadline - workflow.now())
+
+    async def answer_to(self, question: Any, step: str) -> Any:
+        """Puts a question to a person, and waits for as long as it takes. Raises `Denied`."""
+        name, progress = self.caller.agent, self.progress
+        ask = runs.AskPerson(caller=self._passport, step=step, question=question)
+        asked = await progress.at_gate(RunActivities.ask_person, ask, summary("{} asks a person", name))
+        prompt = cast(str, asked.or_raise().id)
+        while True:
+            seen, look = progress.wakes, runs.Prompt(id=prompt, step=self.steps.name("look", prompt))
+            if answered := await progress.at_gate(RunActivities.read_answer, look, summary("{} looks for it", name)):
+                return answered.answer
+            await progress.until_woken(seen, summary("{} waits for pinfold answer {}", name, prompt[:12]))
+
+    async def at_length(self, method: Callable[[Any, Any], Awaitable[T]], input: Any, step: str, what: str) -> T:
+        """An activity that runs a user's code."""
+        with self.progress.busy(what):
+            return await workflow.execute_activity_method(
+                method,
+                input,
+                activity_id=activity_id(step),
+                summary=what,
+                start_to_close_timeout=_LONG_ACTIVITY_TIMEOUT,
+                heartbeat_timeout=self.settings.heartbeat_timeout,
+                retry_policy=UNTIL_ANSWERED,
+            )
 
     @property
     def _passport(self) -> Caller:
@@ -62,13 +76,10 @@ class Durable(Waiting):
         return Caller(agent=self.caller.agent, run=self.caller.run)
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
-        verb = {Purpose.HANDOFF: "hands off to", Purpose.QUESTION: "asks", Purpose.ANSWER: "answers"}
-        what = summary(f"{{}} {verb.get(draft.purpose, 'sends to')} {{}}", self.caller.agent, draft.recipient)
+        what = summary("{} {} {}", self.caller.agent, draft.purpose.verb, draft.recipient)
         method = RunActivities.hand_off if draft.purpose is Purpose.HANDOFF else RunActivities.send
         verdict = await self.progress.at_gate(method, runs.Send(caller=self._passport, step=step, draft=draft), what)
         self.progress.tell(what, verdict.denial.deny_reason if verdict.denial else "allowed")
-        if verdict.allowed:
-            self.progress.replied_to.add(draft.in_reply_to)
         return verdict
 
     async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
@@ -78,17 +89,8 @@ class Durable(Waiting):
         return outcome
 
     async def _call_as_activity(self, use: ToolUse, what: str) -> Outcome:
-        with self.progress.busy(what):
-            called = await workflow.execute_activity_method(
-                RunActivities.call,
-                use.model_copy(update={"caller": use.caller.without_payload()}),
-                activity_id=activity_id(use),
-                summary=what,
-                start_to_close_timeout=_TOOL_ACTIVITY_TIMEOUT,
-                heartbeat_timeout=self.settings.heartbeat_timeout,
-                retry_policy=UNTIL_ANSWERED,
-            )
-        return cast(Outcome, called.outcome)
+        use = use.model_copy(update={"caller": use.caller.without_payload()})
+        return cast(Outcome, (await self.at_length(RunActivities.call, use, use.step, what)).outcome)
 
     async def _call_here(self, use: ToolUse, body: Callable[[], Awaitable[Any]], what: str) -> Outcome:
         opened = await self.progress.at_gate(
@@ -96,7 +98,7 @@ class Durable(Waiting):
         )
         if opened.outcome:
             return opened.outcome
-        with replace(self, steps=Steps(use.step)).entered():
+        with replace(self, steps=Steps(use.step), chosen=use.capability).entered():
             outcome = await outcome_of(use.tool, body, self.settings)
         step = fingerprint(use.step, "result")
         close = runs.CloseCall(caller=self._passport, step=step, call=opened.call, outcome=outcome)

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import islice
 from typing import Any, Protocol, TypeVar
@@ -26,16 +26,15 @@ class HasStep(Protocol):
     def step(self) -> str: ...
 
 
-def activity_id(input: HasStep) -> str:
+def activity_id(step: str) -> str:
     """Temporal checks ids on a replay. Without this, an agent on another path would get another step's result."""
-    return input.step[:16]
+    return step[:16]
 
 
 class Progress:
     def __init__(self) -> None:
         self.doing: Counter[str] = Counter()
         self.wakes = 0
-        self.replied_to: set[str | None] = set()
         self._execution = workflow.info()
         self._heading = "Starting"
         self._story: deque[str] = deque(maxlen=_LINES_SHOWN)
@@ -75,11 +74,16 @@ class Progress:
             return await workflow.execute_local_activity_method(
                 method,
                 input,
-                activity_id=activity_id(input),
+                activity_id=activity_id(input.step),
                 summary=what,
                 start_to_close_timeout=_GATE_TIMEOUT,
                 retry_policy=UNTIL_ANSWERED,
             )
+
+    async def until_woken(self, seen: int, what: str, timeout: timedelta | None = None) -> None:
+        """`seen` is `wakes` as it was before the last look in the store."""
+        with self.busy(what), suppress(TimeoutError):
+            await workflow.wait_condition(lambda: self.wakes != seen, timeout=timeout, timeout_summary=what)
 
     def _show(self) -> None:
         now = (f"- Now: {what}" for what in islice(self.doing, _LINES_SHOWN))

@@ -168,6 +168,23 @@ def upgrade() -> None:
         sa.Column("agent", sa.Text, primary_key=True),
     )
     op.create_table(
+        "steps",
+        sa.Column("run", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("entry", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "prompts",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("run", sa.Text, nullable=False),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("question_digest", sa.Text, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+        sa.Column("asked_at", sa.BigInteger, nullable=False),
+        sa.Column("answer_digest", sa.Text),
+    )
+    partial_index("prompts_open", "prompts", ["run"], "answer_digest IS NULL")
+    op.create_table(
         "calls",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("agent", sa.Text, nullable=False),

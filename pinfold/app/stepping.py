@@ -1,0 +1,85 @@
+"""Acting for a framework whose loop cannot run inside a workflow, and which so marks its own steps."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from pinfold.app.acting import Acting, acting_or_none
+from pinfold.model.errors import Denied, Invalid, PinfoldError
+from pinfold.model.times import format_duration
+
+ModelCall = Callable[[list[str]], Awaitable[Any]]
+"""Takes the advice to add to the instructions, and gives the model's answer as JSON."""
+
+_PASSING_CLIENT_ERRORS = (408, 409, 429)
+_LONGEST_PAUSE_SECONDS = 30
+
+
+class Stepping(Acting):
+    @abstractmethod
+    async def step(self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]]) -> Any:
+        """Does `work` once in a run, and each time gives its JSON result or raises its error. `what` is for people."""
+
+    @abstractmethod
+    async def remember(self, name: str, value: Any) -> Any:
+        """The first value that the run gave under this name, such as the date on which it began."""
+
+    @abstractmethod
+    async def ask_person(self, question: Any) -> Any:
+        """Waits durably for a signed answer. A step that asks is unwound, and runs again once the answer is there."""
+
+    @abstractmethod
+    def halt(self, error: Exception) -> NoReturn:
+        """Ends the run with this error, whatever the framework catches."""
+
+    @abstractmethod
+    async def advice(self) -> list[str]:
+        """What to tell the agent's model. Raises `Denied` if the agent is stopped."""
+
+    async def ask_model(self, speaker: str, call: ModelCall, intent: tuple[Any, ...] = ()) -> Any:
+        """A step named by its place among the speaker's. Calls that can overtake each other need an `intent`."""
+        ask = partial(self._ask_model, speaker, call)
+        return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), ask)
+
+    async def _ask_model(self, speaker: str, call: ModelCall) -> Any:
+        for retries in range(self.settings.model_attempts - 1):
+            try:
+                return await self._ask_model_once(speaker, call)
+            except Exception as error:
+                if not _may_pass(error):
+                    raise
+            await asyncio.sleep(min(2**retries, _LONGEST_PAUSE_SECONDS))
+        return await self._ask_model_once(speaker, call)
+
+    async def _ask_model_once(self, speaker: str, call: ModelCall) -> Any:
+        try:
+            advice = await self.advice()
+        except Denied as stopped:
+            self.halt(stopped)
+        try:
+            async with asyncio.timeout(self.settings.model_timeout.total_seconds()) as limit:
+                return await call(advice)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            patience = format_duration(self.settings.model_timeout)
+            raise TimeoutError(f"the model of {speaker} gave no answer within {patience}") from None
+
+
+def stepping() -> Stepping | None:
+    """None if no agent is acting."""
+    now = acting_or_none()
+    if now is None or isinstance(now, Stepping):
+        return now
+    raise Invalid(
+        "a graph, a crew, or a model or tool of theirs cannot run in workflow code, such as a plain agent's body",
+        "Make it an agent of the app and `pinfold.ask` it, or run it inside a tool.",
+    )
+
+
+def _may_pass(error: Exception) -> bool:
+    status = getattr(error, "status_code", None)
+    refused = isinstance(status, int) and 400 <= status < 500 and status not in _PASSING_CLIENT_ERRORS
+    return not (refused or isinstance(error, PinfoldError))

@@ -1,0 +1,39 @@
+"""The steps of a run whose framework runs outside the workflow: those that wait their turn, and how each ended."""
+
+from datetime import timedelta
+from typing import Any, Literal
+
+from pinfold.model.base import Frozen
+from pinfold.model.raised import Raised
+
+
+class Wait(Frozen):
+    """Something that only the workflow can wait for without holding a worker."""
+
+    kind: Literal["sleep", "reply", "person"]
+    agent: str
+    span: timedelta | None = None
+    question: Any = None
+    """The id of an envelope, or what a person is asked."""
+
+
+class Parked(Frozen):
+    """A step that the framework has reached, and may not take until the workflow says so."""
+
+    id: str
+    what: str = ""
+    wait: Wait | None = None
+
+
+class Entry(Frozen):
+    """How a step ended."""
+
+    value: Any = None
+    raised: Raised | None = None
+    interrupted_by: Parked | None = None
+    """The step met a wait, and runs again after it."""
+
+    def result(self) -> Any:
+        if self.raised:
+            raise self.raised.error()
+        return self.value

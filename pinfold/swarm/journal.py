@@ -1,0 +1,67 @@
+"""How each step of a run ended. The first entry under an id stands, whoever else tries the same step."""
+
+import json
+from collections.abc import Iterable
+from functools import partial
+
+from pinfold.model.canonical import fingerprint
+from pinfold.model.errors import Invalid, LimitExceeded, RunCancelled
+from pinfold.model.runs import RunStatus
+from pinfold.model.steps import Entry
+from pinfold.store import tables
+from pinfold.store.records import StepRow
+from pinfold.store.transaction import Transaction
+from pinfold.swarm.core import Core
+from pinfold.swarm.patience import patiently
+
+
+class Journal:
+    """Its methods wait for as long as the store is down, and what they write is durable on return."""
+
+    def __init__(self, core: Core, run: str) -> None:
+        self._database = core.database
+        self._limit = core.settings.max_step_bytes
+        self._run = run
+
+    async def find(self, step: str) -> Entry | None:
+        return (await self.find_all([step])).get(step)
+
+    async def find_all(self, steps: Iterable[str]) -> dict[str, Entry]:
+        def read(tx: Transaction) -> dict[str, Entry]:
+            rows = (tables.steps.find(tx, run=self._run, id=step) for step in steps)
+            return {row.id: _entry(row) for row in rows if row}
+
+        return await patiently(partial(self._database.read, read))
+
+    async def keep(self, step: str, entry: Entry) -> Entry:
+        """Returns the entry that stands, as it will be read later. Raises `Invalid` for one that cannot be kept."""
+        try:
+            others = entry.model_dump(mode="json", exclude={"value"}, exclude_none=True)
+            row = StepRow(self._run, step, json.dumps({"value": entry.value, **others}).encode())
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Invalid(f"the result of a step cannot be written as JSON: {error}") from None
+        if len(row.entry) > self._limit:
+            raise LimitExceeded.of(f"the result of a step has {len(row.entry):,} bytes", "max_step_bytes", self._limit)
+
+        def write(tx: Transaction) -> Entry:
+            tables.steps.insert(tx, row)
+            return _entry(tables.steps.get(tx, run=self._run, id=step))
+
+        return await patiently(partial(self._database.write, write))
+
+    async def mark(self, group: tuple[str, ...], step: str) -> None:
+        row = StepRow(self._run, fingerprint(*group) + step, b"{}")
+        await patiently(partial(self._database.write, lambda tx: tables.steps.insert(tx, row)))
+
+    async def marked(self, group: tuple[str, ...]) -> set[str]:
+        prefix = fingerprint(*group)
+        read = partial(tables.steps_between.all, run=self._run, first=prefix, last=prefix + "f" * 64)
+        return {row.id.removeprefix(prefix) for row in await patiently(partial(self._database.read, read))}
+
+    async def cancellation(self) -> RunCancelled | None:
+        run = await patiently(partial(self._database.read, partial(tables.runs.get, id=self._run)))
+        return RunCancelled("the run was cancelled") if run.status is RunStatus.CANCELLED else None
+
+
+def _entry(row: StepRow) -> Entry:
+    return Entry(**json.loads(row.entry))
