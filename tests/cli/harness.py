@@ -42,7 +42,10 @@ class Result:
 
 
 class Process:
-    """A `pinfold` process. Its output goes to files, so that it never waits for a reader."""
+    """A `pinfold` process. Its output goes to files, so that it never waits for a reader.
+
+    `env` adds to this process's variables, and None there removes one.
+    """
 
     def __init__(self, arguments, logs, cwd=None, env=None):
         logs.mkdir(parents=True)
@@ -54,7 +57,7 @@ class Process:
                 stdout=out,
                 stderr=err,
                 cwd=cwd,
-                env={**os.environ, **(env or {})},
+                env=environment(env or {}),
             )
 
     @property
@@ -88,6 +91,10 @@ class Process:
     def stop(self, number):
         self.popen.send_signal(number)
         return self.finish()
+
+
+def environment(changes):
+    return {name: str(value) for name, value in {**os.environ, **changes}.items() if value is not None}
 
 
 def until(condition, explain=lambda: ""):

@@ -1,0 +1,106 @@
+"""The shop's tools, as plain functions for each driver to wrap in its framework's way, and what every driver declares.
+
+Each app has a `clerk` with all the tools, who can pass work to a `specialist` or an `auditor`, who have `refund`.
+"""
+
+import asyncio
+import json
+import os
+import time
+from pathlib import Path
+
+import pinfold
+
+FOLDER = Path(os.environ["SHOP_FOLDER"])
+# A worker for each swarm, on a server that they share.
+APP = FOLDER.name
+MODEL = "gpt-4.1"
+COLLEAGUES = ("specialist", "auditor")
+
+
+def instructions(agent):
+    return f"You are the {agent} of a shop."
+
+
+def act(tool, order):
+    agent = None
+    try:
+        agent = pinfold.current().agent
+    finally:  # A tool that was run ungoverned must leave its trace too.
+        with (FOLDER / "effects").open("a") as effects:
+            effects.write(json.dumps([tool, order, agent]) + "\n")
+    while (FOLDER / f"hold-{order}").exists():
+        time.sleep(0.02)
+
+
+def refund(order: str, amount: float) -> str:
+    """Refunds an order."""
+    act("refund", order)
+    return f"Refunded {order}."
+
+
+async def restock(order: str) -> str:
+    """Puts an order's goods back on the shelf."""
+    await asyncio.to_thread(act, "restock", order)
+    return f"Restocked {order}."
+
+
+def ship(order: str) -> str:
+    """Ships an order."""
+    act("ship", order)
+    raise RuntimeError("the van has broken down")
+
+
+def read_page(number: int, size: int) -> str:
+    """Reads a page of the catalogue."""
+    act("read_page", number)
+    return f"{number:04}".ljust(size, "x")
+
+
+def discount(order: str, percent: int) -> str:
+    """Gives a discount."""
+    act("discount", order)
+    return f"Discounted {order}."
+
+
+def mark_down(order: str, percent: int) -> str:
+    """Lowers a price."""
+    act("mark_down", order)
+    return f"Marked down {order}."
+
+
+def haggle(order: str, percent: int) -> str:
+    """Agrees on a lower price."""
+    act("haggle", order)
+    return f"Haggled over {order}."
+
+
+async def announce(order: str) -> str:
+    """Tells the manager."""
+    await pinfold.send("manager", order)
+    return f"Announced {order}."
+
+
+async def manager() -> None:
+    """Only ever receives mail."""
+
+
+def wrapped(wrap):
+    """By name. `capability_required` goes inside the framework's decorator for some, and outside it for another."""
+    modest, newsletter = pinfold.capability_required("modest"), pinfold.capability_required("newsletter")
+    return {
+        **{function.__name__: wrap(function) for function in (refund, restock, ship, read_page, haggle)},
+        "discount": wrap(modest(discount)),
+        "mark_down": modest(wrap(mark_down)),
+        "announce": wrap(newsletter(announce)),
+    }
+
+
+def declare(app, tools):
+    app.agent(manager)
+    app.tool(tools["restock"], idempotent=True)
+    bargains = ["discount", "mark_down", "haggle"]
+    app.grant("clerk", "generous", pinfold.Scope.for_action("tool.call", tools=bargains, max={"percent": 90}))
+    app.grant("clerk", "modest", pinfold.Scope.for_action("tool.call", tools=bargains, max={"percent": 10}))
+    app.grant("clerk", "mail", pinfold.Scope.for_action("envelope.send"))
+    app.grant("clerk", "newsletter", pinfold.Scope.for_action("envelope.send", recipients=["manager"]))

@@ -1,0 +1,30 @@
+"""The shop as LangChain's prebuilt agents, over chat completions. Work is passed on by a tool that runs a subgraph."""
+
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+
+import pinfold
+from tests.conformance.shop.tools import APP, COLLEAGUES, MODEL, declare, instructions, wrapped
+
+TOOLS = wrapped(tool)
+
+
+def agent(name, tools):
+    return create_agent(ChatOpenAI(model=MODEL), tools, system_prompt=instructions(name), name=name)
+
+
+def asking(colleague):
+    @tool(f"ask_{colleague.name}")
+    def ask(task: str) -> str:
+        """Passes a task to a colleague."""
+        return colleague.invoke({"messages": [task]})["messages"][-1].text
+
+    return ask
+
+
+colleagues = [agent(name, [TOOLS["refund"]]) for name in COLLEAGUES]
+clerk = agent("clerk", [*TOOLS.values(), *map(asking, colleagues)])
+
+app = pinfold.App(APP, [clerk, *colleagues])
+declare(app, TOOLS)

@@ -1,0 +1,111 @@
+"""The worker is killed with SIGKILL. A restart is slow, so one kill catches several runs, each at another point."""
+
+import asyncio
+import signal
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+import pytest_asyncio
+
+from tests.provider import Held, calling
+
+pytestmark = pytest.mark.timeout(240)
+JOBS = ("in-model", "in-tool", "in-idempotent-tool", "in-parallel")
+
+
+@dataclass
+class Aftermath:
+    output: str
+    effects: Counter
+    turns: list[int]
+    """For each request to the model, how many results it held."""
+    results: list[str]
+    unknown: list[str]
+
+
+def refund(order):
+    return calling("refund", order=order, amount=5)
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def after_kill(shared_rig):
+    rig, held = shared_rig, Held(refund("in-model:never"))
+    # By job, and then by the number of results so far. A tool is killed on an order that ends in `held`.
+    plans = {
+        "in-model": {0: refund("in-model:1"), 1: refund("in-model:2")},
+        "in-tool": {0: refund("in-tool:1"), 1: refund("in-tool:held"), 2: refund("in-tool:held")},
+        "in-idempotent-tool": {
+            0: refund("in-idempotent-tool:1"),
+            1: calling("restock", order="in-idempotent-tool:held"),
+        },
+        "in-parallel": {0: [refund("in-parallel:1"), calling("restock", order="in-parallel:held")]},
+    }
+
+    def job_of(request):
+        return next(job for job in JOBS if job in request.prompt)
+
+    def script(request):
+        job, turn = job_of(request), len(request.results)
+        return held if (job, turn) == ("in-model", 1) and not held.arrived.is_set() else plans[job].get(turn, "Done.")
+
+    await rig.begin()
+    try:
+        rig.provider.script = script
+        holds = [rig.hold(f"{job}:held") for job in JOBS[1:]]
+        runs = {job: await rig.start(job) for job in JOBS}
+        await rig.until(lambda: held.arrived.is_set() and len(rig.effects) == 7 and len(rig.outcomes("refund")) == 4)
+        assert rig.worker.stop(signal.SIGKILL).code == -signal.SIGKILL
+        for hold in holds:
+            hold.unlink()
+        await asyncio.to_thread(rig.start_worker)
+
+        async def aftermath(job, run):
+            output = await rig.result(run)
+            requests = [request for request in rig.requests if job_of(request) == job]
+            return Aftermath(
+                output,
+                Counter(order.partition(":")[2] for _, order, _ in rig.effects if order.startswith(f"{job}:")),
+                [len(request.results) for request in requests],
+                requests[-1].results,
+                [call.tool for call in rig.swarm.unknown_outcomes() if call.run == run.run_id],
+            )
+
+        return {job: await aftermath(job, run) for job, run in runs.items()}
+    finally:
+        await rig.end()
+
+
+def test_a_kill_during_a_model_call_repeats_that_call_alone(after_kill):
+    run = after_kill["in-model"]
+
+    assert (run.output, run.unknown) == ("Done.", [])
+    assert run.turns == [0, 1, 1, 2]
+    assert run.effects == {"1": 1, "2": 1}
+
+
+def test_a_tool_that_was_killed_never_runs_twice_even_if_the_model_asks_again(after_kill):
+    run = after_kill["in-tool"]
+
+    assert (run.output, run.unknown) == ("Done.", ["refund"])
+    assert run.turns == [0, 1, 2, 3]
+    assert run.effects == {"1": 1, "held": 1}
+    assert ["outcome_unknown" in result for result in run.results] == [False, True, True]
+
+
+def test_an_idempotent_tool_that_was_killed_runs_again(after_kill):
+    run = after_kill["in-idempotent-tool"]
+
+    assert (run.output, run.unknown) == ("Done.", [])
+    assert run.turns == [0, 1, 2]
+    assert run.effects == {"1": 1, "held": 2}
+    assert run.results[-1] == "Restocked in-idempotent-tool:held."
+
+
+def test_of_parallel_calls_the_one_that_had_finished_is_not_repeated(after_kill):
+    run = after_kill["in-parallel"]
+
+    assert (run.output, run.unknown) == ("Done.", [])
+    assert run.turns == [0, 2]
+    assert run.effects == {"1": 1, "held": 2}
+    assert run.results == ["Refunded in-parallel:1.", "Restocked in-parallel:held."]
