@@ -3,14 +3,15 @@ PYTHON ?= python3 python3.13 python3.12 python3.11 python
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALLED := .venv/.installed
+FOR_DEMO := .venv/.installed-for-demo
 
-.PHONY: demo test lint bench install temporal
+.PHONY: demo test lint bench newest install temporal venv
 
-demo: install
+demo: $(FOR_DEMO)
 	$(BIN)/python -m examples.research_crew
 
 test: temporal
-	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -21,6 +22,10 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks
 
+# Each extra alone and unpinned, in an environment of its own. To choose one: make newest ARGS=crewai
+newest: venv
+	PYTHON=$(BIN)/python bash .ci/check-newest $(ARGS)
+
 install: $(INSTALLED)
 
 # Ahead of the tests, so that a slow download does not count against a test's timeout. Many tests need no server.
@@ -28,7 +33,16 @@ temporal: install
 	-@$(BIN)/python -c 'import asyncio, sys; from pinfold.worker.server_binary import temporal_binary; \
 		sys.tracebacklimit = 0; asyncio.run(temporal_binary(print))'
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(FOR_DEMO): pyproject.toml constraints.txt | venv
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[openai-agents]'
+	@touch $@
+
+$(INSTALLED): pyproject.toml constraints.txt | venv
+	$(PIP) install --quiet --constraint constraints.txt pip
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[all]' --group dev
+	@touch $@ $(FOR_DEMO)
+
+venv:
 	@$(PIP) --version >/dev/null 2>&1 || { \
 		for python in $(PYTHON); do \
 			if $$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
@@ -39,6 +53,3 @@ $(INSTALLED): pyproject.toml constraints.txt
 		echo "Install it, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python3.11" >&2; \
 		exit 1; \
 	}
-	$(PIP) install --quiet --constraint constraints.txt pip
-	$(PIP) install --quiet --constraint constraints.txt --editable '.[all]' --group dev
-	@touch $@
