@@ -3,7 +3,7 @@
 import importlib
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -76,6 +76,12 @@ class Adapter(ABC):
     @staticmethod
     @abstractmethod
     def tool_of(source: Any) -> Tool: ...
+
+    @staticmethod
+    def identity_of(tool: Any) -> Hashable:
+        """Equal for objects that are one tool to the rules."""
+        # A bound method is a new object each time that it is looked up.
+        return id(getattr(tool, "__self__", None)), id(getattr(tool, "__func__", tool))
 
     @abstractmethod
     async def run(self, name: str, input: Any) -> Finished:

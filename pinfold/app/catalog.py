@@ -1,6 +1,6 @@
 """An app's declarations, resolved: every agent with its adapter, and every tool that one can reach."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -65,13 +65,14 @@ class Catalog:
         return self._by_name([tool for each in self.adapters for tool in (*each.tools, *each.remote_tools())])
 
     @cached_property
-    def _by_source(self) -> dict[tuple[int, int], Tool]:
+    def _by_source(self) -> dict[Hashable, Tool]:
         return {_identity(tool.source): tool for tool in self.tools.values()}
 
     def _by_name(self, reachable: Sequence[Tool]) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
         for tool in [*reachable, *(tool for tool, _ in self._made)]:
-            if _identity(tools.setdefault(tool.name, tool).source) != _identity(tool.source):
+            first = tools.setdefault(tool.name, tool)
+            if _identity(first.source) != _identity(tool.source) or first.parameters != tool.parameters:
                 raise Invalid(
                     f"the app {self.app} has two different tools named {tool.name!r}",
                     "Rules know a tool by its name alone, so rename one.",
@@ -124,6 +125,5 @@ class Catalog:
         return tuple(records)
 
 
-def _identity(source: object) -> tuple[int, int]:
-    # A bound method is a new object each time that it is looked up.
-    return id(getattr(source, "__self__", None)), id(getattr(source, "__func__", source))
+def _identity(source: object) -> Hashable:
+    return adapter_for(source).identity_of(source)

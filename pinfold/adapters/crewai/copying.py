@@ -1,0 +1,142 @@
+"""Governed copies of a crew, made for one kickoff. The user's own objects are never changed."""
+
+import copy
+from types import SimpleNamespace
+from typing import Any
+
+from crewai import BaseLLM, Crew, LLMGuardrail, Task
+from crewai.agents.agent_builder.utilities.base_token_process import TokenProcess
+from crewai.agents.tools_handler import ToolsHandler
+from crewai.tasks.conditional_task import ConditionalTask
+from crewai.tools import BaseTool
+from crewai.utilities.llm_utils import create_llm
+from crewai.utilities.planning_handler import CrewPlanner
+from crewai.utilities.rpm_controller import RPMController
+
+from pinfold.adapters.crewai import callbacks
+from pinfold.adapters.crewai.governed import (
+    GovernedAgent,
+    GovernedConverter,
+    GovernedCrew,
+    GovernedTask,
+    copy_as,
+    gated,
+    mixed,
+)
+from pinfold.adapters.crewai.models import SteppedLLM
+from pinfold.adapters.crewai.roster import Roster
+from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, role_of
+from pinfold.adapters.crewai.stand_in import StandInLLM
+from pinfold.adapters.crewai.work import Seat
+
+# CrewAI keeps each task's output in one database in the user's home, and empties it at every kickoff.
+_NO_REPLAY_LOG: Any = SimpleNamespace(reset=lambda: None, update=lambda *_: None)
+
+
+class Copier:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._agents: dict[int, GovernedAgent] = {}
+        self._crew_model: Any = None
+
+    def crew(self, source: Crew) -> GovernedCrew:
+        self._crew_model = vars(source)["function_calling_llm"]
+        tasks = {id(task): self._task(task) for task in source.tasks}
+        for task in tasks.values():
+            if isinstance(task.context, list):
+                task.context = [tasks.get(id(earlier), earlier) for earlier in task.context]
+        before = source.before_kickoff_callbacks
+        crew = copy_as(
+            GovernedCrew,
+            source,
+            agents=[self.agent(agent) for agent in source.agents],
+            tasks=[tasks[id(task)] for task in source.tasks],
+            manager_agent=source.manager_agent and self.agent(source.manager_agent),
+            manager_llm=source.manager_llm and self._model(source.manager_llm, "Crew Manager"),
+            planning_llm=self._planning_model(source),
+            function_calling_llm=None,
+            task_callback=source.task_callback and callbacks.Callback(source.task_callback),
+            before_kickoff_callbacks=[*before, callbacks.first_inputs] if before else [],
+            cache=False,
+            max_rpm=None,
+        )
+        crew._govern, crew._task_output_handler = self.agent, _NO_REPLAY_LOG
+        return crew
+
+    def agent(self, source: Any) -> GovernedAgent:
+        if isinstance(source, GovernedAgent):
+            return source
+        if id(source) in self._agents:
+            return self._agents[id(source)]
+        passport = self._roster.passport_of(source)
+        seat = Seat(passport or role_of(source), passport)
+        parser = vars(source)["function_calling_llm"] or self._crew_model
+        agent = self._agents[id(source)] = copy_as(
+            GovernedAgent,
+            source,
+            # The rate limit moves into the step, so that a restart does not wait again for calls that it skips.
+            llm=self._model(source.llm, seat.name, source._rpm_controller),
+            function_calling_llm=parser and self._model(parser, seat.name),
+            max_rpm=None,
+            # A cached result would reach the model without the gate's being asked.
+            cache=False,
+            cache_handler=None,
+            tools_handler=ToolsHandler(),
+            # Large results would go to temporary files, which a restart loses.
+            use_better_compaction=False,
+            agent_executor=None,
+            tools_results=[],
+            security_config=source.security_config.model_copy(),
+        )
+        agent._seat, agent._busy, agent._rpm_controller = seat, False, None
+        agent._token_process, agent._tool_failures, agent._times_executed = TokenProcess(), [], 0
+        agent.tools = self._tools(source.tools)
+        return agent
+
+    def _task(self, source: Task) -> GovernedTask:
+        task = copy_as(
+            GovernedTask,
+            source,
+            agent=source.agent and self.agent(source.agent),
+            tools=self._tools(source.tools),
+            callback=source.callback and callbacks.Callback(source.callback),
+            converter_cls=source.converter_cls and mixed(GovernedConverter, source.converter_cls),
+            output=None,
+            processed_by_agents=set(),
+            retry_count=0,
+        )
+        if isinstance(task, ConditionalTask) and task.condition:
+            task.condition = callbacks.Condition(task.condition)
+        task._guardrail = source._guardrail and self._guardrail(source._guardrail)
+        task._guardrails = [self._guardrail(each) for each in source._guardrails]
+        task._guardrail_retry_counts = {}
+        return task
+
+    def _tools(self, tools: list[Any] | None) -> list[BaseTool]:
+        return gated([self._delegation(tool) if type(tool) in DELEGATION_TOOLS else tool for tool in tools or ()])
+
+    def _delegation(self, tool: Any) -> Any:
+        return tool.model_copy(update={"agents": [self.agent(agent) for agent in tool.agents]})
+
+    def _guardrail(self, source: Any) -> Any:
+        if not isinstance(source, LLMGuardrail):
+            return source
+        guardrail = copy.copy(source)
+        guardrail.llm = self._model(source.llm, "Guardrail Agent")
+        return guardrail
+
+    def _planning_model(self, source: Crew) -> SteppedLLM | None:
+        planner = CrewPlanner([], source.planning_llm)
+        return self._model(planner.planning_agent_llm, "Task Execution Planner") if source.planning else None
+
+    def _model(self, own: Any, speaker: str, limiter: RPMController | None = None) -> SteppedLLM:
+        replacement = self._roster.model
+        if replacement is None or isinstance(replacement, str):
+            model = create_llm(replacement or own)
+        else:
+            model = StandInLLM.of(replacement, self._role_of)
+        assert isinstance(model, BaseLLM), "CrewAI gives every agent a model"
+        return SteppedLLM.of(model, speaker, limiter)
+
+    def _role_of(self, name: str) -> str:
+        return next((agent.role for agent in self._agents.values() if agent._seat.name == name), name)

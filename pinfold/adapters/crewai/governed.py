@@ -1,0 +1,165 @@
+"""How a governed crew, task and agent differ from CrewAI's own. Only a kickoff's copies are of these classes."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
+from uuid import uuid4
+
+from crewai import Agent, Crew, Task, TaskOutput
+from crewai.agents.tools_handler import ToolsHandler
+from crewai.tools import BaseTool
+from crewai.utilities.converter import Converter
+from pydantic import BaseModel, PrivateAttr
+
+from pinfold.adapters.crewai import callbacks
+from pinfold.adapters.crewai.sources import DELEGATION_TOOLS
+from pinfold.adapters.crewai.tools import GatedTool
+from pinfold.adapters.crewai.work import Seat, Work, current_work, handed, now, settle, working
+from pinfold.app.stepping import Stepping
+from pinfold.model.errors import Denied, LimitExceeded
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def copy_as(governed: type[M], source: BaseModel, **changes: Any) -> M:
+    """Not CrewAI's own `copy`, which drops a subclass's state, reads files and writes to the user's home."""
+    copy = BaseModel.__copy__(source)
+    object.__setattr__(copy, "__class__", mixed(governed, type(source)))
+    vars(copy).update(id=uuid4(), **changes)
+    return cast(M, copy)
+
+
+@cache
+def mixed(governed: type[M], own: type) -> type[M]:
+    """Keeps what a user's subclass overrides, underneath."""
+    if issubclass(own, governed):
+        return own
+    return governed if issubclass(governed, own) else type(own.__name__, (governed, own), {"__module__": __name__})
+
+
+class GovernedConverter(Converter):
+    def _create_instructor(self) -> Any:
+        """CrewAI's would build a client of its own, and go round the agent's model."""
+
+        def to_json() -> str:
+            answer = self.llm.call(self._build_messages(), response_model=self.model)
+            return self._coerce_response_to_pydantic(answer).model_dump_json()
+
+        return SimpleNamespace(to_json=to_json)
+
+
+class GovernedAgent(Agent):
+    _seat: Seat = PrivateAttr()
+    _busy: bool = PrivateAttr()
+    """This copy serves one execution."""
+
+    def execute_task(self, task: Task, context: str | None = None, tools: list[BaseTool] | None = None) -> Any:
+        if self._busy:
+            return super().execute_task(task, context, tools)
+        work = current_work()
+        if isinstance(task, GovernedTask):
+            work.calls.begin_attempt()
+            return self._execute_afresh(task, context, tools)
+        coworker = settle(self._take_on(now(), work.speaker, {"task": task.description, "context": context}))
+        if isinstance(coworker, str):
+            return coworker
+        with working(replace(work, speaker=self._seat.name), coworker):
+            return self._execute_afresh(task, context, tools)
+
+    def create_agent_executor(self, tools: list[BaseTool] | None = None, task: Task | None = None) -> None:
+        if self._busy:
+            super().create_agent_executor(tools, task)
+
+    @staticmethod
+    def get_output_converter(llm: Any, text: str, model: type[BaseModel], instructions: str) -> Converter:
+        return GovernedConverter(llm=llm, text=text, model=model, instructions=instructions)
+
+    async def _take_on(self, giver: Stepping, source: str, request: dict[str, Any]) -> Stepping | str:
+        """Delegated work, or a question. A refusal is the answer."""
+        scope = giver.within("delegation", self._seat.name, request)
+        try:
+            return await handed(scope, source, self._seat, json.dumps(request, ensure_ascii=False))
+        except (Denied, LimitExceeded) as refusal:
+            return str(refusal)
+
+    def _execute_afresh(self, task: Task, context: str | None, tools: list[BaseTool] | None) -> Any:
+        """On a copy. An agent's second task at once would fail by the luck of timing, which no restart could repeat."""
+        fresh = copy_as(GovernedAgent, self, tools=gated(self.tools), tools_handler=ToolsHandler(), tools_results=[])
+        vars(fresh)["id"], fresh._busy = self.id, True
+        result = fresh.execute_task(task, context, gated(tools))
+        self._last_messages = fresh.last_messages
+        return result
+
+    def _execute_and_build_output(self, *args: Any, **kwargs: Any) -> Any:
+        current_work().calls.begin_attempt()
+        return super()._execute_and_build_output(*args, **kwargs)
+
+    def _check_execution_error(self, e: Exception, task: Task) -> None:
+        if current_work().calls.made:
+            raise e  # Starting over, the model would not know what it has done.
+        super()._check_execution_error(e, task)
+
+    def _execute_with_timeout(self, task_prompt: str, task: Task, timeout: int) -> Any:
+        try:
+            return super()._execute_with_timeout(task_prompt, task, timeout)
+        except TimeoutError as error:
+            current_work().kickoff.abandon(error)  # CrewAI would leave the agent at work on its thread.
+
+
+class GovernedTask(Task):
+    def execute_sync(self, agent: Any = None, context: str | None = None, tools: Any = None) -> TaskOutput:
+        with self._turn_of(agent):
+            return super().execute_sync(agent, context, tools)
+
+    def execute_async(self, agent: Any = None, context: str | None = None, tools: Any = None) -> Future[TaskOutput]:
+        with self._turn_of(agent):
+            return super().execute_async(agent, context, tools)
+
+    def _execute_task_async(self, agent: Any, context: str | None, tools: Any, future: Future[TaskOutput]) -> None:
+        try:
+            super()._execute_task_async(agent, context, tools, future)
+        except BaseException as error:  # CrewAI would wait for this task for ever.
+            future.set_exception(error)
+
+    def _invoke_guardrail_function(
+        self, task_output: TaskOutput, agent: Any, tools: Any, guardrail: Any, guardrail_index: int | None = None
+    ) -> TaskOutput:
+        checked = guardrail and callbacks.guardrail(guardrail, self.guardrail_max_retries)
+        return super()._invoke_guardrail_function(task_output, agent, tools, checked, guardrail_index)
+
+    def _turn_of(self, agent: GovernedAgent) -> AbstractContextManager[None]:
+        """Tasks start in order, on the crew's own thread. Each takes the work over from those that it follows."""
+        kickoff, scope = current_work().kickoff, now().within("task")
+        seat = Seat(agent._seat.name, agent._seat.passport or kickoff.passport)
+        if self.async_execution:
+            givers = kickoff.holders
+            kickoff.in_background.append(seat)
+        else:
+            givers, kickoff.holders, kickoff.in_background = kickoff.in_background or kickoff.holders, [seat], []
+        request = json.dumps({"task": self.description}, ensure_ascii=False)
+        for giver in dict.fromkeys(givers):
+            if giver.passport != seat.passport:
+                settle(handed(_under(scope, giver), giver.name, seat, request))
+        return working(Work(kickoff, seat.name), _under(scope, seat))
+
+
+class GovernedCrew(Crew):
+    _govern: Callable[[Any], GovernedAgent] = PrivateAttr()
+
+    def _create_manager_agent(self) -> None:
+        super()._create_manager_agent()
+        self.manager_agent = self._govern(self.manager_agent)
+
+
+def gated(tools: list[BaseTool] | None) -> list[BaseTool]:
+    """Delegation is gated where the coworker takes it on."""
+    return [tool if type(tool) in DELEGATION_TOOLS else GatedTool.of(tool) for tool in tools or ()]
+
+
+def _under(agent: Stepping, seat: Seat) -> Stepping:
+    return agent.as_agent(seat.passport) if seat.passport and seat.passport != agent.caller.agent else agent

@@ -1,0 +1,154 @@
+"""What stands in for an agent's model, so that each call is a step."""
+
+from functools import partial
+from typing import Any
+
+from crewai import LLM, BaseLLM
+from crewai.hooks.dispatch import HookAborted
+from crewai.llms.base_llm import EmptyLLMResponseError, LLMCallBlockedError, MissingAPIKeyError, call_stop_override
+from crewai.utilities.agent_utils import (
+    extract_tool_call_info,
+    is_context_length_exceeded,
+    is_native_tool_calling_unsupported_error,
+    is_tool_call_list,
+)
+from crewai.utilities.exceptions.context_window_exceeding_exception import LLMContextLengthExceededError
+from crewai.utilities.rpm_controller import RPMController
+from pydantic import BaseModel, PrivateAttr, ValidationError
+
+from pinfold.adapters.crewai.results import dumped, parsed
+from pinfold.adapters.crewai.stand_in import StandInLLM
+from pinfold.adapters.crewai.work import now, settle
+from pinfold.app.threads import invoke
+from pinfold.model.errors import Invalid
+
+# Errors that CrewAI itself has an answer to, such as summarising or calling tools by text.
+_HANDLED: dict[str, type[Exception]] = {
+    "too_long": LLMContextLengthExceededError,
+    "no_tools": ValueError,
+    "empty": EmptyLLMResponseError,
+    "blocked": LLMCallBlockedError,
+    "aborted": HookAborted,
+    "unstructured": ValueError,
+}
+
+
+class SteppedLLM(BaseLLM):
+    """It counts tokens by CrewAI's own estimate, since some providers would count them over the network."""
+
+    _inner: BaseLLM = PrivateAttr()
+    _speaker: str = PrivateAttr()
+    _limiter: RPMController | None = PrivateAttr()
+
+    @classmethod
+    def of(cls, inner: BaseLLM, speaker: str, limiter: RPMController | None) -> "SteppedLLM":
+        inner = inner._inner if isinstance(inner, SteppedLLM) else inner
+        stepped = cls(model=inner.model, provider=inner.provider, stop=list(inner.stop))
+        stepped._inner, stepped._speaker, stepped._limiter = inner, speaker, limiter
+        return stepped
+
+    def supports_function_calling(self) -> bool:
+        return hasattr(self._inner, "supports_function_calling") and bool(self._inner.supports_function_calling())
+
+    def supports_stop_words(self) -> bool:
+        return self._inner.supports_stop_words()
+
+    def get_context_window_size(self) -> int:
+        return self._inner.get_context_window_size()
+
+    def call(self, messages: Any, *_: Any, **options: Any) -> Any:  # type: ignore[override]
+        return self._step(messages, options, ())
+
+    async def acall(self, messages: Any, *_: Any, **options: Any) -> Any:  # type: ignore[override]
+        """CrewAI summarises the parts of a long conversation at once, so their order cannot name them."""
+        return await invoke(self._step, messages, options, (str(messages),))
+
+    def _step(self, messages: Any, options: dict[str, Any], intent: tuple[str, ...]) -> Any:
+        conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        reply = settle(now().ask_model(self._speaker, partial(self._ask, conversation, options), intent))
+        for kind, count in reply.get("usage", {}).items():
+            self._token_usage[kind] = self._token_usage.get(kind, 0) + count
+        if "fault" in reply:
+            raise _HANDLED[reply["fault"]](reply["text"])
+        if "parts" in reply:
+            from google.genai.types import Part  # type: ignore[import-not-found,import-untyped,unused-ignore]
+
+            return [Part.model_validate_json(part) for part in reply["parts"]]
+        if "structured" in reply:
+            shape = options.get("response_model") or getattr(self._inner, "response_format", None)
+            return parsed(shape, reply["structured"]) or reply["structured"]
+        return reply["answer"]
+
+    async def _ask(self, messages: list[Any], options: dict[str, Any], advice: list[str]) -> dict[str, Any]:
+        messages = _advised(messages, advice)
+        if isinstance(self._inner, StandInLLM):
+            answer = await self._inner.answer(self._speaker, messages, options.get("tools"))
+            return {"answer": answer, "usage": {"successful_requests": 1}}
+        try:
+            return await invoke(self._ask_provider, messages, options)  # type: ignore[no-any-return]
+        except MissingAPIKeyError as error:
+            raise Invalid(f"the model of {self._speaker} has no key", f"Set {error.env_var}.") from None
+        except Exception as error:
+            if fault := _fault(error, options):
+                return {"fault": fault, "text": str(getattr(error, "model" if fault == "empty" else "reason", error))}
+            if (status := getattr(error.__cause__, "status_code", None)) and not hasattr(error, "status_code"):
+                error.status_code = status  # type: ignore[attr-defined]  # CrewAI rewords some refusals.
+            raise
+
+    def _ask_provider(self, messages: list[Any], options: dict[str, Any]) -> dict[str, Any]:
+        if self._limiter:
+            self._limiter.check_or_wait()
+        model = _for_one_call(self._inner)
+        before = dict(model._token_usage)
+        with call_stop_override(model, self.stop_sequences):
+            answer = model.call(messages, **options)
+        self._inner = model  # Some providers keep a call's reasoning for the next.
+        usage = {kind: count - before.get(kind, 0) for kind, count in model._token_usage.items()}
+        return {**_as_json(answer), "usage": usage}
+
+
+def _advised(messages: list[Any], advice: list[str]) -> list[Any]:
+    if not advice:
+        return list(messages)
+    # Some models take no system message, and CrewAI then puts the instructions in the first one.
+    first, *rest = messages
+    content = first.get("content") or ""
+    text = "\n\n".join(advice)
+    more = f"{content}\n\n{text}" if isinstance(content, str) else [*content, {"type": "text", "text": text}]
+    return [{**first, "content": more}, *rest]
+
+
+def _for_one_call(original: BaseLLM) -> BaseLLM:
+    """With a token count of its own, and without the client's retries, which would multiply Pinfold's."""
+    if not type(original).__module__.startswith("crewai."):
+        return original  # The user's own class, which may keep anything on itself.
+    model: Any = BaseModel.__copy__(original)
+    model._token_usage = dict.fromkeys(original._token_usage, 0)
+    if isinstance(model, LLM):
+        model.additional_params = {**model.additional_params, "max_retries": 0}
+    elif hasattr(model, "_get_sync_client") and hasattr(client := model._get_sync_client(), "with_options"):
+        model._client = client.with_options(max_retries=0)
+    return model  # type: ignore[no-any-return]
+
+
+def _fault(error: Exception, options: dict[str, Any]) -> str | None:
+    if isinstance(error, LLMContextLengthExceededError) or is_context_length_exceeded(error):
+        return "too_long"
+    if options.get("tools") and is_native_tool_calling_unsupported_error(error):
+        return "no_tools"
+    for fault in ("empty", "blocked", "aborted"):
+        if isinstance(error, _HANDLED[fault]):
+            return fault
+    misfit = isinstance(error, ValidationError) or getattr(error, "status_code", None) == 400
+    return "unstructured" if misfit and options.get("response_model") else None
+
+
+def _as_json(answer: Any) -> dict[str, Any]:
+    if isinstance(answer, BaseModel):
+        return {"structured": dumped(answer)}
+    if not (isinstance(answer, list) and is_tool_call_list(answer)):
+        return {"answer": str(answer) if answer else ""}
+    if all(type(call).__qualname__ == "Part" for call in answer):
+        return {"parts": [part.model_dump_json() for part in answer]}  # Gemini wants its own calls back, as signed.
+    calls = filter(None, map(extract_tool_call_info, answer))
+    return {"answer": [{"id": id, "function": {"name": name, "arguments": given}} for id, name, given in calls]}

@@ -1,0 +1,30 @@
+"""`human_input`, as a durable wait instead of a prompt at the worker's terminal."""
+
+import json
+from typing import Any
+
+from crewai.agents.parser import AgentFinish
+from crewai.core.providers.human_input import ExecutorContext, SyncHumanInputProvider
+
+from pinfold.adapters.crewai.work import now, settle
+
+
+class DurableFeedback(SyncHumanInputProvider):
+    def handle_feedback(self, formatted_answer: AgentFinish, context: ExecutorContext) -> AgentFinish:
+        answer = formatted_answer
+        while feedback := self._review(answer, context):
+            context.messages.append(context._format_feedback_message(feedback))
+            answer = context._invoke_loop()
+        return answer
+
+    def _review(self, answer: AgentFinish, context: ExecutorContext) -> str:
+        """Empty if the person accepts."""
+        question = {
+            "ask": "Give feedback on this output, or an empty answer to accept it.",
+            "task": context.task and context.task.description,
+            "output": self._get_output_string(answer),
+        }
+        given: Any = settle(now().ask_person(question))
+        if given is None or given is True:
+            return ""
+        return given.strip() if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
