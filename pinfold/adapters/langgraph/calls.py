@@ -1,0 +1,90 @@
+"""One gated call of a tool or an action, which ends as it would have without the gate."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS
+from langgraph.errors import ParentCommand
+
+from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
+from pinfold.adapters.langgraph.places import PLACE, Place, failures, holding, named
+from pinfold.adapters.langgraph.values import digest, read
+from pinfold.app.stepping import Stepping
+from pinfold.app.tools import BadArguments, BoundCall, Tool, as_received
+from pinfold.model.calls import Outcome
+from pinfold.model.errors import ToolFailed
+from pinfold.model.raised import Raised
+
+
+@dataclass(frozen=True)
+class Prepared:
+    arguments: dict[str, Any]
+    """The very objects that `run` passes on."""
+    run: Callable[[RunnableConfig], Awaitable[Any]]
+    """Gives the result as JSON."""
+
+    def bound(self, invoke: Callable[[], Awaitable[Any]]) -> BoundCall:
+        judged = as_received(self.arguments)
+        try:
+            json.dumps(judged, allow_nan=False)
+        except ValueError:  # Validation reads the text "inf" as a number.
+            raise BadArguments("a number in the arguments is not finite") from None
+        return BoundCall(judged, invoke)
+
+
+class NoResult(ToolFailed):
+    """The tool did not raise, or what it raised is lost. The text is all that there is to tell."""
+
+
+class Call:
+    def __init__(self, tool: Tool, prepare: Callable[[], Prepared], config: RunnableConfig) -> None:
+        self._tool = tool
+        self._prepare = prepare
+        self._config = config
+        self._place = PLACE.get()
+        self._error: Exception | None = None
+
+    async def make(self, now: Stepping, given: Any, position: str | None = None) -> Any:
+        """Raises `Denied`, or what the tool raised. The call is named by its `position`, or else by `given`."""
+        intent = digest(given) if position is None else position
+        name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
+        scope = named(now, name, failures()[name])
+        if self._place:
+            self._place.last_answer = None
+
+        async def attempt(answers: list[Any]) -> Any:
+            tool = replace(self._tool, validate=partial(self._bind, with_answers(self._config, answers)))
+            outcome = await scope.call(tool, json.dumps({"call": intent}))
+            if outcome.status == "failed":
+                raise await self._failure(scope, name, outcome)
+            return outcome.result()
+
+        ending = await answered(scope, attempt, [])
+        if kind_of(ending) == COMMAND:
+            raise ParentCommand(replace(read(ending["value"]), graph=self._config[CONF][CONFIG_KEY_CHECKPOINT_NS]))
+        return read(ending)
+
+    def _bind(self, config: RunnableConfig, _: str) -> BoundCall:
+        prepared = self._prepare()
+        return prepared.bound(partial(self._run, prepared, config, self._place))
+
+    async def _run(self, prepared: Prepared, config: RunnableConfig, place: Place | None) -> Any:
+        with holding(PLACE, place), holding(var_child_runnable_config, config):
+            try:
+                return await ending_of(prepared.run(config))
+            except Exception as error:
+                self._error = error
+                raise
+
+    async def _failure(self, scope: Stepping, name: str, outcome: Outcome) -> Exception:
+        """The gate keeps only an error's text, and handlers go by its class."""
+        seen = self._error and Raised.of(self._error).model_dump(mode="json")
+        if not (first := await scope.remember(scope.steps.name("error"), seen)):
+            return NoResult(outcome.value)
+        failures()[name] += 1
+        return self._error or Raised(**first).error()

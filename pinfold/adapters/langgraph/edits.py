@@ -1,0 +1,79 @@
+"""Changes that a node makes to its state in place, as in `state["log"].append(line)`.
+
+LangGraph shares those objects between nodes, so such a change lasts although the node never returns it. It must then
+be journalled with the node, and taken back before the node runs again.
+"""
+
+import copy
+from dataclasses import is_dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
+
+
+class Edits:
+    def __init__(self, state: Any) -> None:
+        self._values = _values(state)
+        self._before = {key: _snapshot(value) for key, value in self._values.items()}
+
+    def made(self) -> dict[Any, Any]:
+        return {key: value for key, value in self._values.items() if not _same(value, self._before[key])}
+
+    def undo(self) -> None:
+        for key, value in self.made().items():
+            _become(value, _snapshot(self._before[key]))
+
+
+def apply_edits(state: Any, edits: dict[Any, Any]) -> None:
+    values = _values(state)
+    for key, edited in edits.items():
+        if key in values:
+            _become(values[key], edited)
+
+
+def _values(state: Any) -> dict[Any, Any]:
+    fields = state if isinstance(state, dict) else vars(state) if _is_record(state) else {}
+    return {key: value for key, value in fields.items() if isinstance(value, list | dict | set) or _is_record(value)}
+
+
+def _is_record(value: Any) -> bool:
+    """Messages are left out. A conversation is long, and would be copied for every node."""
+    is_data = isinstance(value, BaseModel) or is_dataclass(type(value))
+    return is_data and hasattr(value, "__dict__") and not isinstance(value, BaseMessage)
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, str | int | float | BaseMessage):
+        return value
+    if type(value) is list:
+        return [_snapshot(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in value.items()}
+    if _is_record(value):
+        vars(twin := copy.copy(value)).update(_snapshot(vars(value)))
+        return twin
+    return copy.copy(value) if isinstance(value, list | set) else value
+
+
+def _same(value: Any, before: Any) -> bool:
+    """By identity at the leaves, since `==` on an array or a data frame gives no truth value."""
+    if value is before:
+        return True
+    if isinstance(value, list) and isinstance(before, list):
+        return len(value) == len(before) and all(map(_same, value, before))
+    if isinstance(value, dict) and isinstance(before, dict):
+        return value.keys() == before.keys() and all(_same(item, before[key]) for key, item in value.items())
+    if isinstance(value, set):
+        return bool(value == before)
+    return _is_record(value) and type(value) is type(before) and _same(vars(value), vars(before))
+
+
+def _become(value: Any, other: Any) -> None:
+    if isinstance(value, list):
+        value[:] = other
+    elif isinstance(value, dict | set):
+        value.clear()
+        value.update(other)
+    else:
+        vars(value).update(vars(other))

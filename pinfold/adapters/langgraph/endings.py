@@ -1,0 +1,63 @@
+"""The ways other than returning in which a node or tool ends well: `interrupt()`, and a command to the outer graph."""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import patch_configurable
+from langgraph._internal._constants import CONF, CONFIG_KEY_SCRATCHPAD
+from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
+
+from pinfold.adapters.langgraph.values import TAG, shown, written
+from pinfold.app.stepping import Stepping
+
+INTERRUPT, BAD_ANSWER, COMMAND = "interrupt", "bad answer", "command"
+
+
+async def ending_of(work: Awaitable[Any]) -> Any:
+    """The JSON that `work` gives, or JSON that tells how else it ended."""
+    try:
+        return await work
+    except GraphInterrupt as raised:
+        return {TAG: INTERRUPT, "value": shown(raised.args[0][0].value) if raised.args[0] else None}
+    except ParentCommand as raised:
+        # Its address holds ids that a replay would not give again.
+        return {TAG: COMMAND, "value": written(replace(raised.args[0], graph=None), "the command")}
+    except Exception as error:
+        if not is_invalid_resume(error):
+            raise
+        return {TAG: BAD_ANSWER, "value": None}
+
+
+def kind_of(ending: Any) -> str | None:
+    return ending.get(TAG) if isinstance(ending, dict) else None
+
+
+async def answered(now: Stepping, attempt: Callable[[list[Any]], Awaitable[Any]], interrupts: list[Any]) -> Any:
+    """Makes the attempt with one more answer each time, until it asks nothing new, and gives that ending.
+
+    A wait unwinds the step that it is in. `interrupts` outlives that, and saves making the earlier attempts again.
+    """
+    questions: list[Any] = []
+    answers: list[Any] = []
+    for turn in itertools.count():
+        if turn == len(interrupts):
+            if kind_of(ending := await attempt(answers)) not in (INTERRUPT, BAD_ANSWER):
+                break
+            interrupts.append(ending)
+        if kind_of(interrupts[turn]) == BAD_ANSWER:
+            answers.pop()
+        else:
+            questions.append(interrupts[turn]["value"])
+        answers.append(await now.ask_person(questions[-1]))
+    return ending
+
+
+def with_answers(config: RunnableConfig, answers: list[Any]) -> RunnableConfig:
+    """Under it, `interrupt()` gives these answers in order."""
+    if (pad := config.get(CONF, {}).get(CONFIG_KEY_SCRATCHPAD)) is None:
+        return config
+    pad = replace(pad, resume=list(answers), interrupt_counter=itertools.count().__next__)
+    return patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: pad})

@@ -1,0 +1,135 @@
+"""What takes the place of `BaseTool.run` and `arun`, through which every call of a LangChain tool goes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
+
+from pinfold.adapters.langgraph.calls import Call, NoResult
+from pinfold.adapters.langgraph.handoffs import follow
+from pinfold.adapters.langgraph.places import PLACE, Place
+from pinfold.adapters.langgraph.survey import unwrapped
+from pinfold.adapters.langgraph.tools import capability_of, function_of, prepare
+from pinfold.app.acting import acting
+from pinfold.app.stepping import Stepping, stepping
+from pinfold.app.threads import blocking
+from pinfold.app.tools import Tool
+from pinfold.model.errors import Denied, Invalid, LimitExceeded
+
+_REFUSALS = (Denied, NoResult, LimitExceeded)
+_in_use: Counter[int] = Counter()
+
+
+def run(native: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+    if (gated := _gated(tool, tool_input, kwargs.get("tool_call_id"))) is None:
+        return native(tool, tool_input, *args, **kwargs)
+    try:
+        return native(gated, tool_input, *args, **kwargs)
+    except _REFUSALS as refusal:
+        return gated.answer(refusal)
+
+
+async def arun(native: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+    if (gated := _gated(tool, tool_input, kwargs.get("tool_call_id"))) is None:
+        return await native(tool, tool_input, *args, **kwargs)
+    try:
+        return await native(gated, tool_input, *args, **kwargs)
+    except _REFUSALS as refusal:
+        return gated.answer(refusal)
+
+
+@contextmanager
+def guarding(tools: Iterable[Tool]) -> Iterator[None]:
+    """While a graph runs, a call of these with no agent acting may come from a thread of its own, and is refused."""
+    keys = [_key(tool.source) for tool in tools]
+    _in_use.update(keys)
+    try:
+        yield
+    finally:
+        _in_use.subtract(keys)
+
+
+def _key(tool: object) -> int:
+    return id(function_of(tool) or tool)
+
+
+def _gated(tool: BaseTool, given: Any, call_id: str | None) -> "_Gated | None":
+    if now := stepping():
+        return _Gated(now, tool, given, call_id)
+    if _in_use[_key(tool)]:
+        raise Invalid(
+            f"{tool.name} was called on a thread that has lost the acting agent, so the gate cannot judge it",
+            "Start threads with LangChain's `ContextThreadPoolExecutor` or `asyncio.to_thread`, or use `tool.batch`.",
+        )
+    if capability_of(tool):
+        acting()  # Raises, as it does for a plain function that needs a capability.
+    return None
+
+
+class _Gated:
+    """The tool as LangChain's own `run` sees it, which so still does the callbacks, error handling and formatting."""
+
+    def __init__(self, now: Stepping, tool: BaseTool, given: Any, call_id: str | None) -> None:
+        known = now.catalog.tools.get(tool.name) if now.catalog else None
+        self._recorded = known if known and _key(known.source) == _key(tool) else now.tool(tool)
+        self._now = now
+        self._tool = tool
+        self._given = given
+        self._call_id = call_id
+        self._for_model = call_id is not None or _model_asked_for(tool.name, given)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tool, name)
+
+    def answer(self, refusal: Exception) -> Any:
+        """A model is told, and carries on. Code that called the tool for itself must not take this for a result."""
+        if not self._for_model:
+            raise refusal
+        if self._call_id is None:
+            return str(refusal)
+        return ToolMessage(str(refusal), tool_call_id=self._call_id, name=self._tool.name, status="error")
+
+    def _to_args_and_kwargs(self, *_: Any) -> tuple[tuple[()], dict[str, Any]]:
+        return (), {}
+
+    def _run(self, run_manager: Any) -> Any:
+        return blocking(self._call(run_manager, ensure_config()))
+
+    async def _arun(self, run_manager: Any) -> Any:
+        return await self._call(run_manager, ensure_config())
+
+    async def _call(self, manager: Any, config: RunnableConfig) -> Any:
+        tool, given, place = self._tool, self._given, PLACE.get()
+        call = Call(self._recorded, partial(prepare, tool, given, self._call_id, manager, self._for_model), config)
+        visible = tool._filter_injected_args(given) if isinstance(given, dict) else given
+        result = await call.make(self._now, visible, _position(place, self._call_id))
+        for each in result if isinstance(result, list) else [result]:
+            if place and isinstance(each, Command):
+                await follow(self._now, place, each)
+        return result
+
+
+def _position(place: Place | None, call_id: str | None) -> str | None:
+    """A tool node runs again on a replay, and its middleware may then give other arguments. The id stays."""
+    node = place.visit.graph.nodes.get(place.task.name) if place and not place.is_step else None
+    if not (place and node and isinstance(body := unwrapped(node.bound), ToolNode)):
+        return None
+    ids = [call["id"] for call in body._parse_input(place.task.input)[0]]
+    return call_id if ids.count(call_id) == 1 else None
+
+
+def _model_asked_for(name: str, given: Any) -> bool:
+    """Whether a tool node written by hand is passing on the arguments of a call in its state's latest messages."""
+    state = place.task.input if (place := PLACE.get()) else None
+    messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    if not isinstance(messages, list):
+        return False
+    latest = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
+    return latest is not None and any(call["name"] == name and call["args"] is given for call in latest.tool_calls)

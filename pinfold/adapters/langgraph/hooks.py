@@ -1,0 +1,49 @@
+"""Every place where the adapter reaches into LangGraph and LangChain. Where no agent is acting, each does as before."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, BaseLLM
+from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel, _runner
+from langgraph.pregel.remote import RemoteGraph
+
+from pinfold.adapters.langgraph import gating, models, tasks, visits
+from pinfold.adapters.langgraph.refusals import refuse
+
+_HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
+    (Pregel, "stream", visits.stream),
+    (Pregel, "astream", visits.astream),
+    (_runner, "run_with_retry", tasks.run_with_retry),
+    (_runner, "arun_with_retry", tasks.arun_with_retry),
+    (BaseTool, "run", gating.run),
+    (BaseTool, "arun", gating.arun),
+    (BaseChatModel, "_generate_with_cache", models.generate),
+    (BaseChatModel, "_agenerate_with_cache", models.agenerate),
+    (BaseChatModel, "_should_stream", models.should_stream),
+    *((BaseChatModel, name, refuse) for name in ("_chat_model_stream_v3", "_achat_model_stream_v3")),
+    *((BaseLLM, name, refuse) for name in ("generate", "agenerate", "stream", "astream")),
+    *((RemoteGraph, name, refuse) for name in ("stream", "astream", "stream_events", "astream_events")),
+]
+
+
+@functools.cache
+def install() -> None:
+    """Raises `AttributeError`, having changed nothing, if one of them has moved."""
+    natives = [getattr(owner, name) for owner, name, _ in _HOOKS]
+    for (owner, name, hook), native in zip(_HOOKS, natives, strict=True):
+        setattr(owner, name, _hooked(native, hook))
+
+
+def _hooked(native: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(native)
+    def when_sync(*args: Any, **kwargs: Any) -> Any:
+        return hook(native, *args, **kwargs)
+
+    @functools.wraps(native)
+    async def when_async(*args: Any, **kwargs: Any) -> Any:
+        return await hook(native, *args, **kwargs)
+
+    return when_async if inspect.iscoroutinefunction(native) else when_sync

@@ -1,0 +1,85 @@
+"""What takes the place of the methods through which every call of a LangChain chat model goes."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.outputs import ChatResult
+
+from pinfold.adapters.langgraph.places import PLACE, failures, holding, named
+from pinfold.adapters.langgraph.refusals import check_model
+from pinfold.adapters.langgraph.stand_in import stand_in_result
+from pinfold.adapters.langgraph.values import digest, read, written
+from pinfold.app.stand_in import StandIn
+from pinfold.app.stepping import Stepping, stepping
+from pinfold.app.threads import blocking, invoke
+from pinfold.model.errors import Invalid
+
+Generate = Callable[..., Awaitable[Any]]
+_NAME_FIELDS = ("model_name", "model", "model_id")
+_ASKING = ContextVar("pinfold_asking", default=False)
+"""Inside a governed call, where a model that wraps another may call that one."""
+
+
+def generate(native: Callable[..., Any], model: BaseChatModel, messages: list[BaseMessage], **options: Any) -> Any:
+    if _ASKING.get() or (now := stepping()) is None:
+        return native(model, messages, **options)
+    return blocking(_ask(now, partial(invoke, native), model, messages, options))
+
+
+async def agenerate(native: Generate, model: BaseChatModel, messages: list[BaseMessage], **options: Any) -> Any:
+    if _ASKING.get() or (now := stepping()) is None:
+        return await native(model, messages, **options)
+    return await _ask(now, native, model, messages, options)
+
+
+def should_stream(native: Callable[..., bool], model: BaseChatModel, **options: Any) -> bool:
+    """`stream` would go straight to the provider. Told no, it makes an ordinary call and yields one chunk."""
+    return (_ASKING.get() or stepping() is None) and native(model, **options)
+
+
+async def _ask(
+    now: Stepping, native: Generate, model: BaseChatModel, messages: list[BaseMessage], options: dict[str, Any]
+) -> ChatResult:
+    check_model(model, options)
+    place = PLACE.get()
+    speaker = place.visit.speaker if place else now.caller.agent
+    replacement = now.catalog.adapter(now.caller.agent).model if now.catalog else None
+
+    async def call(advice: list[str]) -> Any:
+        advised = _advised(messages, advice)
+        if isinstance(replacement, StandIn):
+            result = await stand_in_result(replacement, speaker, advised, options)
+        else:
+            with holding(_ASKING, True):
+                result = await native(_renamed(model, replacement) if replacement else model, advised, **options)
+        return written(result, f"the answer of {type(model).__name__}")
+
+    # By what is asked, since a node may make several calls at once.
+    name = now.steps.name("model", digest([message.content for message in messages]))
+    answer: ChatResult = read(await named(now, name, failures()[name]).ask_model(speaker, call))
+    if place:
+        place.last_answer = name
+    return answer
+
+
+def _advised(messages: list[BaseMessage], advice: list[str]) -> list[BaseMessage]:
+    """In the system message, since some providers take only one, and only at the start."""
+    if not advice:
+        return messages
+    text = "\n\n".join(advice)
+    if not (messages and isinstance(first := messages[0], SystemMessage)):
+        return [SystemMessage(text), *messages]
+    own = first.content
+    content = f"{own}\n\n{text}" if isinstance(own, str) else [*own, {"type": "text", "text": text}]
+    return [first.model_copy(update={"content": content}), *messages[1:]]
+
+
+def _renamed(model: BaseChatModel, name: str) -> BaseChatModel:
+    """The same provider's, since the tools that are bound to it are already in that provider's format."""
+    if field := next((each for each in _NAME_FIELDS if each in type(model).model_fields), None):
+        return model.model_copy(update={field: name})
+    raise Invalid(f"{type(model).__name__} has no model name to replace with {name!r}", "Use a provider's chat model.")

@@ -1,0 +1,76 @@
+"""Where in which graph the running code is. LangGraph hands context variables on to its tasks and threads."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+from langgraph.pregel import Pregel
+from langgraph.types import PregelExecutableTask
+
+from pinfold.app.acting import Steps, acting
+from pinfold.app.stepping import Stepping
+from pinfold.model.canonical import fingerprint
+
+T = TypeVar("T")
+Graph = Pregel[Any, Any, Any, Any]
+
+
+@dataclass
+class Visit:
+    """One invocation of a graph."""
+
+    graph: Graph
+    speaker: str
+    """The name by which its model is known: the graph's own, or else that of the graph around it."""
+    outer: "Place | None"
+    handed: list[tuple[str, str]] = field(default_factory=list)
+    """The node and passport of each handoff that was allowed, and has yet to be taken."""
+
+
+@dataclass
+class Place:
+    """One task of a graph, which is mostly one run of a node."""
+
+    visit: Visit
+    task: PregelExecutableTask
+    is_step: bool
+    """If not, it runs again on every replay, and its calls are steps by themselves."""
+    granted: str | None
+    """The passport to which a handoff to this node was allowed."""
+    failures: Counter[str]
+    """By the name of a call. A retry of the node takes the same names, and only a call that failed is made anew."""
+    handed: list[tuple[bool, str, str]] = field(default_factory=list)
+    """As in `Visit`, after a flag that says whether the node is in the graph around this one."""
+    last_answer: str | None = None
+    """The name of the latest model call, if no tool was called after it."""
+
+
+VISIT: ContextVar[Visit | None] = ContextVar("pinfold_visit", default=None)
+PLACE: ContextVar[Place | None] = ContextVar("pinfold_place", default=None)
+
+
+def in_graph() -> Stepping:
+    """For code that runs only under a governed graph."""
+    return cast(Stepping, acting())
+
+
+def named(now: Stepping, *name: Any) -> Stepping:
+    """A scope that gives the same step names each time that it is made."""
+    return replace(now, steps=Steps(fingerprint(*name)))
+
+
+def failures() -> Counter[str]:
+    return place.failures if (place := PLACE.get()) else Counter()
+
+
+@contextmanager
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The garbage collector closes a dropped coroutine from another context.
+            variable.reset(token)

@@ -1,0 +1,96 @@
+"""What cannot be governed or made durable. Each is refused when the app loads, or else when it is used."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, BaseLLM
+from langchain_core.runnables import RunnableBinding
+from langgraph._internal._runnable import RunnableCallable
+from langgraph.pregel import Pregel
+from langgraph.pregel.protocol import PregelProtocol
+
+from pinfold.adapters.langgraph.places import Graph
+from pinfold.app.stepping import stepping
+from pinfold.model.errors import Invalid
+
+_UNNAMED = "LangGraph"
+# How providers' clients write a tool that the caller runs. Whatever is written otherwise, the provider runs.
+_FUNCTION_TYPES = ("function", "custom")
+_FUNCTION_KEYS = {"function", "parameters", "input_schema", "properties", "function_declarations", "toolSpec"}
+_HOSTED_OPTIONS = ("web_search_options", "mcp_servers", "search_parameters")
+
+
+def own_name(graph: Graph) -> str | None:
+    return None if graph.name == _UNNAMED else graph.name
+
+
+def check(found: object) -> None:
+    kinds: tuple[type[Any], ...] = type(found).__mro__
+    source: Any = found
+    if Pregel in kinds:
+        check_graph(source, {})
+    elif PregelProtocol in kinds or BaseLLM in kinds:
+        raise ungovernable(found)
+    elif BaseChatModel in kinds:
+        check_model(source, {})
+    elif RunnableBinding in kinds and isinstance(source.bound, BaseChatModel):
+        check_model(source.bound, source.kwargs)
+    elif RunnableCallable in kinds and getattr(source.func, "__module__", None) == "langchain.agents.factory":
+        captured = inspect.getclosurevars(source.func).nonlocals
+        if isinstance(captured.get("model"), BaseChatModel):
+            check_model(captured["model"], {"tools": captured.get("default_tools")})
+
+
+def check_graph(graph: Graph, options: Mapping[str, Any]) -> None:
+    name = f"the graph {graph.name}" if own_name(graph) else "a graph"
+    for option in ("interrupt_before", "interrupt_after"):
+        if options.get(option) or getattr(graph, f"{option}_nodes"):
+            raise Invalid(f"{name} has `{option}`, which nothing could resume", "Call `interrupt()` in the node.")
+    if graph.step_timeout:
+        raise Invalid(
+            f"{name} has a `step_timeout`, which would also count the time that a step waits for a worker or a person",
+            "Give its nodes a `timeout`, or its tools one with `app.tool`.",
+        )
+
+
+def check_model(model: BaseChatModel, options: Mapping[str, Any]) -> None:
+    settings = [vars(model), *(vars(model).get(each) or {} for each in ("model_kwargs", "extra_body"))]
+    for each in (options, options.get("extra_body") or {}, *settings):
+        hosted = [option for option in _HOSTED_OPTIONS if each.get(option) is not None]
+        hosted += [_label(tool) for tool in each.get("tools") or () if isinstance(tool, dict) and _is_hosted(tool)]
+        if hosted:
+            raise Invalid(
+                f"{type(model).__name__} is given {hosted[0]!r}, a tool that the provider runs out of the gate's reach",
+                "Do that work in a `@tool`, which may call the provider's own client.",
+            )
+
+
+def ungovernable(found: object) -> Invalid:
+    if isinstance(found, PregelProtocol):
+        return Invalid(
+            f"the {type(found).__name__} {getattr(found, 'name', '')} runs elsewhere, out of the gate's reach",
+            "Make that graph an agent and `pinfold.ask` it, or call it with `langgraph_sdk` in a `@tool`.",
+        )
+    if isinstance(found, BaseChatModel):
+        return Invalid(f"{type(found).__name__} cannot stream its events in a run", "Use `invoke` or `stream`.")
+    return Invalid(f"{type(found).__name__} is a text-completion model, which is not governed", "Use a chat model.")
+
+
+def refuse(native: Callable[..., Any], found: object, *args: Any, **kwargs: Any) -> Any:
+    """Takes the place of a method that no agent may call."""
+    if stepping():
+        raise ungovernable(found)
+    return native(found, *args, **kwargs)
+
+
+def _is_hosted(tool: dict[str, Any]) -> bool:
+    if tool.get("type") == "namespace":
+        return any(map(_is_hosted, tool.get("tools", ())))
+    if tool.get("type") not in (None, "object"):
+        return tool["type"] not in _FUNCTION_TYPES
+    return not (_FUNCTION_KEYS & tool.keys() or "name" in tool)
+
+
+def _label(tool: dict[str, Any]) -> str:
+    return str(tool.get("type") or next(iter(tool), "{}"))

@@ -1,0 +1,168 @@
+"""What takes the place of LangGraph's `run_with_retry` and `arun_with_retry`, through which every node runs.
+
+A node is a step, and what it writes is journalled, with the route that its conditional edges chose. A tool node, a
+subgraph, an action and the entry are no steps: they run again on a replay, and what they call is a step by itself.
+"""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph._internal._config import patch_configurable
+from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS, CONFIG_KEY_SEND, RESUME, RETURN, TASKS
+from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.pregel._retry import _checkpoint_ns_for_parent_command
+from langgraph.pregel._write import ChannelWrite
+from langgraph.types import Command, PregelExecutableTask
+
+from pinfold.adapters.langgraph.edits import Edits, apply_edits
+from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
+from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
+from pinfold.adapters.langgraph.nodes import is_step, runnable_for
+from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, holding, in_graph, named
+from pinfold.adapters.langgraph.values import read, written
+from pinfold.adapters.langgraph.visits import with_message_ids
+from pinfold.app.stepping import Stepping, stepping
+from pinfold.app.threads import blocking, invoke
+
+Native = Callable[[PregelExecutableTask], Awaitable[Any]]
+
+
+def run_with_retry(native: Callable[..., Any], task: PregelExecutableTask, *args: Any, **kwargs: Any) -> Any:
+    if (now := stepping()) is None or (visit := VISIT.get()) is None:
+        return native(task, *args, **kwargs)
+    return blocking(_Task(now, visit, task, lambda task: invoke(native, task, *args, **kwargs)).run())
+
+
+async def arun_with_retry(native: Callable[..., Any], task: PregelExecutableTask, *args: Any, **kwargs: Any) -> Any:
+    if (now := stepping()) is None or (visit := VISIT.get()) is None:
+        return await native(task, *args, **kwargs)
+    return await _Task(now, visit, task, lambda task: native(task, *args, **kwargs)).run()
+
+
+class _Task:
+    def __init__(self, now: Stepping, visit: Visit, task: PregelExecutableTask, native: Native) -> None:
+        self._task = task
+        self._native = native
+        self._name = now.steps.name("task", task.name, task.config["metadata"]["langgraph_step"], task.path)
+        self._failures = visit.outer.failures if visit.outer else Counter[str]()
+        self._now = named(now, self._name, "try", self._failures[self._name])
+        self._place = Place(visit, task, is_step(now, visit.graph, task), take_grant(visit, task.name), self._failures)
+        self._interrupts: list[Any] = []
+        self._ran_here = False
+
+    async def run(self) -> Any:
+        task, place = self._task, self._place
+        if place.is_step:
+            ending = await self._as_step()
+        else:
+            ending = await answered(self._now, self._attempt, [])
+            await self._keep_route()
+        if kind_of(ending) != COMMAND:
+            pass_on(place.visit, place.handed)
+            return next((value for channel, value in task.writes if channel == RETURN), None)
+        command = read(ending["value"])
+        if not any(outward for outward, _, _ in place.handed):
+            await follow(self._now, place, replace(command, graph=Command.PARENT))
+        pass_on(place.visit, place.handed)
+        address = _checkpoint_ns_for_parent_command(task.config[CONF][CONFIG_KEY_CHECKPOINT_NS])
+        raise ParentCommand(replace(command, graph=address))
+
+    async def _as_step(self) -> Any:
+        try:
+            entry = await self._now.step(f"{self._place.visit.speaker} runs {self._task.name}", (), self._work)
+        except Exception:
+            self._failures |= self._place.failures
+            self._failures[self._name] += 1
+            raise
+        self._task.writes.clear()
+        self._task.writes.extend((channel, value) for channel, value in read(entry["writes"]))
+        self._place.handed = [(outward, node, passport) for outward, node, passport in entry["handed"]]
+        if not self._ran_here:
+            apply_edits(self._task.input, read(entry["edits"]))
+        return entry["ending"]
+
+    async def _work(self) -> Any:
+        edits, what = Edits(self._task.input), f"what the node {self._task.name} returned"
+
+        async def attempt(answers: list[Any]) -> Any:
+            edits.undo()
+            self._place.failures = self._failures.copy()
+            return await self._attempt(answers)
+
+        try:
+            ending = await answered(in_graph(), attempt, self._interrupts)
+            entry = {
+                "ending": ending,
+                "writes": written([list(write) for write in self._task.writes], what),
+                "edits": written(edits.made(), what),
+                "handed": [list(each) for each in self._place.handed],
+            }
+        except BaseException:
+            edits.undo()
+            raise
+        self._ran_here = True
+        return entry
+
+    async def _attempt(self, answers: list[Any]) -> Any:
+        now = in_graph() if self._place.is_step else self._now
+        proc = _Tries(runnable_for(now, self._place), partial(self._one_try, now, answers))
+
+        async def run() -> None:
+            await self._native(replace(self._task, proc=proc))
+
+        return await ending_of(run())
+
+    @contextmanager
+    def _one_try(self, now: Stepping, answers: list[Any], config: RunnableConfig) -> Iterator[RunnableConfig]:
+        """Every try, after an answer or under a `RetryPolicy`, names its calls alike, and so repeats none."""
+        scope, place, send = named(now, self._name), self._place, config[CONF][CONFIG_KEY_SEND]
+        place.handed, place.last_answer = [], None
+
+        def send_with_ids(writes: list[tuple[str, Any]]) -> None:
+            graph = place.visit.graph
+            send([(key, with_message_ids(scope, graph, key, value)) for key, value in writes if key != RESUME])
+
+        with scope.entered(), holding(PLACE, place), holding(VISIT, place.visit):
+            try:
+                yield patch_configurable(with_answers(config, answers), {CONFIG_KEY_SEND: send_with_ids})
+            except Exception as error:
+                # The answer may be what the node choked on, and no tool has acted on it.
+                if place.last_answer and not isinstance(error, GraphBubbleUp):
+                    place.failures[place.last_answer] += 1
+                raise
+
+    async def _keep_route(self) -> None:
+        """An edge may read a clock or throw dice. A replay must go the way that the run went."""
+        if all(isinstance(writer, ChannelWrite) for writer in self._task.writers):
+            return
+        writes = self._task.writes
+        route = [list(write) for write in writes if _is_route(write[0])]
+        first = await self._now.remember(self._name, written(route, f"the route after {self._task.name}"))
+        others = [write for write in writes if not _is_route(write[0])]
+        writes.clear()
+        writes.extend([*others, *((channel, value) for channel, value in read(first))])
+
+
+class _Tries(Runnable[Any, Any]):
+    """A task's runnable, with each invocation in a context that also gives its config."""
+
+    def __init__(self, proc: Runnable[Any, Any], context: Callable[[Any], Any]) -> None:
+        self._proc = proc
+        self._context = context
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._context(config) as patched:
+            return self._proc.invoke(input, patched, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._context(config) as patched:
+            return await self._proc.ainvoke(input, patched, **kwargs)
+
+
+def _is_route(channel: str) -> bool:
+    return channel == TASKS or channel.startswith("branch:to:")
