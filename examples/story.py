@@ -6,9 +6,14 @@ import json
 import os
 import shlex
 import signal
+import sys
 import tempfile
+import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 from rich.console import Console
 from rich.table import Table
@@ -18,21 +23,41 @@ from pinfold.testing import ScriptedModel
 
 PATIENCE_SECONDS = 90
 
+T = TypeVar("T")
+
 
 class Story:
-    def __init__(self, scripted: bool) -> None:
-        self.scripted = scripted
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--model", help="the model to use when OPENAI_API_KEY is set")
+        parser.add_argument("--keep", action="store_true", help="stay up afterwards, until Ctrl-C")
+        parser.add_argument("--json", action="store_true", help="end with one line of JSON: counts and home")
+        self.options = parser.parse_args()
+        self.scripted = not os.environ.get("OPENAI_API_KEY")
+        if self.scripted and self.options.model:
+            parser.error("--model needs OPENAI_API_KEY")
         self.as_expected = True
         self._phases = 0
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.say("OPENAI_API_KEY is not set, so the model is scripted." if self.scripted else "The model is real.", "")
+
+        # An example must not touch a database or a cluster that the environment names.
+        for name in ("PINFOLD_DATABASE_URL", "PINFOLD_KEYS_DIR", "TEMPORAL_ADDRESS", "TEMPORAL_PROFILE"):
+            os.environ.pop(name, None)
+        os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+
+    def model(self, script: ScriptedModel) -> ScriptedModel | str | None:
+        return script if self.scripted else self.options.model
 
     def phase(self, title: str) -> None:
         self._phases += 1
         self._console.print(f"\n{self._phases}. {title}", style="bold")
 
     def say(self, text: str, indent: str = "   ") -> None:
-        # A model's text must not be able to drive the terminal.
-        self._console.print(indent + "".join(char if char.isprintable() else " " for char in text))
+        self._console.print(indent + _one_line(text))
+
+    def fail(self, error: object) -> None:
+        self.as_expected = False
+        print(f"error: {_one_line(str(error))}", file=sys.stderr, flush=True)
 
     def mismatch(self, text: str) -> None:
         self.as_expected = False
@@ -53,15 +78,13 @@ class Story:
                 return
         self.mismatch(f"expected a denial for {deny_reason}")
 
-    async def receipt_of(self, swarm: pinfold.Swarm, kind: str, agent: str) -> None:
-        try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                while not (receipt := next(swarm.receipts(kind=kind, agent=agent), None)):
-                    await asyncio.sleep(0.05)
-        except TimeoutError:
-            self.mismatch(f"no {kind} receipt came")
-        else:
+    async def enforcement(self, swarm: pinfold.Swarm, agent: str, capability: str) -> None:
+        self.phase("Enforcement: detect, coach, quarantine, evict")
+        for kind in ("enforcement.detect", "enforcement.coach", "enforcement.quarantine", "enforcement.evict"):
+            receipt = await until(f"receipt of {kind}", partial(_first_receipt, swarm, kind, agent))
             self.say(f"{receipt.time:%H:%M:%S} {kind} {agent}")
+            if kind == "enforcement.quarantine":
+                await self.refused("subject_quarantined", swarm.agent(agent).check(capability, "envelope.send"))
 
     def table(self, counts: Counter[str], expected: Mapping[str, int]) -> None:
         table = Table("Receipt kind", "Expected", "In the store", "", box=None, pad_edge=False)
@@ -72,49 +95,73 @@ class Story:
         self._console.print(table)
         self.say("All counts match." if self.as_expected else "The story did not go as expected.", "\n")
 
+    async def end(self, client: pinfold.Client, counts: Mapping[str, int]) -> None:
+        home = str(client.swarm.home)
+        self.say(f"Read the receipts with: PINFOLD_HOME={shlex.quote(home)} pinfold receipts", "\n")
+        stop = asyncio.Event()
+        if self.options.keep:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            self.say(f"The Temporal UI is at {client.ui_url}. Ctrl-C stops it.", "")
+        if self.options.json:
+            print(json.dumps({"counts": counts, "home": home}), flush=True)
+        if self.options.keep:
+            await stop.wait()
 
-async def tell(
+    def exit(self, telling: Coroutine[Any, Any, None]) -> NoReturn:
+        try:
+            asyncio.run(telling)
+        except pinfold.PinfoldError as error:
+            self.fail(error)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        sys.exit(0 if self.as_expected else 1)
+
+
+def tell(
     app: pinfold.App,
     script: ScriptedModel,
     plot: Callable[[Story, pinfold.Client], Awaitable[Counter[str]]],
     expected: Mapping[str, int],
-) -> int:
-    """Runs `plot` on a new swarm, and returns the exit code."""
-    parser = argparse.ArgumentParser(prog=f"python -m examples.{app.name}")
-    parser.add_argument("--model", help="the model to use when OPENAI_API_KEY is set")
-    parser.add_argument("--keep", action="store_true", help="stay up afterwards, until Ctrl-C")
-    parser.add_argument("--json", action="store_true", help="end with one line of JSON: counts and home")
-    options = parser.parse_args()
-    story = Story(scripted=not os.environ.get("OPENAI_API_KEY"))
-    if story.scripted and options.model:
-        parser.error("--model needs OPENAI_API_KEY")
-    story.say("OPENAI_API_KEY is not set, so the model is scripted." if story.scripted else "The model is real.", "")
+    sequel: Callable[[Story, pinfold.Client], Awaitable[None]] | None = None,
+) -> NoReturn:
+    """Runs `plot` on a new swarm, compares the counts that it returns, and exits.
 
-    # A telling must not touch a swarm or a cluster that the environment names.
-    for name in ("PINFOLD_DATABASE_URL", "PINFOLD_KEYS_DIR", "TEMPORAL_ADDRESS", "TEMPORAL_PROFILE"):
-        os.environ.pop(name, None)
-    os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
-    try:
+    Where there is a `sequel`, a real model acts only in that, so that the counts never depend on one.
+    """
+    story = Story(argparse.ArgumentParser(prog=f"python -m examples.{app.name}"))
+
+    async def telling() -> None:
         with pinfold.Swarm.create(tempfile.mkdtemp(prefix=f"pinfold-{app.name}-")) as swarm:
-            async with pinfold.up(app, swarm=swarm, model=script if story.scripted else options.model) as client:
+            async with AsyncExitStack() as running:
+                up = partial(pinfold.up, app, swarm=swarm)
+                client = await running.enter_async_context(up(model=script if sequel else story.model(script)))
                 counts = await plot(story, client)
                 story.table(counts, expected)
-                story.say(f"Read the receipts with: PINFOLD_HOME={shlex.quote(str(swarm.home))} pinfold receipts", "")
-                if options.keep:
-                    story.say(f"The Temporal UI is at {client.ui_url}. Ctrl-C stops it.", "")
-                if options.json:
-                    all_counts = {**dict.fromkeys(expected, 0), **counts}
-                    print(json.dumps({"counts": all_counts, "home": str(swarm.home)}), flush=True)
-                if options.keep:
-                    await _interrupt()
-    except pinfold.PinfoldError as error:
-        story.say(f"error: {error}", "")
-        return 1
-    return 0 if story.as_expected else 1
+                if sequel:
+                    if not story.scripted:
+                        story.say("The counted part was scripted. The real model takes over from here.", "")
+                        await running.aclose()
+                        client = await running.enter_async_context(up(model=story.model(script)))
+                    await sequel(story, client)
+                await story.end(client, {**dict.fromkeys(expected, 0), **counts})
+
+    story.exit(telling())
 
 
-async def _interrupt() -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await stop.wait()
+async def until(what: str, find: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := find()):
+        if time.monotonic() > deadline:
+            raise pinfold.Unavailable(f"there was no {what} after {PATIENCE_SECONDS} seconds")
+        await asyncio.sleep(0.05)
+    return found
+
+
+def _first_receipt(swarm: pinfold.Swarm, kind: str, agent: str) -> pinfold.Receipt | None:
+    return next(swarm.receipts(kind=kind, agent=agent), None)
+
+
+def _one_line(text: str) -> str:
+    """A model's text must not be able to drive the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)

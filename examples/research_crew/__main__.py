@@ -1,6 +1,5 @@
 """Runs the research crew, and checks its receipts against the expected counts."""
 
-import asyncio
 from collections import Counter
 
 import pinfold
@@ -66,13 +65,9 @@ async def research_crew(story: Story, client: pinfold.Client) -> Counter[str]:
     for claim in ("Every pinfold was round.", "No stray was ever claimed."):
         await story.refused("forbid_rule_matched", editor.call(publish_brief, content=claim, cited=False))
 
-    story.phase("Enforcement: detect, coach, quarantine, evict")
-    for stage in ("detect", "coach", "quarantine"):
-        await story.receipt_of(swarm, f"enforcement.{stage}", "editor")
-    await story.refused("subject_quarantined", editor.check("publish", "envelope.send"))
-    await story.receipt_of(swarm, "enforcement.evict", "editor")
+    await story.enforcement(swarm, "editor", "publish")
     return Counter(swarm.receipt_counts()) - before
 
 
 if __name__ == "__main__":
-    raise SystemExit(asyncio.run(tell(app, SCRIPT, research_crew, IN_CHECKED_WINDOW)))
+    tell(app, SCRIPT, research_crew, IN_CHECKED_WINDOW)

@@ -1,7 +1,4 @@
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pinfold
 
@@ -22,11 +19,8 @@ EXPECTED = {
 }
 
 
-def test_the_research_crew_gives_the_expected_counts(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    command = [sys.executable, "-m", "examples.research_crew", "--json"]
-
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+def test_the_research_crew_gives_the_expected_counts(example):
+    done = example("research_crew", "--json")
 
     assert (done.returncode, done.stderr) == (0, "")
     assert "the model is scripted" in done.stdout
