@@ -101,9 +101,10 @@ class Pacer:
         """Lets a step run, unless it has, and waits for it. Returns whether it is in the journal."""
         if step not in self._slots:
             await self.catch_up(step)
+        self._unreported.pop(step, None)
+        taken_elsewhere = await self.journal.find(step)
         if (slot := self._slots.get(step)) and not slot.permit.done():
-            self._unreported.pop(step, None)
-            slot.permit.set_result(None)
+            slot.permit.set_result(taken_elsewhere)
         await self._until(lambda: step in self._passed)
         return self._passed.get(step, False)
 

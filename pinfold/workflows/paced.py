@@ -36,9 +36,9 @@ class _Conductor:
         self._progress = acting.progress
         self._run = cast(str, acting.caller.run)
         self._queued: deque[Parked] = deque()
-        self._steps: set[str] = set()
-        """Those that are queued or running."""
-        self._waits: set[str] = set()
+        self._running = 0
+        self._seen: set[str] = set()
+        """A worker goes on reporting a step until it learns that another has taken it."""
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._latest: str | None = None
         self._look_due = True
@@ -67,13 +67,11 @@ class _Conductor:
     def _hear(self, advanced: Advanced) -> None:
         self._outcome = self._outcome or advanced.finished
         for step in advanced.next if self._outcome is None else ():
-            if step.wait and step.id not in self._waits:
-                self._waits.add(step.id)
-                self._start(step)
-            elif not step.wait and step.id not in self._steps:
-                self._steps.add(step.id)
-                self._queued.append(step)
-        while self._queued and len(self._steps) - len(self._queued) < _STEPS_AT_ONCE and self._outcome is None:
+            if step.id not in self._seen:
+                self._seen.add(step.id)
+                (self._start if step.wait else self._queued.append)(step)
+        while self._queued and self._running < _STEPS_AT_ONCE and self._outcome is None:
+            self._running += 1
             self._start(self._queued.popleft())
 
     def _start(self, step: Parked) -> None:
@@ -91,11 +89,14 @@ class _Conductor:
         advanced = await self._advance(PacedActivities.take_step, step.id, what)
         reasons = (receipt.evidence.get("deny_reason") for receipt in advanced.receipts)
         self._progress.tell(what, next(filter(None, reasons), "done"))
-        self._latest = step.id if advanced.taken else self._latest
-        self._steps.remove(step.id)
+        if advanced.taken:
+            self._latest = step.id
+        else:
+            self._seen.remove(step.id)
+        self._running -= 1
         self._hear(advanced)
         # Steps that ended on different workers may lead to one that none of those has come to.
-        self._look_due |= not self._steps
+        self._look_due |= not self._running
 
     async def _wait(self, step: str, wait: Wait) -> None:
         waiter, span = self._acting.as_agent(wait.agent), cast(timedelta, wait.span)
