@@ -9,7 +9,7 @@ from temporalio import exceptions
 
 from pinfold.model import errors
 from pinfold.model.errors import Denied, PinfoldError, RunCancelled, RunFailed, Unavailable, error_text
-from pinfold.model.raised import place
+from pinfold.model.raised import full_text
 from pinfold.model.verdict import Denial
 
 P = ParamSpec("P")
@@ -78,7 +78,7 @@ def _innermost_text(error: BaseException) -> str:
         if isinstance(each, exceptions.ApplicationError):
             return f"{each.type}: {each.message}"[:4000] if each.type else each.message[:4000]
         if not isinstance(each, exceptions.TemporalError):
-            return error_text(each) + place(each)
+            return full_text(each)
         if each.__cause__ is None:
             return str(each)[:4000]
     return error_text(error)

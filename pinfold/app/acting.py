@@ -134,8 +134,13 @@ class Acting(ABC):
         )
         return self if passport == self.caller.agent else self.as_agent(passport)
 
-    async def call(self, tool: Tool, arguments: str, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
-        """With a `body`, such as a sub-agent's run, that runs here in the tool's place once the gate allows it."""
+    async def call(
+        self, tool: Tool, arguments: str, body: Callable[[], Awaitable[Any]] | None = None, intent: Any = None
+    ) -> Outcome:
+        """With a `body`, such as a sub-agent's run, that runs here in the tool's place once the gate allows it.
+
+        An `intent` names the call in place of its arguments, where those could differ when it is made again.
+        """
         capability = tool.capability or self.chosen
         use = ToolUse(
             tool=tool.name,
@@ -143,7 +148,9 @@ class Acting(ABC):
             capability=capability,
             automatic=self.automatic or capability is not None,
             caller=self.caller,
-            step=self.steps.name(self.caller.agent, "call", tool.name, _meaning(arguments)),
+            step=self.steps.name(
+                self.caller.agent, "call", tool.name, _meaning(arguments) if intent is None else intent
+            ),
         )
         return await self._call(tool, use, body)
 

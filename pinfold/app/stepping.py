@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from pinfold.app.acting import Acting, acting_or_none
 from pinfold.model.errors import Denied, Invalid, PinfoldError
+from pinfold.model.raised import ascribe
 from pinfold.model.times import format_duration
 
 ModelCall = Callable[[list[str]], Awaitable[Any]]
@@ -61,11 +62,12 @@ class Stepping(Acting):
         try:
             async with asyncio.timeout(self.settings.model_timeout.total_seconds()) as limit:
                 return await call(advice)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            patience = format_duration(self.settings.model_timeout)
-            raise TimeoutError(f"the model of {speaker} gave no answer within {patience}") from None
+        except Exception as error:
+            failure = error
+            if limit.expired():
+                failure = TimeoutError(f"no answer came within {format_duration(self.settings.model_timeout)}")
+            ascribe(failure, f"the model of {speaker}")
+            raise failure from failure.__cause__
 
 
 def stepping() -> Stepping | None:

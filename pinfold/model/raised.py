@@ -9,11 +9,13 @@ from pathlib import PurePath
 from typing import Any, Self
 
 from pinfold.model.base import Frozen
+from pinfold.model.errors import error_text
 
 _LIBRARIES = tuple(
     f"{folder}{os.sep}" for folder in (*map(sysconfig.get_path, ("stdlib", "purelib")), PurePath(__file__).parents[1])
 )
 _PLACE = "__pinfold_place__"
+_SOURCE = "__pinfold_source__"
 _LONGEST_TEXT = 4000
 
 
@@ -46,6 +48,16 @@ class Raised(Frozen):
                         vars(error)[attribute] = tuple(value) if isinstance(value, list) else value
                     return error
         return Exception(self.text)
+
+
+def ascribe(error: Exception, source: str) -> None:
+    """Says whose failure it is, and leaves it the error that the user's code expects to catch."""
+    vars(error)[_SOURCE] = source
+
+
+def full_text(error: BaseException) -> str:
+    source = vars(error).get(_SOURCE)
+    return f"{f'{source} failed: ' if source else ''}{error_text(error)}{place(error)}"
 
 
 def place(error: BaseException) -> str:

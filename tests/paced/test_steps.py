@@ -312,7 +312,7 @@ async def test_a_model_is_tried_again_only_if_that_can_help(tmp_path, status, tr
 
     async with TestSwarm.running(tmp_path, model_attempts=2) as swarm:
         await swarm.deploy(pinfold.App("paced", [worker]))
-        with pytest.raises(pinfold.RunFailed, match=f"OSError: status {status}"):
+        with pytest.raises(pinfold.RunFailed, match=f"the model of worker failed: OSError: status {status}"):
             await swarm.run(worker)
     assert len(errors) == tries
 
