@@ -1,5 +1,6 @@
 """Pinfold's data converter: plain JSON for every framework, and large payloads by reference to the store."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -14,15 +15,19 @@ from temporalio.converter import (
     StorageDriver,
     StorageDriverClaim,
     StorageDriverRetrieveContext,
+    StorageDriverSelectContext,
     StorageDriverStoreContext,
 )
 
 from pinfold.model.content import Content
-from pinfold.store import tables
+from pinfold.store import chunks, tables
 from pinfold.store.database import Database
 from pinfold.store.transaction import Transaction
 
 BY_REFERENCE_BYTES = 32 * 1024
+REPEATS = "pinfold-repeats"
+"""Metadata for a payload that holds all of the one before it. Left in the history, those would grow as a square."""
+_REPEATING_BYTES = 4 * 1024
 
 
 class ContentTable(StorageDriver):
@@ -34,21 +39,32 @@ class ContentTable(StorageDriver):
 
     async def store(self, context: StorageDriverStoreContext, payloads: Sequence[Payload]) -> list[StorageDriverClaim]:
         """Durable on return, so before Temporal is given the reference."""
-        contents = [Content("bytes", payload.SerializeToString()) for payload in payloads]
         owner = context.target.id if context.target else None
 
-        def put(tx: Transaction) -> list[str]:
-            return [tables.put_content(tx, content, owner, tx.now) for content in contents]
+        def put(payload: Payload) -> StorageDriverClaim:
+            tree = chunks.Tree.of(payload.data, owner)
+            # Under a fresh salt, since its digest goes into the history, which outlives an erasure.
+            head = Content("bytes", Payload(metadata=payload.metadata, data=tree.root.encode()).SerializeToString())
 
-        return [StorageDriverClaim({"digest": digest}) for digest in await self._database.awrite(put)]
+            def write(tx: Transaction) -> str:
+                tree.put(tx, owner)
+                return tables.put_content(tx, head, owner, tx.now)
+
+            return StorageDriverClaim({"digest": self._database.write(write)})
+
+        return await asyncio.to_thread(lambda: list(map(put, payloads)))
 
     async def retrieve(
         self, context: StorageDriverRetrieveContext, claims: Sequence[StorageDriverClaim]
     ) -> list[Payload]:
-        def get(tx: Transaction) -> list[Payload]:
-            return [Payload.FromString(tables.get_content(tx, claim.claim_data["digest"]).body) for claim in claims]
+        def get(tx: Transaction, claim: StorageDriverClaim) -> Payload:
+            head = Payload.FromString(tables.get_content(tx, claim.claim_data["digest"]).body)
+            return Payload(metadata=head.metadata, data=chunks.joined(tx, head.data.decode()))
 
-        return await self._database.aread(get)
+        return await self._database.aread(lambda tx: [get(tx, claim) for claim in claims])
+
+    def if_large(self, context: StorageDriverSelectContext, payload: Payload) -> StorageDriver | None:
+        return self if REPEATS in payload.metadata or payload.ByteSize() >= BY_REFERENCE_BYTES else None
 
 
 def data_converter(database: Database, by_activity: Mapping[str, PayloadConverter] | None = None) -> DataConverter:
@@ -62,5 +78,6 @@ def data_converter(database: Database, by_activity: Mapping[str, PayloadConverte
                 return self.others.get(context.activity_type or "", self)
             return self
 
-    storage = ExternalStorage([ContentTable(database)], payload_size_threshold=BY_REFERENCE_BYTES)
+    table = ContentTable(database)
+    storage = ExternalStorage([table], table.if_large, payload_size_threshold=_REPEATING_BYTES)
     return DataConverter(payload_converter_class=Converter, external_storage=storage)

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.presenting import Presents, load_chain
 from pinfold.gate.procedure import Procedure
-from pinfold.model.calls import CallState, Claim, Outcome, Resolution, ToolCall, ToolResult
+from pinfold.model.calls import CallState, Claim, Outcome, Resolution, ToolCall, ToolRequest, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.capability import CALL, ActionDescriptor
 from pinfold.model.constitution import ToolRecord
@@ -22,15 +22,14 @@ from pinfold.rules.standing import check_standing
 from pinfold.store import tables
 from pinfold.store.records import CallRow
 
+R = TypeVar("R", bound=ToolRequest)
 _parsed_schema = lru_cache(maxsize=4096)(json.loads)
 
 
-class CallTool(Presents[ToolCall]):
-    content_field = ("arguments_digest", "the arguments")
+class AboutTool(Presents[R]):
+    """A call of a tool, or an offer of one. Rules see no difference."""
 
-    @cached_property
-    def call_id(self) -> str:
-        return fingerprint("call", self.request.signer, self.request.request_id)
+    content_field = ("arguments_digest", "the arguments")
 
     @cached_property
     def tool(self) -> ToolRecord | None:
@@ -52,7 +51,7 @@ class CallTool(Presents[ToolCall]):
         values = None if self.request.malformed else self.submission.value
         return ActionDescriptor(action=CALL, tags=self.tool.tags, tool=self.tool.name, values=values)
 
-    def check_constitution(self) -> Denial | None:
+    def check_signature(self) -> Denial | None:
         name = self.request.tool
         if self.tool is None:
             return deny(
@@ -62,22 +61,35 @@ class CallTool(Presents[ToolCall]):
             )
         if self.request.malformed:
             return deny(DenyReason.INVALID_ARGUMENTS, f"{name} was not called: {self.submission.value}.")
-        if self.run and (
-            unsettled := tables.blocking_call.first(self.tx, tool=name, run=self.run.id, session=self.run.session)
-        ):
-            return _outcome_unknown(unsettled)
-        if self.run and tables.rival_call.first(self.tx, tool=name, run=self.run.id, session=self.run.session):
-            # Its worker may be dead, which shows only when its heartbeat is missed.
-            raise Unavailable(
-                f"another run of the session is calling {name}", "This call waits for that one's outcome."
-            )
-        return self.ask_constitution()
+        return None
 
     def questions(self) -> Sequence[Question]:
         if self.tool is None or self.request.malformed:
             return ()
         situation = self.situation(self.tool.tags, self.capability_id)
         return [tool_question(situation, self.tool.name, _parsed_schema(self.tool.parameters), self.submission.value)]
+
+
+class CallTool(AboutTool[ToolCall]):
+    @cached_property
+    def call_id(self) -> str:
+        return fingerprint("call", self.request.signer, self.request.request_id)
+
+    def check_constitution(self) -> Denial | None:
+        return self.check_signature() or self._check_open_calls() or self.ask_constitution()
+
+    def _check_open_calls(self) -> Denial | None:
+        if self.run is None:
+            return None
+        same = {"tool": self.request.tool, "run": self.run.id, "session": self.run.session_key}
+        if unsettled := tables.blocking_call.first(self.tx, **same):
+            return _outcome_unknown(unsettled)
+        if tables.rival_call.first(self.tx, **same):
+            # Its worker may be dead, which shows only when its heartbeat is missed.
+            raise Unavailable(
+                f"another run of the session is calling {self.request.tool}", "This call waits for that one's outcome."
+            )
+        return None
 
     def take_effect(self) -> str:
         assert self.tool is not None
@@ -89,7 +101,7 @@ class CallTool(Presents[ToolCall]):
             agent=self.agent.name,
             tool=self.tool.name,
             run=self.request.run,
-            session=self.run.session if self.run else None,
+            session=self.run.session_key if self.run else None,
             state=CallState.CLAIMED,
             on_retry="resume" if self.request.resumable else on_retry,
             attempt=self.request.nonce,

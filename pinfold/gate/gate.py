@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from pinfold.gate import calling, enforcing, governing, granting, membership, prompting, running, sending
+from pinfold.gate import calling, enforcing, governing, granting, membership, offering, prompting, running, sending
 from pinfold.gate.authenticating import Authenticator
 from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
 from pinfold.gate.procedure import Procedure, Submission
@@ -29,6 +29,8 @@ T = TypeVar("T")
 PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     Envelope: sending.Send,
     calls.ToolResult: calling.RecordResult,
+    calls.ToolOffer: offering.OfferTool,
+    calls.HostedUse: offering.RecordHostedUse,
     calls.Resolution: calling.Resolve,
     capability.Capability: granting.Issue,
     capability.CapabilityRevocation: granting.RevokeCapability,

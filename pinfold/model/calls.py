@@ -17,16 +17,19 @@ class CallState(StrEnum):
     """An attempt died or timed out. The tool is refused in that run or session until the operator resolves it."""
 
 
-class ToolCall(Presenting):
-    """Asks to run a tool, and claims the call for one attempt: the one that signed this nonce."""
-
-    type: Literal["pinfold.tool_call"] = "pinfold.tool_call"
+class ToolRequest(Presenting):
     tool: Name
     parameters_digest: Digest
     """Of the signature that the caller validated against. It must be the recorded one."""
     arguments_digest: Digest
     malformed: bool = False
     """The arguments did not fit the signature. The content is then the fault, and the call is refused."""
+
+
+class ToolCall(ToolRequest):
+    """Asks to run a tool, and claims the call for one attempt: the one that signed this nonce."""
+
+    type: Literal["pinfold.tool_call"] = "pinfold.tool_call"
     resumable: bool = False
     """The workflow itself runs the tool (a sub-agent), so a second claim continues the first."""
 
@@ -65,6 +68,21 @@ class Claim(Frozen):
 class ToolResult(Request):
     type: Literal["pinfold.tool_result"] = "pinfold.tool_result"
     call: Digest
+    status: OutcomeStatus
+    result_digest: Digest
+
+
+class ToolOffer(ToolRequest):
+    """Asks to offer a model a tool that its provider runs. The arguments are the tool's settings."""
+
+    type: Literal["pinfold.tool_offer"] = "pinfold.tool_offer"
+
+
+class HostedUse(Presenting):
+    """Reports that the provider ran a tool that was on offer."""
+
+    type: Literal["pinfold.hosted_use"] = "pinfold.hosted_use"
+    offer: Digest
     status: OutcomeStatus
     result_digest: Digest
 

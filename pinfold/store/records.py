@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Literal
 
 from pinfold.model.calls import CallState, OutcomeStatus
+from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import Capability
 from pinfold.model.constitution import Constitution, Manifest, ToolRecord
 from pinfold.model.envelope import Message
@@ -177,6 +178,11 @@ class RunRow:
     finished_at: datetime | None = None
     result_digest: str | None = None
 
+    @property
+    def session_key(self) -> str | None:
+        """The same name is another session in another app, or for another end user."""
+        return self.session and fingerprint(self.app, self.session, self.on_behalf_of)
+
 
 @dataclass(frozen=True)
 class RunAgentRow:
@@ -200,6 +206,14 @@ class PromptRow:
     receipt_id: str
     asked_at: datetime
     answer_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class TurnRow:
+    session_key: str | None
+    run: str
+    items_digest: str
+    seq: int = 0
 
 
 @dataclass(frozen=True)

@@ -217,6 +217,17 @@ prompts = Table(
     _partial("prompts_open", "run", where="answer_digest IS NULL"),
 )
 
+turns = Table(
+    "turns",
+    metadata,
+    _key("seq", Serial),
+    _required("session_key"),
+    _required("run"),
+    _required("items_digest"),
+    UniqueConstraint("run", name="turns_by_run"),
+    Index("turns_by_session", "session_key", "seq"),
+)
+
 calls = Table(
     "calls",
     metadata,

@@ -1,5 +1,6 @@
 """Each table as its record, and the prepared queries that go beyond equality."""
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -29,6 +30,7 @@ runs = Rows(schema.runs, records.RunRow)
 run_agents = Rows(schema.run_agents, records.RunAgentRow, insert_once=True)
 steps = Rows(schema.steps, records.StepRow, insert_once=True)
 prompts = Rows(schema.prompts, records.PromptRow)
+turns = Rows(schema.turns, records.TurnRow)
 calls = Rows(schema.calls, records.CallRow)
 offences = Rows(schema.offences, records.OffenceRow)
 chains = Rows(schema.chains, Chain)
@@ -110,6 +112,12 @@ latest_deliveries = deliveries.query(
     .limit(_limit)
 )
 
+# A statement is compiled once, so a list of digests is asked for in batches of one size.
+_SLOTS = [f"digest_{index}" for index in range(32)]
+_among = contents.c.digest.in_([bindparam(slot) for slot in _SLOTS])
+_contents_among = contents.query(contents.select(_among))
+_digests_among = Query(str, select(contents.c.digest).where(_among))
+
 next_wakeups = wakeups.query(wakeups.select(wakeups.c.seq > bindparam("after")).order_by(wakeups.c.seq).limit(_limit))
 
 
@@ -122,6 +130,22 @@ def put_content(tx: Executor, content: Content, owner: str | None, now: datetime
 def get_content(tx: Executor, digest: str) -> Content:
     row = contents.get(tx, digest=digest)
     return Content(row.encoding, row.body, row.salt)
+
+
+def get_contents(tx: Executor, digests: Iterable[str]) -> dict[str, Content]:
+    """Those that are stored."""
+    rows = (row for batch in _batches(digests) for row in _contents_among.all(tx, **batch))
+    return {row.digest: Content(row.encoding, row.body, row.salt) for row in rows}
+
+
+def stored_contents(tx: Executor, digests: Iterable[str]) -> set[str]:
+    return {digest for batch in _batches(digests) for digest in _digests_among.all(tx, **batch)}
+
+
+def _batches(digests: Iterable[str]) -> Iterator[dict[str, str]]:
+    distinct = list(set(digests))
+    for start in range(0, len(distinct), len(_SLOTS)):
+        yield dict.fromkeys(_SLOTS, "") | dict(zip(_SLOTS, distinct[start : start + len(_SLOTS)], strict=False))
 
 
 def message(tx: Executor, delivery: records.DeliveryRow) -> Message:

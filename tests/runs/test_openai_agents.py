@@ -2,7 +2,17 @@ import json
 from dataclasses import dataclass
 
 import pytest
-from agents import Agent, FunctionTool, ItemHelpers, RunContextWrapper, Runner, RunResult, WebSearchTool, function_tool
+from agents import (
+    Agent,
+    FunctionTool,
+    HostedMCPTool,
+    ItemHelpers,
+    LocalShellTool,
+    RunContextWrapper,
+    Runner,
+    RunResult,
+    function_tool,
+)
 from pydantic import BaseModel
 
 import pinfold
@@ -324,9 +334,10 @@ def one():
 @pytest.mark.parametrize(
     ("agents", "cause"),
     [
-        ([Agent(name="a", handoffs=[Agent(name="b", tools=[WebSearchTool()])])], "the agent b has the tool web_search"),
+        ([Agent(name="a", handoffs=[Agent(name="b", tools=[LocalShellTool(print)])])], "b has the LocalShellTool"),
+        ([Agent(name="a", tools=[HostedMCPTool({"type": "mcp", "server_label": "x"})])], "provider call an MCP server"),
         ([Agent(name="a", tools=[function_tool(one, needs_approval=True)])], "needs_approval on one"),
-        ([Agent(name="a", mcp_servers=[object()])], "MCP server"),
+        ([Agent(name="a", mcp_servers=[object()])], "no MCPServer"),
         ([Agent(name="a", prompt={"id": "stored"})], "stored prompt"),
         (
             [

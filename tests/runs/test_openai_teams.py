@@ -6,6 +6,7 @@ import pytest
 from agents import (
     Agent,
     AgentHooks,
+    FunctionTool,
     GuardrailFunctionOutput,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -269,3 +270,46 @@ async def test_a_handoff_with_bad_arguments_does_not_happen_and_the_model_carrie
 
     assert (await swarm.run(triage, "help")).final_output.startswith("triage: There was no handoff")
     assert swarm.inbox("billing") == []
+
+
+async def test_an_agent_whose_passport_has_another_name_acts_under_it_after_a_handoff(swarm, billing):
+    app = pinfold.App("desk", [triage := Agent(name="triage", handoffs=[billing])])
+    app.agent(billing, name="accounts")
+    await swarm.deploy(
+        app, model=ScriptedModel({"triage": [hands_off("billing")], "billing": [calls("whoami"), report]})
+    )
+    swarm.govern(PERMIT)
+
+    assert (await swarm.run(triage, "help")).final_output == "billing: accounts"
+    assert (await swarm.run("accounts", "help")).last_agent is billing
+    assert len(swarm.inbox("accounts")) == 1
+
+
+@pytest.mark.parametrize("kind", ["a plain function", "a function tool", "a hand-built tool", "a sub-agent"])
+async def test_capability_required_also_chooses_for_the_sends_inside_any_kind_of_tool(swarm, kind):
+    async def tell(input: str = ""):
+        return await pinfold.send("triage", "hello")
+
+    if kind == "a plain function":
+        plain = pinfold.capability_required("tagged")(tell)
+
+        async def outer(input: str):
+            return await pinfold.call(plain)
+
+        tool, declared = function_tool(outer, name_override="go"), [plain]
+    else:
+        made = {
+            "a function tool": function_tool(tell, name_override="go"),
+            "a hand-built tool": FunctionTool("go", "", {}, lambda *_: tell(), strict_json_schema=False),
+            "a sub-agent": Agent(name="billing", tools=[function_tool(tell)]).as_tool("go", ""),
+        }
+        tool, declared = pinfold.capability_required("tagged")(made[kind]), []
+    app = pinfold.App("desk", [Agent(name="triage", tools=[tool])], tools=declared)
+    app.grant("triage", "any", pinfold.Scope.for_action("envelope.send"))
+    app.grant("triage", "tagged", pinfold.Scope.for_action("envelope.send"), only_if_tagged=["approved"])
+    script = {"triage": [calls("go", input=""), report], "billing": [calls("tell"), report]}
+    await swarm.deploy(app, model=ScriptedModel(script))
+    swarm.govern(PERMIT)
+
+    assert "Denied (caveat_unmet)" in (await swarm.run("triage", "help")).final_output
+    assert swarm.inbox("triage") == []

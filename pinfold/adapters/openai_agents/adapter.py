@@ -1,26 +1,30 @@
 """The adapter itself: what an app's OpenAI agents add to a worker, and how one is run."""
 
 import json
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, cast
 
-from agents import Agent, AgentsException, RunConfig, Runner
+from agents import Agent, AgentsException, FunctionTool, RunConfig, Runner
+from agents.mcp import MCPServer
 from temporalio.common import RetryPolicy
-from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin, OpenAIPayloadConverter
+from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
 from temporalio.openai_agents._model_parameters import ModelSummaryProvider
 
-from pinfold.adapters.openai_agents import graph, results, tools
+from pinfold.adapters.openai_agents import graph, hosted, results, tools, tracing
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.guardrails import GuardrailActivities
-from pinfold.adapters.openai_agents.models import MODEL_ACTIVITY, Models
+from pinfold.adapters.openai_agents.mcp_tools import Servers, ServerTool, Unlisted
+from pinfold.adapters.openai_agents.models import MODEL_ACTIVITY, ModelConverter, Models
 from pinfold.adapters.openai_agents.runner import Installation, tripwire
+from pinfold.adapters.openai_agents.sessions import SessionActivities, session_of
 from pinfold.app.acting import Acting, acting
 from pinfold.app.adapter import Adapter, Finished, Host, WorkerParts
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import GuardrailTripped, Invalid
 from pinfold.workflows.display import summary
+from pinfold.workflows.durable import Durable
 
 
 class OpenAIAgentsAdapter(Adapter):
@@ -33,9 +37,11 @@ class OpenAIAgentsAdapter(Adapter):
         for helper in helpers:
             self.name_of(helper)
         self._agents = graph.reachable([*members.values(), *helpers])
-        if namesake := next((name for name in passports if name in self._agents and name not in members), None):
+        self._passport_of = {agent.name: name for name, agent in members.items()}
+        if namesake := min(self._agents.keys() & set(passports) - self._passport_of.keys(), default=None):
             raise Invalid(f"two different agents are named {namesake!r}", "Rename one.")
-        self.tools = [tools.tool_of(tool) for agent in self._agents.values() for tool in agent.tools]
+        self.tools = [self.tool_of(tool) for agent in self._agents.values() for tool in agent.tools]
+        self._servers = Servers(self._agents.values())
         self._models: Models | None = None
 
     @staticmethod
@@ -46,29 +52,51 @@ class OpenAIAgentsAdapter(Adapter):
 
     @staticmethod
     def tool_of(source: Any) -> Tool:
-        return tools.tool_of(source)
+        if isinstance(source, FunctionTool):
+            return tools.function_tool_of(source)
+        if isinstance(source, ServerTool):
+            return Unlisted(source)
+        if hosted.is_hosted(source):
+            return hosted.hosted_tool(source)
+        if isinstance(source, MCPServer):
+            raise Invalid("an MCP server is not one tool", 'Declare each with `app.action(server, "NAME", ...)`.')
+        raise Invalid(f"a {type(source).__name__} is not a function tool", "Wrap the work in @function_tool.")
+
+    @staticmethod
+    def part_of(source: Any, name: str) -> Any:
+        return ServerTool.of(source, name) if isinstance(source, MCPServer) else Adapter.part_of(source, name)
+
+    def remote_tools(self) -> list[Tool]:
+        return self._servers.load()
 
     async def run(self, name: str, input: Any) -> Finished:
-        now = acting()
+        now = cast(Durable, acting())
         # A list is a conversation, roles and all. Only the run's caller may supply one, never an envelope's sender.
         if not (isinstance(input, str) or (isinstance(input, list) and now.caller.message is None)):
             input = json.dumps(input, ensure_ascii=False)
+        config = RunConfig(workflow_name=name, trace_id=tracing.trace_id_of(now.caller.run))
         try:
-            result = await Runner.run(
-                self.members[name], input, context=now.caller.context, max_turns=now.settings.max_turns
-            )
+            async with session_of(now, input) as session:
+                result = await Runner.run(
+                    self.members[name],
+                    input,
+                    context=now.caller.context,
+                    max_turns=now.settings.max_turns,
+                    run_config=config,
+                    session=session,
+                )
         except AgentsException as error:
             if tripped := tripwire(error):
                 raise GuardrailTripped("the guardrail {} refused the {}".format(*tripped)) from None
             raise
-        return results.finished(result)
+        return results.finished(result, config.trace_id)
 
     def restore(self, name: str, finished: Finished) -> Any:
         return results.restore(self._agents, finished)
 
     def worker_parts(self, host: Host) -> WorkerParts:
         settings = host.settings
-        self._models = Models(self._agents, self.model, host.advice)
+        self._models = Models(self._agents, self.model, host)
         parameters = ModelActivityParameters(
             start_to_close_timeout=settings.model_timeout,
             heartbeat_timeout=settings.heartbeat_timeout,
@@ -77,13 +105,24 @@ class OpenAIAgentsAdapter(Adapter):
         )
         plugin = OpenAIAgentsPlugin(parameters, self._models, add_temporal_spans=False)
         plugin.data_converter = None  # Pinfold's stays, and hands only the model activity to the plugin's.
-        plugin.run_context = partial(_INSTALLATION.held, plugin.run_context)  # type: ignore[arg-type]
-        guardrails = GuardrailActivities(self._agents, host)
-        return WorkerParts([plugin], [guardrails.check], {MODEL_ACTIVITY: OpenAIPayloadConverter()})
+        plugins_own = plugin.run_context
+
+        @asynccontextmanager
+        async def run_context() -> AsyncIterator[None]:
+            try:
+                async with _INSTALLATION.held(plugins_own):  # type: ignore[arg-type]
+                    yield
+            finally:
+                await self._servers.close()
+
+        plugin.run_context = run_context
+        guardrails, sessions = GuardrailActivities(self._agents, host), SessionActivities(host)
+        activities = [guardrails.check, sessions.read, sessions.keep]
+        return WorkerParts([plugin], activities, {MODEL_ACTIVITY: ModelConverter()})
 
     def governor(self, start: Acting, config: RunConfig) -> Governor:
         assert self._models is not None, "runs happen only on a worker"
-        return Governor(self._agents, self.passports, self._models, config, start)
+        return Governor(self._agents, self._passport_of, self._models, self._servers, config, start)
 
 
 class _ModelSummary(ModelSummaryProvider):

@@ -2,9 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, cast
+from typing import Any
 
 from agents import (
     Agent,
@@ -21,15 +21,15 @@ from agents.models import get_default_model_settings
 from temporalio import workflow
 
 from pinfold.adapters.openai_agents.graph import check_governable
-from pinfold.adapters.openai_agents.guardrails import durable_guardrail
-from pinfold.adapters.openai_agents.models import ModelKey, Models
+from pinfold.adapters.openai_agents.guardrails import make_durable
+from pinfold.adapters.openai_agents.hosted import is_hosted
+from pinfold.adapters.openai_agents.mcp_tools import Servers
+from pinfold.adapters.openai_agents.models import ModelKey, Models, Offering
+from pinfold.adapters.openai_agents.providers import is_default
 from pinfold.adapters.openai_agents.tools import checked_arguments, governed_tool
 from pinfold.app.acting import Acting
 from pinfold.app.tools import BadArguments
-from pinfold.model.envelope import Draft, Purpose, Recipient
 from pinfold.model.errors import Denied, Invalid, LimitExceeded
-
-HANDOFF_SCHEMA = "type.yutha.dev/v1/HandoffAudit"
 
 
 @dataclass
@@ -47,39 +47,32 @@ class Governor:
     def __init__(
         self,
         known: Mapping[str, Agent[Any]],
-        passports: Sequence[str],
+        passports: Mapping[str, str],
         models: Models,
+        servers: Servers,
         config: RunConfig,
         start: Acting,
     ) -> None:
+        """`passports` has the name of each agent's own, by the agent's name in the SDK."""
         self.acting = start
         """Whose turn it is."""
         self.originals: dict[str, Agent[Any]] = {}
         self._known = known
         self._passports = passports
         self._models = models
+        self._servers = servers
         self._config = config
         self._copies: dict[tuple[int, str], Agent[Any]] = {}
 
     async def enter(self, agent: Agent[Any]) -> Agent[Any]:
         """Starting an agent that has a passport of its own is a handoff to it, however it is started."""
-        if agent.name in self._passports and agent.name != self.acting.caller.agent:
+        if self._passports.get(agent.name) not in (None, self.acting.caller.agent):
             self.acting = await self._hand_off(self.acting, self.acting.caller.agent, agent.name, "")
         return self._copy(agent, self.acting)
 
     async def _hand_off(self, caller: Acting, source: str, target: str, arguments: str) -> Acting:
-        passport = target if target in self._passports else caller.caller.agent
-        await caller.send(
-            Draft.checked(
-                "the handoff",
-                recipient=Recipient.for_agent(passport),
-                purpose=Purpose.HANDOFF,
-                payload={"from": source, "to": target, "arguments": arguments},
-                payload_schema_id=HANDOFF_SCHEMA,
-                tags=("openai_agents_handoff", f"handoff_from:{source}", f"handoff_to:{target}"),
-            )
-        )
-        return caller if passport == caller.caller.agent else caller.as_agent(passport)
+        passport = self._passports.get(target, caller.caller.agent)
+        return await caller.hand_off(source, target, passport, arguments, "openai_agents_handoff")
 
     def _copy(self, agent: Agent[Any], caller: Acting) -> Agent[Any]:
         key = (id(agent), caller.caller.agent)
@@ -87,32 +80,44 @@ class Governor:
             check_governable(agent)
             self.originals[agent.name] = agent
             governed = self._copies[key] = copy.copy(agent)
-            governed.model = self._model(agent, caller.caller.agent)
-            governed.tools = [governed_tool(cast(FunctionTool, tool), caller) for tool in agent.tools]
+            governed.model = self._model(agent, caller)
+            # Hosted tools join them at each model call, if the gate then allows.
+            own = [(tool, caller.tool(tool)) for tool in agent.tools if isinstance(tool, FunctionTool)]
+            governed.tools = [governed_tool(*each, caller) for each in (*self._servers.offered_by(agent), *own)]
+            governed.mcp_servers = []
             governed.handoffs = [self._handoff(each, governed, caller) for each in agent.handoffs]
-            # Left to run in parallel, an input guardrail can trip after a tool has already run.
-            governed.input_guardrails = [replace(each, run_in_parallel=False) for each in agent.input_guardrails]
             if workflow.in_workflow():
-                where = (self._known, agent.name, caller)
-                governed.input_guardrails = [
-                    replace(durable_guardrail(each, "input", *where), run_in_parallel=False)
-                    for each in agent.input_guardrails
-                ]
-                governed.output_guardrails = [
-                    durable_guardrail(each, "output", *where) for each in agent.output_guardrails
-                ]
+                make_durable(governed, agent, self._known, caller)
+            # Left to run in parallel, an input guardrail can trip after a tool has already run.
+            governed.input_guardrails = [replace(each, run_in_parallel=False) for each in governed.input_guardrails]
         return self._copies[key]
 
-    def _model(self, agent: Agent[Any], passport: str) -> str | Model:
-        model = self._config.model or agent.model
+    def _model(self, agent: Agent[Any], caller: Acting) -> str | Model:
+        model, known = self._config.model or agent.model, self._known.get(agent.name)
         own = model if isinstance(model, Model) else None
-        key = ModelKey(agent=agent.name, passport=passport, model=None if own else model, own_object=own is not None)
+        hosted = list(filter(is_hosted, agent.tools))
+        key = ModelKey(
+            agent=agent.name,
+            passport=caller.caller.agent,
+            model=None if own else model,
+            own_object=own is not None,
+            offering=Offering(run=caller.caller.run, capability=caller.chosen) if hosted else None,
+        )
         if not workflow.in_workflow():
-            return self._models.advised(key, own)
-        if own and own is not getattr(self._known.get(agent.name), "model", None):
+            return self._models.advised(key, agent, own, self._config.model_provider)
+        if own and own is not getattr(known, "model", None):
             raise Invalid(
                 f"the worker does not know the model object of {agent.name}",
                 "Name the model, or set it on an agent that is listed in `App(helpers=...)`.",
+            )
+        if hosted and hosted != list(filter(is_hosted, known.tools if known else ())):
+            raise Invalid(
+                f"the worker does not know the hosted tools of {agent.name}", "List the agent in `App(helpers=...)`."
+            )
+        if not own and not is_default(self._config.model_provider):
+            raise Invalid(
+                f"the worker does not know the model_provider in the run config of {agent.name}",
+                "Give the agent a model object, or use `set_default_openai_client`.",
             )
         return str(key.model_copy(update={"default_settings": agent.model_settings == get_default_model_settings()}))
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff
+from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, Handoff, HostedMCPTool
+from agents.mcp import MCPServer
 from agents.sandbox import SandboxAgent
 
+from pinfold.adapters.openai_agents.hosted import is_hosted
 from pinfold.model.errors import Invalid
 
 
@@ -30,14 +32,21 @@ def check_governable(agent: Agent[Any]) -> None:
 
     if isinstance(agent, SandboxAgent):
         raise refuse("is a SandboxAgent", "Use an Agent with function tools.")
-    if agent.mcp_servers:
-        raise refuse("uses an MCP server", "Call the server from a function tool.")
+    if not all(isinstance(server, MCPServer) for server in agent.mcp_servers):
+        raise refuse("has something among its mcp_servers that is no MCPServer", "Give the server itself.")
+    if isinstance(agent.output_type, AgentOutputSchemaBase) and not isinstance(agent.output_type, AgentOutputSchema):
+        raise refuse("has an output schema of its own class", "Give a type, or an `AgentOutputSchema`.")
     if agent.prompt:
         raise refuse("uses a stored prompt that may bring tools of its own", "Give its text as `instructions`.")
     for tool in agent.tools:
+        if is_hosted(tool):
+            continue
+        if isinstance(tool, HostedMCPTool):
+            # Its calls act on the world unjudged, and a model call that is tried again would repeat them.
+            raise refuse("has its provider call an MCP server", "List an `MCPServerStreamableHttp` in `mcp_servers`.")
         if not isinstance(tool, FunctionTool):
             name = getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__)
-            raise refuse(f"has the tool {name}, not a function tool", "Wrap the work in @function_tool.")
+            raise refuse(f"has the {type(tool).__name__} {name}", "Wrap the work in @function_tool.")
         if tool.needs_approval is not False:
             raise refuse(f"sets needs_approval on {tool.name}", "Put the condition in the constitution.")
 

@@ -1,5 +1,7 @@
 """An agent's input and output guardrails run as activities, since they often call a model or a service."""
 
+import copy
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
@@ -8,19 +10,21 @@ from agents import Agent, GuardrailFunctionOutput, InputGuardrail, OutputGuardra
 from pydantic_core import to_jsonable_python
 from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from pinfold.activities.failures import to_failure
 from pinfold.activities.heartbeat import heartbeating
-from pinfold.adapters.openai_agents.results import typed_output
+from pinfold.adapters.openai_agents.results import output_schema, typed_output
 from pinfold.app.acting import Acting, Caller
 from pinfold.app.adapter import Host
-from pinfold.app.tools import invoke
+from pinfold.app.threads import invoke
 from pinfold.model.base import Frozen
-from pinfold.model.errors import Invalid, PinfoldError
+from pinfold.model.errors import Invalid, PinfoldError, error_text
 from pinfold.workflows.display import summary
 
 G = TypeVar("G", InputGuardrail[Any], OutputGuardrail[Any])
 Stage = Literal["input", "output"]
+logger = logging.getLogger("pinfold")
 
 
 class GuardrailUse(Frozen):
@@ -28,6 +32,8 @@ class GuardrailUse(Frozen):
     stage: Stage
     index: int
     value: Any
+    text: str | None = None
+    """What the model wrote, if the value is a structured output that was read from it."""
     caller: Caller
     step: str
 
@@ -46,18 +52,45 @@ class GuardrailActivities:
     async def check(self, use: GuardrailUse) -> GuardrailAnswer:
         agent = self._agents[use.agent]
         function = _of(agent, use.stage)[use.index].guardrail_function
-        value = typed_output(agent, use.value) if use.stage == "output" else use.value
+        value = typed_output(agent, use.value, use.text) if use.stage == "output" else use.value
         try:
             with heartbeating(), (await self._host.acting(use.caller, use.step)).entered():
                 answer = await invoke(function, RunContextWrapper(use.caller.context), agent, value)
-        except PinfoldError as error:  # Any other may be a passing fault of a service, and is tried again.
+        except PinfoldError as error:
             raise to_failure(error) from None
+        except Exception as error:  # It may be a passing fault of a service, and is tried again.
+            if activity.info().attempt == 1:
+                logger.warning("A guardrail of %s raised an error", use.agent, exc_info=error)
+            raise ApplicationError(error_text(error), category=ApplicationErrorCategory.BENIGN) from None
         return GuardrailAnswer(
             tripped=answer.tripwire_triggered, info=to_jsonable_python(answer.output_info, fallback=str)
         )
 
 
-def durable_guardrail(guardrail: G, stage: Stage, agents: Mapping[str, Agent[Any]], owner: str, caller: Acting) -> G:
+def make_durable(governed: Agent[Any], agent: Agent[Any], known: Mapping[str, Agent[Any]], caller: Acting) -> None:
+    """Gives the governed copy of an agent guardrails that run as activities."""
+    read: list[tuple[Any, str]] = []
+    if agent.output_guardrails and (schema := output_schema(agent)):
+
+        def validate_json(json_str: str) -> Any:
+            read[:] = [(schema.validate_json(json_str), json_str)]
+            return read[0][0]
+
+        governed.output_type = noting = copy.copy(schema)
+        noting.validate_json = validate_json  # type: ignore[method-assign]
+    where = (known, agent.name, caller, read)
+    governed.input_guardrails = [_durable(each, "input", *where) for each in agent.input_guardrails]
+    governed.output_guardrails = [_durable(each, "output", *where) for each in agent.output_guardrails]
+
+
+def _durable(
+    guardrail: G,
+    stage: Stage,
+    agents: Mapping[str, Agent[Any]],
+    owner: str,
+    caller: Acting,
+    read: list[tuple[Any, str]],
+) -> G:
     name, settings = guardrail.get_name(), caller.settings
     known = _of(agents[owner], stage) if owner in agents else []
     index = next((index for index, each in enumerate(known) if each is guardrail), None)
@@ -74,6 +107,7 @@ def durable_guardrail(guardrail: G, stage: Stage, agents: Mapping[str, Agent[Any
             stage=stage,
             index=index,
             value=plain,
+            text=next((text for output, text in read if output is value), None),
             caller=caller.with_context(context.context).caller.without_payload(),
             step=step,
         )

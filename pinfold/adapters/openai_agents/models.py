@@ -1,24 +1,50 @@
 """Model calls. Each first reads the agent's standing and advice, so a stopped agent spends no tokens."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
-from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider, UserError
+from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider
 from agents.models import get_default_model_settings
-from openai import APIError, OpenAIError
 from openai.types.responses import ResponseFunctionToolCall
 from temporalio import activity
+from temporalio.api.common.v1 import Payload
+from temporalio.openai_agents import OpenAIPayloadConverter
 
-from pinfold.activities.failures import to_failure
+from pinfold.activities.converter import REPEATS
+from pinfold.adapters.openai_agents import providers
+from pinfold.adapters.openai_agents.hosted import Offer, is_hosted
 from pinfold.adapters.openai_agents.stand_in import StandInModel
+from pinfold.app.acting import Caller
+from pinfold.app.adapter import Host
 from pinfold.app.stand_in import StandIn
 from pinfold.model.base import Frozen
 from pinfold.model.content import is_deeper
-from pinfold.model.errors import Invalid, PinfoldError
+from pinfold.model.documents import fresh_id
+from pinfold.model.errors import Invalid
 from pinfold.model.settings import MAX_SAFE_DEPTH
+from pinfold.swarm.direct import Direct
 
 MODEL_ACTIVITY = "invoke_model_activity"
+
+
+class ModelConverter(OpenAIPayloadConverter):
+    """For the model activity, whose input holds the whole conversation each time."""
+
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        payloads = super().to_payloads(values)
+        for value, payload in zip(values, payloads, strict=True):
+            if isinstance(value, dict):
+                payload.metadata[REPEATS] = b""
+        return payloads
+
+
+class Offering(Frozen):
+    """What the gate needs in order to judge an agent's hosted tools."""
+
+    run: str | None
+    capability: str | None
 
 
 class ModelKey(Frozen):
@@ -31,68 +57,80 @@ class ModelKey(Frozen):
     """The model is an object on the agent, which the worker looks up."""
     default_settings: bool = False
     """The SDK drops its default settings for a name that it does not know, so they are put back."""
+    offering: Offering | None = None
 
     def __str__(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
 
 
 class Models(ModelProvider):
-    def __init__(
-        self,
-        agents: Mapping[str, Agent[Any]],
-        replacement: str | StandIn | None,
-        advice: Callable[[str], Awaitable[list[str]]],
-    ) -> None:
+    def __init__(self, agents: Mapping[str, Agent[Any]], replacement: str | StandIn | None, host: Host) -> None:
         self._agents = agents
         self._replacement = replacement
-        self._advice = advice
+        self._host = host
         self._named = MultiProvider()
+        providers.import_for([replacement] if replacement else (agent.model for agent in agents.values()))
 
     def get_model(self, model_name: str | None) -> Model:
-        return self.advised(ModelKey.model_validate_json(model_name or ""))
+        key = ModelKey.model_validate_json(model_name or "")
+        agent = self._agents.get(key.agent)
+        own = agent.model if agent and isinstance(agent.model, Model) else None
+        return self.advised(key, agent, own, self._named)
 
-    def advised(self, key: ModelKey, own: Model | None = None) -> Model:
-        return _Advised(key, lambda: self._resolve(key, own), self._advice)
-
-    def _resolve(self, key: ModelKey, own: Model | None) -> Model:
-        if isinstance(self._replacement, StandIn):
-            return StandInModel(self._replacement, key.agent)
-        if key.own_object and self._replacement is None:
-            own = own or getattr(self._agents.get(key.agent), "model", None)
-            if not isinstance(own, Model):
+    def advised(self, key: ModelKey, agent: Agent[Any] | None, own: Model | None, named: ModelProvider) -> Model:
+        def resolve() -> Model:
+            if isinstance(self._replacement, StandIn):
+                return StandInModel(self._replacement, key.agent)
+            if self._replacement:
+                return self._named.get_model(self._replacement)
+            if not key.own_object:
+                return named.get_model(key.model)
+            if own is None:
                 raise Invalid(f"this worker has no model object for {key.agent}", "Restart it with the present code.")
             return own
-        return self._named.get_model(self._replacement or key.model)
+
+        return _Advised(key, resolve, list(filter(is_hosted, agent.tools if agent else ())), self._host)
 
 
 class _Advised(Model):
-    def __init__(
-        self, key: ModelKey, resolve: Callable[[], Model], advice: Callable[[str], Awaitable[list[str]]]
-    ) -> None:
+    def __init__(self, key: ModelKey, resolve: Callable[[], Model], hosted: Sequence[Any], host: Host) -> None:
         self._key = key
         self._resolve = resolve
-        self._advice = advice
+        self._hosted = hosted
+        self._host = host
 
-    async def get_response(
-        self, system_instructions: str | None, input: Any, model_settings: ModelSettings, *args: Any, **kwargs: Any
-    ) -> ModelResponse:
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         try:
-            advice = [f"Advice from the swarm's operator: {text}" for text in await self._advice(self._key.passport)]
-            instructions = "\n\n".join(filter(None, [system_instructions, *advice])) or None
-            if self._key.default_settings:
-                model_settings = get_default_model_settings().resolve(model_settings)
-            try:
-                return _readable(
-                    await self._resolve().get_response(instructions, input, model_settings, *args, **kwargs)
-                )
-            except (OpenAIError, UserError) as error:
-                if isinstance(error, APIError):
-                    raise
-                raise Invalid(f"the model of {self._key.agent} is not set up: {error}") from None
-        except PinfoldError as error:
+            return await self._respond(*args, **kwargs)
+        except Exception as error:
             if activity.in_activity() and activity.info().activity_type == MODEL_ACTIVITY:
-                raise to_failure(error) from None
+                raise providers.as_failure(error, self._key.agent) from None
             raise
+
+    async def _respond(
+        self, system_instructions: str | None, input: Any, model_settings: ModelSettings, tools: list[Any], **rest: Any
+    ) -> ModelResponse:
+        advice = await self._host.advice(self._key.passport)
+        instructions = "\n\n".join(filter(None, [system_instructions, *advice])) or None
+        if self._key.default_settings:
+            model_settings = get_default_model_settings().resolve(model_settings)
+        if offer := await self._offer():
+            model_settings, tools = offer.applied_to(model_settings, tools)
+        try:
+            response = await self._resolve().get_response(instructions, input, model_settings, tools, **rest)
+        except Exception as error:
+            if providers.is_unset(error):
+                raise Invalid(f"the model of {self._key.agent} is not set up: {error}") from None
+            raise
+        if offer:
+            await offer.record_uses(response)
+        return _readable(response)
+
+    async def _offer(self) -> Offer | None:
+        if (offering := self._key.offering) is None:
+            return None
+        acting = await self._host.acting(Caller(agent=self._key.passport, run=offering.run), fresh_id())
+        return await Offer.judged(replace(cast(Direct, acting), chosen=offering.capability), self._hosted)
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         raise Invalid("a governed agent cannot stream its model's output", "Use `Runner.run`.")

@@ -1,29 +1,39 @@
 """A run's result as JSON, and from that the SDK's own `RunResult` again."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from agents import Agent, AgentOutputSchemaBase, RunContextWrapper, RunResult, Usage, items
-from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseReasoningItem
+from agents import Agent, AgentOutputSchema, ItemHelpers, ModelBehaviorError, RunContextWrapper, RunResult, Usage, items
+from agents.run_internal.turn_preparation import get_output_schema
+from openai._models import construct_type
+from openai.types.responses import ResponseOutputItem
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from pinfold.app.adapter import Finished
 
 # Each kind of item that a governed run can make, and the model of its raw form if that is no plain dict.
-_ITEMS: dict[str, tuple[Any, type[BaseModel] | None]] = {
-    "message_output_item": (items.MessageOutputItem, ResponseOutputMessage),
-    "reasoning_item": (items.ReasoningItem, ResponseReasoningItem),
-    "tool_call_item": (items.ToolCallItem, ResponseFunctionToolCall),
+_ITEMS: dict[str, tuple[Any, Any]] = {
+    "message_output_item": (items.MessageOutputItem, ResponseOutputItem),
+    "reasoning_item": (items.ReasoningItem, ResponseOutputItem),
+    "tool_call_item": (items.ToolCallItem, ResponseOutputItem),
     "tool_call_output_item": (items.ToolCallOutputItem, None),
-    "handoff_call_item": (items.HandoffCallItem, ResponseFunctionToolCall),
+    "handoff_call_item": (items.HandoffCallItem, ResponseOutputItem),
     "handoff_output_item": (items.HandoffOutputItem, None),
 }
 _USAGE = ("requests", "input_tokens", "output_tokens", "total_tokens")
 
 
-def finished(result: RunResult) -> Finished:
+class Result(RunResult):
+    trace_id: str | None = None
+    """None unless tracing was on."""
+
+
+def finished(result: RunResult, trace_id: str | None) -> Finished:
     details = {
+        "trace_id": trace_id,
         "input": result.input,
         "items": [_dump(item) for item in result.new_items if item.type in _ITEMS],
         "usage": {name: getattr(result.context_wrapper.usage, name) for name in _USAGE},
@@ -31,17 +41,18 @@ def finished(result: RunResult) -> Finished:
     return Finished(result.last_agent.name, result.final_output, to_jsonable_python(details, fallback=str))
 
 
-def restore(agents: Mapping[str, Agent[Any]], done: Finished) -> RunResult:
+def restore(agents: Mapping[str, Agent[Any]], done: Finished) -> Result:
     def agent(name: str) -> Agent[Any]:
         return agents.get(name) or Agent(name=name)
 
     details = done.details or {"input": [], "items": [], "usage": {}}
     last = agent(done.agent)
-    return RunResult(
+    new_items = [_load(item, agent) for item in details["items"]]
+    result = Result(
         input=details["input"],
-        new_items=[_load(item, agent) for item in details["items"]],
+        new_items=new_items,
         raw_responses=[],
-        final_output=typed_output(last, done.output),
+        final_output=typed_output(last, done.output, _last_words(new_items)),
         input_guardrail_results=[],
         output_guardrail_results=[],
         tool_input_guardrail_results=[],
@@ -49,19 +60,37 @@ def restore(agents: Mapping[str, Agent[Any]], done: Finished) -> RunResult:
         context_wrapper=RunContextWrapper(None, usage=Usage(**details["usage"])),
         _last_agent=last,
     )
+    result.trace_id = details.get("trace_id")
+    return result
 
 
-def typed_output(agent: Agent[Any], value: Any) -> Any:
-    """A final output that has been through JSON, as the agent's `output_type` again."""
-    kind = agent.output_type
-    if isinstance(kind, AgentOutputSchemaBase):
-        kind = getattr(kind, "output_type", None)
-    if kind in (None, str):
-        return value
-    try:
-        return TypeAdapter(kind).validate_python(value)
-    except ValidationError:
-        return value  # An agent that stops at a tool gives that tool's result, whatever its output type.
+def typed_output(agent: Agent[Any], value: Any, text: str | None) -> Any:
+    """A final output that has been through JSON, as the agent's `output_type` again.
+
+    The model's own `text` comes first, since a type's serialisers need not undo its validators.
+    """
+    if schema := output_schema(agent):
+        # An agent that stops at a tool gives that tool's result, whatever its output type.
+        with suppress(ModelBehaviorError, ValidationError):
+            if text is not None:
+                return schema.validate_json(text)
+            return TypeAdapter(schema.output_type).validate_json(json.dumps(value))
+    return value
+
+
+def output_schema(agent: Agent[Any]) -> AgentOutputSchema | None:
+    schema = get_output_schema(agent)
+    return schema if isinstance(schema, AgentOutputSchema) and not schema.is_plain_text() else None
+
+
+def _last_words(new_items: list[Any]) -> str | None:
+    """None if the run ended with a tool's answer."""
+    for item in reversed(new_items):
+        if isinstance(item, items.MessageOutputItem):
+            return ItemHelpers.extract_text(item.raw_item)
+        if isinstance(item, items.ToolCallOutputItem):
+            break
+    return None
 
 
 def _dump(item: Any) -> dict[str, Any]:
@@ -82,7 +111,7 @@ def _load(dumped: dict[str, Any], agent: Any) -> Any:
     kind, model = _ITEMS[dumped["type"]]
     fields = {
         "agent": agent(dumped["agent"]),
-        "raw_item": model.model_construct(**dumped["raw"]) if model else dumped["raw"],
+        "raw_item": construct_type(type_=model, value=dumped["raw"]) if model else dumped["raw"],
     }
     if kind is items.ToolCallOutputItem:
         fields["output"] = dumped.get("output", dumped["raw"].get("output"))

@@ -2,18 +2,27 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+)
 from dataclasses import replace
 from typing import Any
 
 from agents import Agent, AgentsException, RunConfig, RunResult, RunResultStreaming, exceptions
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+from agents.tracing import get_current_trace, get_trace_provider, set_trace_provider, trace
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 from temporalio.openai_agents import AgentsWorkflowError
 
 from pinfold.activities.failures import in_workflow_terms
 from pinfold.adapters.openai_agents.governing import Governor
+from pinfold.adapters.openai_agents.sessions import RunSession
+from pinfold.adapters.openai_agents.tracing import OptInTracing
 from pinfold.app.acting import Acting, acting_or_none, following
 from pinfold.model.errors import Invalid, PinfoldError
 
@@ -42,8 +51,11 @@ class GovernedRunner(AgentRunner):
         acting = acting_or_none()
         if acting is None:
             return await self._inner.run(starting_agent, input, **options)
-        if options.get("session") is not None and workflow.in_workflow():
-            raise Invalid("a session store cannot be read from inside a run", "Pass the history as the input.")
+        if workflow.in_workflow() and not isinstance(options.get("session"), RunSession | None):
+            raise Invalid(
+                "a session store cannot be read from inside a run",
+                "Start the agent with the `session` option, or pass the history as the input.",
+            )
         config = options.get("run_config") or RunConfig()
         config = RunConfig(**config) if isinstance(config, dict) else config
         governor = self._governor_for(acting, config)
@@ -51,12 +63,10 @@ class GovernedRunner(AgentRunner):
             config,
             model=None,
             input_guardrails=[replace(each, run_in_parallel=False) for each in config.input_guardrails or ()],
-            # Tracing would send the conversation to OpenAI, whichever provider the model has.
-            tracing_disabled=True,
             tool_not_found_behavior="return_error_to_model",
         )
         try:
-            with following(lambda: governor.acting):
+            with following(lambda: governor.acting), _traced(config):
                 result = await self._inner.run(await governor.enter(starting_agent), input, **options)
         except (AgentsException, AgentsWorkflowError, FailureError) as error:
             if tripped := tripwire(error):
@@ -93,14 +103,30 @@ class Installation:
         self._users += 1
         try:
             if self._users == 1:
-                # On leaving, the plugin puts back the runner that it found.
+                users = get_trace_provider()
+                # On leaving, the plugin puts back the runner and the trace provider that it found.
                 await self._undo.enter_async_context(plugin_context())
+                set_trace_provider(OptInTracing(users))
                 set_default_agent_runner(GovernedRunner(get_default_agent_runner(), self._governor_for))
             yield
         finally:
             self._users -= 1
             if self._users == 0:
                 await self._undo.aclose()
+
+
+def _traced(config: RunConfig) -> AbstractContextManager[Any]:
+    """As the SDK would open it, but its own way fails when the garbage collector unwinds a dropped run."""
+    if get_current_trace():
+        return nullcontext()
+    return trace(
+        config.workflow_name,
+        config.trace_id,
+        config.group_id,
+        config.trace_metadata,
+        config.tracing,
+        config.tracing_disabled,
+    )
 
 
 def _underlying(error: BaseException) -> BaseException:

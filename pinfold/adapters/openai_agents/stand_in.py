@@ -1,6 +1,7 @@
 """A stand-in, such as a scripted model, as a model of the SDK."""
 
 import re
+import secrets
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -27,16 +28,17 @@ class StandInModel(Model):
         turn = self._turn(system_instructions or "", items)
         move = await self._stand_in.move(turn)
         output: list[Any]
+        unique = secrets.token_hex(6)  # Of two items with one id, the SDK keeps only the later.
         if isinstance(move, str):
             text = ResponseOutputText(type="output_text", text=move, annotations=[])
             output = [
                 ResponseOutputMessage(
-                    id=f"msg_{len(items)}", type="message", role="assistant", status="completed", content=[text]
+                    id=f"msg_{unique}", type="message", role="assistant", status="completed", content=[text]
                 )
             ]
         else:
             output = [
-                self._call(action, f"{self._prefix}{turn.step}_{len(items)}_{index}", handoffs)
+                self._call(action, f"{self._prefix}{turn.step}_{unique}_{index}", handoffs)
                 for index, action in enumerate(move)
             ]
         return ModelResponse(output=output, usage=Usage(requests=1), response_id=None)
@@ -61,7 +63,7 @@ class StandInModel(Model):
             offered = {handoff.agent_name: handoff.tool_name for handoff in handoffs}
             if action.agent not in offered:
                 raise Invalid(f"{self._agent} has no handoff to {action.agent!r}", nearest(action.agent, offered))
-            action = CallTool(offered[action.agent], "{}")
+            action = CallTool(offered[action.agent], action.arguments)
         return ResponseFunctionToolCall(
             type="function_call", call_id=call_id, name=action.tool, arguments=action.arguments
         )

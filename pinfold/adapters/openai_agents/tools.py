@@ -25,14 +25,13 @@ from referencing import Registry
 
 from pinfold.adapters.openai_agents.graph import sub_agent
 from pinfold.app.acting import Acting, acting
-from pinfold.app.tools import BadArguments, BoundCall, Tool, invoke, validated
+from pinfold.app.threads import invoke
+from pinfold.app.tools import BadArguments, BoundCall, CutOff, Tool, validated
 from pinfold.app.verbs import chosen_capability
-from pinfold.model.errors import Denied, Invalid, LimitExceeded, ToolFailed, error_text
+from pinfold.model.errors import Denied, LimitExceeded, ToolFailed, error_text
 
 
-def tool_of(source: object) -> Tool:
-    if not isinstance(source, FunctionTool):
-        raise Invalid(f"a {type(source).__name__} is not a function tool", "Wrap the work in @function_tool.")
+def function_tool_of(source: FunctionTool) -> Tool:
     function = getattr(source, "__wrapped__", None)
     if inspect.isfunction(function) or inspect.ismethod(function):
         schema, validate = _by_signature(source, function)
@@ -42,14 +41,13 @@ def tool_of(source: object) -> Tool:
     return Tool(source.name, source, schema, validate, chosen_capability(source, function), timeout)
 
 
-def governed_tool(source: FunctionTool, caller: Acting) -> FunctionTool:
+def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionTool:
     """The same tool to the model. Its calls go through the gate, and a refusal is its answer."""
-    tool = caller.tool(source)
 
     async def on_invoke(context: ToolContext[Any], arguments: str) -> Any:
         # A sub-agent runs in place, so that each of its own steps is durable and gated.
         body = (
-            partial(_answering, source, context, partial(_raising(source), context, arguments))
+            partial(answering, source, context, partial(_raising(source), context, arguments))
             if sub_agent(source)
             else None
         )
@@ -78,9 +76,9 @@ def _by_signature(
         args, kwargs = signature.to_call_args(instance)
 
         async def call() -> Any:
-            context = _tool_context(source, text)
+            context = tool_context(source, text)
             leading = [context] if signature.takes_context else []
-            return await _answering(source, context, partial(invoke, function, *leading, *args, **kwargs))
+            return await answering(source, context, partial(invoke, function, *leading, *args, **kwargs))
 
         return BoundCall(arguments, call)
 
@@ -91,7 +89,9 @@ def checked_arguments(schema: dict[str, Any], text: str) -> Any:
     """The arguments with the schema's defaults, if they fit it. Raises `BadArguments`."""
     properties = schema.get("properties", {})
     defaults = {
-        name: each["default"] for name, each in properties.items() if isinstance(each, dict) and "default" in each
+        name: each["default"]
+        for name, each in properties.items()
+        if isinstance(each, dict) and each.get("default") is not None
     }
     try:
         arguments = {**defaults, **json.loads(text)}
@@ -110,8 +110,8 @@ def _by_schema(source: FunctionTool) -> Callable[[str], BoundCall]:
         arguments = checked_arguments(source.params_json_schema, text)
 
         async def call() -> Any:
-            context = _tool_context(source, judged := json.dumps(arguments))
-            return await _answering(source, context, partial(_raising(source), context, judged))
+            context = tool_context(source, judged := json.dumps(arguments))
+            return await answering(source, context, partial(_raising(source), context, judged))
 
         return BoundCall(arguments, call)
 
@@ -123,18 +123,18 @@ def _raising(source: FunctionTool) -> Callable[[ToolContext[Any], str], Awaitabl
     return set_function_tool_failure_error_function(copy.copy(source), None).on_invoke_tool
 
 
-def _tool_context(source: FunctionTool, arguments: str) -> ToolContext[Any]:
+def tool_context(source: FunctionTool, arguments: str) -> ToolContext[Any]:
     caller = acting().caller
     return ToolContext(
         caller.context, tool_name=source.name, tool_call_id=caller.idempotency_key, tool_arguments=arguments
     )
 
 
-async def _answering(source: FunctionTool, context: RunContextWrapper[Any], call: Callable[[], Awaitable[Any]]) -> Any:
+async def answering(source: FunctionTool, context: RunContextWrapper[Any], call: Callable[[], Awaitable[Any]]) -> Any:
     """Runs the tool. Its result or error comes out as the model would see it."""
     try:
         return _for_model(await call())
-    except Denied:
+    except (Denied, CutOff):
         raise
     except Exception as error:
         answer = await maybe_invoke_function_tool_failure_error_function(

@@ -185,6 +185,15 @@ def upgrade() -> None:
     )
     partial_index("prompts_open", "prompts", ["run"], "answer_digest IS NULL")
     op.create_table(
+        "turns",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("session_key", sa.Text, nullable=False),
+        sa.Column("run", sa.Text, nullable=False),
+        sa.Column("items_digest", sa.Text, nullable=False),
+        sa.UniqueConstraint("run", name="turns_by_run"),
+    )
+    op.create_index("turns_by_session", "turns", ["session_key", "seq"])
+    op.create_table(
         "calls",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("agent", sa.Text, nullable=False),

@@ -1,0 +1,130 @@
+"""Pinfold's own connection to an MCP server. The user's object only says how to reach it, and is never connected."""
+
+import asyncio
+import copy
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+from agents.mcp import MCPServer
+from agents.mcp._compat import MCPError, mcp_error_message
+from agents.mcp.server import _MCPServerWithClientSession
+
+from pinfold.app.tools import CutOff
+from pinfold.model.errors import error_text
+
+T = TypeVar("T")
+PATIENCE_SECONDS = 60
+_STARTING = threading.Lock()
+
+
+class Connection:
+    """Opened when first needed, and again after it broke. It serves callers on any thread or event loop."""
+
+    def __init__(self, server: MCPServer) -> None:
+        self._server = server
+        self._turn = asyncio.Lock()
+        self._session: _Session | None = None
+
+    async def tools(self) -> list[Any]:
+        """As the server lists them now."""
+        return await asyncio.wrap_future(in_background(self._tools()))
+
+    async def call(self, tool: str, arguments: dict[str, Any] | None, **meta: Any) -> Any:
+        """On the connection that last listed the tools. Raises `CutOff` if no answer comes back over it."""
+        if (session := self._session) is None:
+            raise ConnectionError("the connection was closed")
+        asking = session.ask(lambda server: server.call_tool(tool, arguments, **meta))
+        try:
+            return await asyncio.wrap_future(in_background(asking))
+        except Exception as error:
+            if isinstance(error, MCPError) and mcp_error_message(error) != "Connection closed":
+                raise  # The server's own answer.
+            raise CutOff(error_text(error)) from error
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await asyncio.wrap_future(in_background(session.close()))
+
+    async def _tools(self) -> list[Any]:
+        async with self._turn:
+            if self._session:
+                with suppress(Exception):
+                    return await self._session.ask(lambda server: server.list_tools())
+                await self.close()
+            self._session = _Session(_unconnected(self._server))
+            return await self._session.ask(lambda server: server.list_tools())
+
+
+class _Session:
+    """One task holds it from start to end, since the MCP library's scopes cannot pass between tasks."""
+
+    def __init__(self, server: MCPServer) -> None:
+        self._server = server
+        self._connected, self._closing = asyncio.Event(), asyncio.Event()
+        self._fault = "the connection was closed"
+        self._holder = asyncio.create_task(self._hold())
+
+    async def ask(self, request: Callable[[MCPServer], Awaitable[T]]) -> T:
+        async def once_connected() -> T:
+            await self._connected.wait()
+            return await request(self._server)
+
+        asking = asyncio.create_task(once_connected())
+        try:
+            await asyncio.wait([asking, self._holder], return_when=asyncio.FIRST_COMPLETED)
+            if not asking.done() or asking.cancelled():
+                raise ConnectionError(self._fault)
+            return asking.result()
+        finally:
+            asking.cancel()
+
+    async def close(self) -> None:
+        self._closing.set()
+        if not self._connected.is_set():
+            self._holder.cancel()
+        await asyncio.wait([self._holder])
+
+    async def _hold(self) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await self._server.connect()  # type: ignore[no-untyped-call]
+            self._connected.set()
+            await self._closing.wait()
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            self._fault = error_text(error)
+        finally:
+            with suppress(Exception):
+                await self._server.cleanup()  # type: ignore[no-untyped-call]
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """A connection belongs to one event loop, but apps are loaded, and tools called, from many."""
+    with _STARTING:
+        return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="pinfold-mcp", daemon=True).start()
+    return loop
+
+
+def _unconnected(server: MCPServer) -> MCPServer:
+    own = copy.copy(server)
+    if isinstance(own, _MCPServerWithClientSession):
+        own.session, own.exit_stack = None, AsyncExitStack()
+        own._cleanup_lock, own._request_lock = asyncio.Lock(), asyncio.Lock()
+        own.cache_tools_list = False
+        # The SDK would repeat a call, or give it up as failed, when it may have taken effect. That is for the gate.
+        own.max_retry_attempts, own.client_session_timeout_seconds = 0, None
+        if callable(own.tool_filter):
+            own.tool_filter = None  # It is applied in each run, which has the context that it needs.
+    return own

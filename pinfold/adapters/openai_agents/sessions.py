@@ -1,0 +1,103 @@
+"""A run's `session`: the SDK reads and adds to its history in memory, and the store gets one turn per run."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, cast
+
+from agents import SessionABC
+from pydantic_core import to_jsonable_python
+from temporalio import activity
+
+from pinfold.activities.failures import failing_clearly
+from pinfold.activities.runs import Step
+from pinfold.app.acting import Caller
+from pinfold.app.adapter import Host
+from pinfold.model.content import Content
+from pinfold.store import sessions
+from pinfold.store.database import Database
+from pinfold.swarm.direct import Direct
+from pinfold.workflows.display import summary
+from pinfold.workflows.durable import Durable, to_the_end
+
+
+class Turn(Step):
+    items: list[Any]
+
+
+class SessionActivities:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    @activity.defn(name="read_session")
+    @failing_clearly
+    async def read(self, asked: Step) -> list[Any]:
+        turns = await (await self._database(asked)).aread(lambda tx: sessions.earlier_turns(tx, _run(asked)))
+        return [item for turn in turns for item in turn.value]
+
+    @activity.defn(name="keep_turn")
+    @failing_clearly
+    async def keep(self, turn: Turn) -> None:
+        items = Content.of(turn.items, "the session's turn")
+        await (await self._database(turn)).awrite(lambda tx: sessions.keep_turn(tx, _run(turn), items))
+
+    async def _database(self, step: Step) -> Database:
+        return cast(Direct, await self._host.acting(step.caller, step.step)).core.database
+
+
+class RunSession(SessionABC):
+    def __init__(self, name: str, history: list[Any]) -> None:
+        self.session_id = name
+        self.added: list[Any] = []
+        self._history = history
+
+    async def get_items(self, limit: int | None = None) -> list[Any]:
+        items = [*self._history, *self.added]
+        return items if limit is None else items[max(len(items) - limit, 0) :]
+
+    async def add_items(self, items: list[Any]) -> None:
+        self.added += items
+
+    async def pop_item(self) -> Any:
+        """The SDK takes back only what this run has added."""
+        return self.added.pop() if self.added else None
+
+    async def clear_session(self) -> None:
+        self._history, self.added = [], []
+
+
+@asynccontextmanager
+async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[RunSession | None]:
+    """None for a run without one. The turn is durable on leaving, however the run ends."""
+    name, progress = acting.caller.session, acting.progress
+    if name is None:
+        yield None
+        return
+    caller = Caller(agent=acting.caller.agent, run=acting.caller.run)
+
+    async def keep(items: list[Any]) -> None:
+        turn = Turn(caller=caller, step=acting.steps.name("keep turn"), items=to_jsonable_python(items))
+        await to_the_end(progress.at_gate(SessionActivities.keep, turn, summary("The session keeps this turn")))
+
+    asked = Step(caller=caller, step=acting.steps.name("read session"))
+    history = await progress.at_gate(SessionActivities.read, asked, summary("{} reads its session", caller.agent))
+    session = RunSession(name, history)
+    try:
+        yield session
+    except BaseException:
+        if progress.is_current() and (done := _up_to_last_answer(session.added, input)):
+            await keep(done)
+        raise
+    await keep(session.added)
+
+
+def _up_to_last_answer(items: list[Any], input: str | list[Any]) -> list[Any]:
+    """Of a run that broke off, the next must hear what the tools did, and nothing that a guardrail refused.
+
+    The SDK adds a model's calls only together with all their answers, so none is left dangling.
+    """
+    own = range(1 if isinstance(input, str) else len(input), len(items))
+    return items[: max((at + 1 for at in own if items[at].get("type") == "function_call_output"), default=0)]
+
+
+def _run(step: Step) -> str:
+    return cast(str, step.caller.run)

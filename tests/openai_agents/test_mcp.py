@@ -1,0 +1,178 @@
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from agents import Agent
+from agents.mcp import MCPServerStdio
+
+import pinfold
+from pinfold.swarm.swarm import core_of
+from pinfold.testing import ScriptedModel, calls
+from pinfold.worker.workers import app_worker
+from tests.provider import calling
+from tests.runs.support import PERMIT, kinds, until
+
+OVER_100 = (
+    'forbid (principal, action == Yutha::Action::"tool:refund", resource) '
+    'when { context.args.amount.greaterThan(decimal("100.00")) };'
+)
+
+
+@pytest.fixture
+def shop(tmp_path):
+    def server(**options):
+        arguments = [str(Path(__file__).with_name("shop_server.py")), str(tmp_path)]
+        return MCPServerStdio({"command": sys.executable, "args": arguments}, name="shop", **options)
+
+    return server
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    (tmp_path / "ledger").touch()
+    return lambda: [json.loads(line) for line in (tmp_path / "ledger").read_text().splitlines()]
+
+
+def report(turn):
+    return " | ".join(turn.results)
+
+
+async def answers(swarm, app, *lines, **options):
+    await swarm.deploy(app, model=ScriptedModel({"desk": [*lines, report]}))
+    swarm.govern(PERMIT)
+    return (await swarm.run("desk", "go", **options)).final_output.split(" | ")
+
+
+async def test_each_tool_is_recorded_and_each_call_is_gated(swarm, provider, shop, ledger):
+    server = shop(tool_filter={"allowed_tool_names": ["refund", "pid"]})
+    agent = Agent(name="desk", mcp_servers=[server], handoffs=[Agent(name="other", mcp_servers=[server])])
+    await swarm.deploy(pinfold.App("shop", [agent]))
+    swarm.govern(OVER_100 + PERMIT)  # It would not validate without the tool's recorded signature.
+    amounts = {"A": 100, "B": 100.01, "C": "5"}
+    provider.answers += [
+        [calling("refund", order=order, amount=amount) for order, amount in amounts.items()],
+        calling("refund", order="lost", amount=1),
+        calling("pid"),
+        calling("pid"),
+        "done",
+    ]
+
+    await swarm.run(agent, "refund")
+
+    allowed, denied, malformed, failed, pid, same_pid = provider.requests[-1].results
+    assert provider.requests[0].tools == ["refund", "pid", "transfer_to_other"]
+    assert allowed == "refunded 100.0"
+    assert denied.startswith("Denied (forbid_rule_matched)")
+    assert malformed.startswith("Denied (invalid_arguments)")
+    assert "refund" in failed
+    assert ledger() == [["refund", "A", 100, "EUR"], ["refund", "lost", 1, "EUR"]]
+    statuses = [receipt.evidence["status"] for receipt in swarm.receipts(kind="tool.result")]
+    assert statuses == ["returned", "failed", "returned", "returned"]
+    assert (pid, server.session) == (same_pid, None)
+
+    await swarm.deploy(pinfold.App("shop", [Agent(name="desk")], tools=[function_named_refund()]))
+    assert not psutil.pid_exists(int(pid))
+
+
+def function_named_refund():
+    def refund(amount: float): ...
+
+    return refund
+
+
+@pytest.mark.parametrize("what", ["signature", "wording", "withdrawn"])
+async def test_a_tool_that_changes_under_a_worker_is_refused(swarm, shop, ledger, what):
+    agent = Agent(name="desk", mcp_servers=[shop(cache_tools_list=True)])
+    lines = [calls("change", what=what), calls("refund", order="A", amount=1), calls("wipe")]
+
+    _, changed, added = await answers(swarm, pinfold.App("shop", [agent]), *lines)
+
+    assert changed.startswith("Denied (unknown_tool)")
+    assert "not found" in added
+    assert ledger() == []
+
+
+async def test_a_worker_that_finds_other_tools_than_were_applied_cannot_call_them(swarm, shop, ledger, tmp_path):
+    app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[shop()])])
+    swarm.apply(app)
+    swarm.govern(PERMIT)
+    (tmp_path / "change").write_text("wording")
+    model = ScriptedModel({"desk": [calls("refund", order="A", amount=1), calls("wipe"), report]})
+
+    async with app_worker(core_of(swarm), swarm.temporal, app.catalog(model)):
+        run = {"agent": "desk", "input": "go"}
+        result = await swarm.temporal.execute_workflow("AgentRun", run, id="w", task_queue="shop")
+
+    assert result["output"].count("Denied (unknown_tool)") == 2
+    assert ledger() == []
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_call_whose_server_dies_runs_again_only_if_idempotent(swarm, shop, ledger, idempotent):
+    server = shop(max_retry_attempts=3)
+    app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
+    app.action(server, "crash_once", idempotent=idempotent)
+
+    first, *rest = await answers(swarm, app, *[calls("crash_once")] * (2 - idempotent), calls("pid"))
+
+    assert rest.pop().isdigit()
+    if idempotent:
+        assert (first, len(ledger())) == ("survived", 2)
+    else:
+        assert [text.startswith("Denied (outcome_unknown)") for text in (first, *rest)] == [True, True]
+        assert len(ledger()) == 1
+
+
+async def test_a_call_that_times_out_has_an_unknown_outcome_until_it_ends(swarm, shop, ledger, tmp_path):
+    server = shop(client_session_timeout_seconds=0.01, max_retry_attempts=3)
+    app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
+    app.action(server, "slow", timeout="1s")
+
+    assert (await answers(swarm, app, calls("slow")))[0].startswith("Denied (outcome_unknown)")
+    (tmp_path / "release").touch()
+
+    await until(lambda: kinds(swarm).count("tool.result") == 2)
+    assert list(swarm.receipts(kind="tool.result"))[-1].evidence["correction"]
+    assert ledger() == [["slow"]]
+
+
+async def test_the_sdks_filter_and_prefix_apply_and_a_server_can_require_a_capability(swarm, provider, shop):
+    server = shop(tool_filter=lambda asked, tool: tool.name in asked.run_context.context)
+    config = {"include_server_in_tool_names": True}
+    agent = Agent(name="desk", mcp_servers=[pinfold.capability_required("small")(server)], mcp_config=config)
+    app = pinfold.App("shop", [agent])
+    app.grant(agent, "large", pinfold.Scope.for_action("tool.call"))
+    app.grant(agent, "small", pinfold.Scope.for_action("tool.call", max={"amount": 10}))
+    await swarm.deploy(app)
+    swarm.govern(PERMIT)
+    provider.answers += [[calling("mcp_shop__refund", order="A", amount=amount) for amount in (10, 11)], "done"]
+
+    await swarm.run(agent, "refund", context=["refund"])
+
+    assert provider.requests[0].tools == ["mcp_shop__refund"]
+    assert [text[:21] for text in provider.requests[1].results] == ["refunded 10.0", "Denied (out_of_scope)"]
+
+
+async def test_what_a_server_cannot_give_is_refused_when_the_app_loads(shop):
+    def load(server, declared=None):
+        app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
+        if declared:
+            app.action(server, declared)
+        with pytest.raises(pinfold.Invalid) as refused:
+            app.catalog().records()
+        return str(refused.value)
+
+    absent, dying, approving, misspelt = await asyncio.gather(
+        asyncio.to_thread(load, MCPServerStdio({"command": "no-such-program"}, name="absent")),
+        asyncio.to_thread(load, MCPServerStdio({"command": sys.executable, "args": ["-c", ""]}, name="dying")),
+        asyncio.to_thread(load, shop(require_approval={"refund": "always"})),
+        asyncio.to_thread(load, shop(), "refnud"),
+    )
+
+    assert "the MCP server absent did not list its tools" in absent
+    assert "the MCP server dying did not list its tools" in dying
+    assert "require_approval on refund" in approving
+    assert "'refund'" in misspelt

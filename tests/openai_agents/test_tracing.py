@@ -1,0 +1,104 @@
+import agents
+import pytest
+from agents import Agent, Runner, TracingProcessor, function_tool, trace
+from agents.tracing import get_trace_provider
+from agents.tracing.provider import DefaultTraceProvider
+
+import pinfold
+from pinfold.swarm.swarm import core_of
+from pinfold.worker.workers import replayer
+from tests.provider import calling
+from tests.runs.support import PERMIT
+
+
+class Collector(TracingProcessor):
+    def __init__(self):
+        self.traces, self.spans = [], []
+
+    def on_trace_start(self, trace):
+        self.traces.append(trace)
+
+    def on_span_end(self, span):
+        self.spans.append(span)
+
+    on_trace_end = on_span_start = shutdown = force_flush = lambda *_: None
+
+
+@pytest.fixture
+def exported():
+    """In the place of the SDK's exporter. Asked for before the swarm, it is undone after it."""
+    before, collector = get_trace_provider(), Collector()
+    agents.set_trace_provider(DefaultTraceProvider())
+    agents.add_trace_processor(collector)
+    yield collector
+    agents.set_trace_provider(before)
+
+
+HELPER = Agent(name="helper")
+
+
+@function_tool
+async def consult() -> str:
+    with trace("a library's own") if not agents.get_current_trace() else agents.custom_span("inside"):
+        return (await Runner.run(HELPER, "well?")).final_output
+
+
+AGENT = Agent(name="desk", tools=[consult])
+
+
+async def script():
+    with trace("the script's own"):
+        return (await Runner.run(HELPER, "well?")).final_output
+
+
+APP = pinfold.App("shop", [AGENT, script], helpers=[HELPER])
+
+
+async def finished_run(swarm, provider):
+    await swarm.deploy(APP)
+    swarm.govern(PERMIT)
+    provider.answers += [calling("consult"), "fine", "done"]
+    run = await swarm.start(AGENT, "hello")
+    return run, await run.result()
+
+
+@pytest.mark.parametrize("how", ["by default", "by a call, whatever the environment says"])
+async def test_nothing_is_exported_while_tracing_is_off(exported, swarm, provider, monkeypatch, how):
+    if how != "by default":
+        monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "false")
+        agents.set_tracing_disabled(True)
+
+    _, result = await finished_run(swarm, provider)
+    provider.answers.append("fine")
+    await swarm.run(script)
+
+    assert (result.trace_id, exported.traces, exported.spans) == (None, [], [])
+
+
+@pytest.mark.parametrize("how", ["by a call", "by the environment"])
+async def test_a_run_is_one_trace_whose_id_the_client_reads(exported, swarm, provider, monkeypatch, how):
+    if how == "by a call":
+        agents.set_tracing_disabled(False)
+    else:
+        monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "false")
+
+    run, result = await finished_run(swarm, provider)
+    spans = list(exported.spans)
+    history = await swarm.temporal.get_workflow_handle(run.id).fetch_history()
+    await replayer(core_of(swarm), APP.catalog()).replay_workflow(history)
+
+    assert [each.trace_id for each in exported.traces] == [result.trace_id] == [f"trace_{run.run_id}"]
+    assert exported.spans == spans
+    assert {span.trace_id for span in spans} == {result.trace_id}
+    assert {span.parent_id for span in spans} <= {None, *(span.span_id for span in spans)}
+    kinds = [span.span_data.type for span in spans]
+    assert [kinds.count(kind) for kind in ("agent", "function", "response")] == [2, 1, 3]
+
+
+async def test_the_programs_other_agents_are_traced_as_before(exported, swarm, provider):
+    await swarm.deploy(APP)
+    provider.answers.append("fine")
+
+    await Runner.run(HELPER, "not governed")
+
+    assert len(exported.traces) == 1
