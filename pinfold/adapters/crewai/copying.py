@@ -14,15 +14,8 @@ from crewai.utilities.planning_handler import CrewPlanner
 from crewai.utilities.rpm_controller import RPMController
 
 from pinfold.adapters.crewai import callbacks
-from pinfold.adapters.crewai.governed import (
-    GovernedAgent,
-    GovernedConverter,
-    GovernedCrew,
-    GovernedTask,
-    copy_as,
-    gated,
-    mixed,
-)
+from pinfold.adapters.crewai.cloning import copy_as, mixed
+from pinfold.adapters.crewai.governed import GovernedAgent, GovernedConverter, GovernedCrew, GovernedTask, gated
 from pinfold.adapters.crewai.models import SteppedLLM
 from pinfold.adapters.crewai.roster import Roster
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, role_of
@@ -107,8 +100,8 @@ class Copier:
         )
         if isinstance(task, ConditionalTask) and task.condition:
             task.condition = callbacks.Condition(task.condition)
-        task._guardrail = source._guardrail and self._guardrail(source._guardrail)
-        task._guardrails = [self._guardrail(each) for each in source._guardrails]
+        task.guardrail = task._guardrail = source._guardrail and self._guardrail(source._guardrail)
+        task.guardrails = task._guardrails = [self._guardrail(each) for each in source._guardrails]
         task._guardrail_retry_counts = {}
         return task
 

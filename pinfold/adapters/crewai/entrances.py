@@ -148,7 +148,7 @@ def _check_executor(executor: AgentExecutor) -> None:
 
 def _check_flow(flow: Any) -> None:
     if not getattr(flow, "is_crewai_internal", False):
-        raise flow_refusal(flow)
+        raise flow_refusal(type(flow))
 
 
 def _refuse_lite_agent(agent: LiteAgent) -> None:

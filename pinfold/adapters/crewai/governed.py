@@ -5,10 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
-from uuid import uuid4
+from typing import Any
 
 from crewai import Agent, Crew, Task, TaskOutput
 from crewai.agents.tools_handler import ToolsHandler
@@ -17,29 +15,12 @@ from crewai.utilities.converter import Converter
 from pydantic import BaseModel, PrivateAttr
 
 from pinfold.adapters.crewai import callbacks
+from pinfold.adapters.crewai.cloning import copy_as
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS
 from pinfold.adapters.crewai.tools import GatedTool
 from pinfold.adapters.crewai.work import Seat, Work, current_work, handed, now, settle, working
 from pinfold.app.stepping import Stepping
 from pinfold.model.errors import Denied, LimitExceeded
-
-M = TypeVar("M", bound=BaseModel)
-
-
-def copy_as(governed: type[M], source: BaseModel, **changes: Any) -> M:
-    """Not CrewAI's own `copy`, which drops a subclass's state, reads files and writes to the user's home."""
-    copy = BaseModel.__copy__(source)
-    object.__setattr__(copy, "__class__", mixed(governed, type(source)))
-    vars(copy).update(id=uuid4(), **changes)
-    return cast(M, copy)
-
-
-@cache
-def mixed(governed: type[M], own: type) -> type[M]:
-    """Keeps what a user's subclass overrides, underneath."""
-    if issubclass(own, governed):
-        return own
-    return governed if issubclass(governed, own) else type(own.__name__, (governed, own), {"__module__": __name__})
 
 
 class GovernedConverter(Converter):
@@ -89,8 +70,9 @@ class GovernedAgent(Agent):
 
     def _execute_afresh(self, task: Task, context: str | None, tools: list[BaseTool] | None) -> Any:
         """On a copy. An agent's second task at once would fail by the luck of timing, which no restart could repeat."""
-        fresh = copy_as(GovernedAgent, self, tools=gated(self.tools), tools_handler=ToolsHandler(), tools_results=[])
-        vars(fresh)["id"], fresh._busy = self.id, True
+        own = {"tools": gated(self.tools), "tools_handler": ToolsHandler(), "tools_results": []}
+        fresh = copy_as(GovernedAgent, self, id=self.id, **own)
+        fresh._busy = True
         result = fresh.execute_task(task, context, gated(tools))
         self._last_messages = fresh.last_messages
         return result

@@ -1,5 +1,6 @@
 """What stands in for an agent's model, so that each call is a step."""
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -13,15 +14,18 @@ from crewai.utilities.agent_utils import (
     is_tool_call_list,
 )
 from crewai.utilities.exceptions.context_window_exceeding_exception import LLMContextLengthExceededError
+from crewai.utilities.message_utils import message_content_text
 from crewai.utilities.rpm_controller import RPMController
 from pydantic import BaseModel, PrivateAttr, ValidationError
 
+from pinfold.adapters.crewai.cloning import bare_copy
 from pinfold.adapters.crewai.results import dumped, parsed
 from pinfold.adapters.crewai.stand_in import StandInLLM
 from pinfold.adapters.crewai.work import now, settle
 from pinfold.app.threads import invoke
 from pinfold.model.errors import Invalid
 
+_CHARACTERS_PER_TOKEN = 4
 # Errors that CrewAI itself has an answer to, such as summarising or calling tools by text.
 _HANDLED: dict[str, type[Exception]] = {
     "too_long": LLMContextLengthExceededError,
@@ -34,8 +38,6 @@ _HANDLED: dict[str, type[Exception]] = {
 
 
 class SteppedLLM(BaseLLM):
-    """It counts tokens by CrewAI's own estimate, since some providers would count them over the network."""
-
     _inner: BaseLLM = PrivateAttr()
     _speaker: str = PrivateAttr()
     _limiter: RPMController | None = PrivateAttr()
@@ -56,12 +58,18 @@ class SteppedLLM(BaseLLM):
     def get_context_window_size(self) -> int:
         return self._inner.get_context_window_size()
 
+    def get_input_tokens_count(self, messages: Any, tools: Any = None, response_model: Any = None) -> int:
+        """An estimate, the same after a restart. Some providers would count over the network, outside any step."""
+        texts = [messages] if isinstance(messages, str) else map(message_content_text, messages)
+        return sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
+
     def call(self, messages: Any, *_: Any, **options: Any) -> Any:  # type: ignore[override]
         return self._step(messages, options, ())
 
     async def acall(self, messages: Any, *_: Any, **options: Any) -> Any:  # type: ignore[override]
         """CrewAI summarises the parts of a long conversation at once, so their order cannot name them."""
-        return await invoke(self._step, messages, options, (str(messages),))
+        # This is a loop of CrewAI's own. `invoke` would bring the step here, and not to the worker's.
+        return await asyncio.to_thread(self._step, messages, options, (str(messages),))
 
     def _step(self, messages: Any, options: dict[str, Any], intent: tuple[str, ...]) -> Any:
         conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
@@ -122,7 +130,7 @@ def _for_one_call(original: BaseLLM) -> BaseLLM:
     """With a token count of its own, and without the client's retries, which would multiply Pinfold's."""
     if not type(original).__module__.startswith("crewai."):
         return original  # The user's own class, which may keep anything on itself.
-    model: Any = BaseModel.__copy__(original)
+    model: Any = bare_copy(original, type(original))
     model._token_usage = dict.fromkeys(original._token_usage, 0)
     if isinstance(model, LLM):
         model.additional_params = {**model.additional_params, "max_retries": 0}

@@ -18,8 +18,8 @@ DELEGATION_TOOLS = (DelegateWorkTool, AskQuestionTool)
 def subject_of(source: Any) -> Subject:
     if isinstance(source, Subject):
         return source
-    if isinstance(source, Flow):
-        raise flow_refusal(source)
+    if issubclass(kind := source if isinstance(source, type) else type(source), Flow):
+        raise flow_refusal(kind)
     if project := _project(source):
         if not callable(getattr(project, "crew", None)):
             raise Invalid(f"{type(project).__name__} has no method `crew`", "Give the `Crew` that it builds.")
@@ -27,9 +27,9 @@ def subject_of(source: Any) -> Subject:
     raise Invalid(f"a {type(source).__name__} cannot be an agent", "Give a `Crew`, a `@CrewBase` class or an `Agent`.")
 
 
-def flow_refusal(flow: object) -> Invalid:
+def flow_refusal(flow: type) -> Invalid:
     return Invalid(
-        f"{type(flow).__name__} is a CrewAI Flow, whose steps Pinfold cannot make durable",
+        f"{flow.__name__} is a CrewAI Flow, whose steps Pinfold cannot make durable",
         "List its crews in the app, and join them with a plain agent's `pinfold.ask` or as nodes of a LangGraph graph.",
     )
 

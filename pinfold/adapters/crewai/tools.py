@@ -55,7 +55,7 @@ def identity_of(source: object) -> Hashable:
 
 
 class GatedTool(BaseTool):
-    """The same tool to the model. It never raises, since CrewAI would call it again, and its answers are not cached."""
+    """The same tool to the model. It never raises, since CrewAI would call it again."""
 
     _tool: Tool = PrivateAttr()
 
@@ -63,14 +63,14 @@ class GatedTool(BaseTool):
     def of(cls, source: BaseTool) -> "GatedTool":
         tool = source._tool if isinstance(source, GatedTool) else _recorded(source)
         shown = ("name", "description", "args_schema", "result_as_answer", "max_usage_count", "tool_failure_policy")
-        gated = cls(**{field: getattr(source, field) for field in shown}, cache_function=lambda *_: False)
+        gated = cls(**{field: getattr(source, field) for field in shown})
         gated._tool = tool
         return gated
 
-    def run(self, /, *args: Any, **arguments: Any) -> Any:
+    def run(self, *args: Any, **arguments: Any) -> Any:
         return self._claim_usage() or self._run(**arguments)
 
-    def _run(self, /, *args: Any, **arguments: Any) -> Any:
+    def _run(self, *args: Any, **arguments: Any) -> Any:
         try:
             return settle(self._call(json.dumps(arguments, ensure_ascii=False, default=repr))).result()
         except Denied as denied:

@@ -1,0 +1,129 @@
+"""A crew that other code kicks off while an agent is acting is governed, or refused."""
+
+from typing import TypedDict
+
+import pytest
+from crewai import Flow
+from crewai.flow import start
+from crewai.lite_agent import LiteAgent
+from langgraph.graph import START, StateGraph
+
+import pinfold
+from pinfold.testing import calls
+from tests.crews.support import SMALL_REFUNDS, agent, callers, crew_of, deploy, echo, handoffs, task
+
+SCRIPTS = {"Cashier": [[calls("refund", order="A1", amount=each) for each in (5, 500)], echo]}
+
+
+def office(work, **options):
+    """An app whose agent calls `work` as a tool."""
+
+    async def boss():
+        return await pinfold.call(work)
+
+    return pinfold.App("office", [boss], tools=[work], **options)
+
+
+@pytest.mark.parametrize("way", ["kickoff", "kickoff_for_each", "kickoff_async", "akickoff", "agent", "agent-async"])
+async def test_a_crew_in_a_tool_is_governed_under_its_members_passport(swarm, refund, paid, way):
+    crew = crew_of(task(cashier := agent("Cashier", refund)))
+    inputs = {"input": "A1"}
+    blocking = {
+        "kickoff": lambda: crew.kickoff(inputs),
+        "kickoff_for_each": lambda: crew.kickoff_for_each([inputs])[0],
+        "agent": lambda: cashier.kickoff("A1"),
+    }
+
+    def work():
+        return blocking[way]().raw
+
+    async def awaited_work():
+        return (await (cashier.kickoff("A1") if way == "agent-async" else getattr(crew, way)(inputs=inputs))).raw
+
+    app = office(work if way in blocking else awaited_work, helpers=[crew])
+    app.member(crew, "Cashier")
+    await deploy(swarm, app, SCRIPTS, SMALL_REFUNDS)
+
+    assert "Denied (forbid_rule_matched)" in await swarm.run("boss")
+    assert (paid, callers(swarm)) == ([("A1", 5)], ["boss", "Cashier"])
+    assert handoffs(swarm) == [("boss", "boss", "Cashier")]
+
+
+async def test_a_crew_in_a_graphs_node_is_a_handoff_and_may_wait_for_a_person(swarm, refund, paid):
+    class State(TypedDict):
+        text: str
+
+    crew = crew_of(task(agent("Cashier", refund), human_input=True), name="tills")
+
+    def settle(state):
+        return {"text": crew.kickoff({"input": state["text"]}).raw}
+
+    graph = StateGraph(State).add_node(settle).add_edge(START, "settle").compile(name="intake")
+    await deploy(swarm, pinfold.App("office", [graph, crew]), SCRIPTS, SMALL_REFUNDS)
+
+    handle = await swarm.start(graph, {"text": "A1"})
+    swarm.answer((await handle.prompt()).id, "")
+
+    assert "Denied (forbid_rule_matched)" in (await handle.result())["text"]
+    assert (paid, callers(swarm)) == ([("A1", 5)], ["tills"])
+    assert handoffs(swarm) == [("intake", "intake", "tills")]
+
+
+class Pipeline(Flow):
+    _skip_auto_memory: bool = True
+
+    @start()
+    def begin(self):
+        return "begun"
+
+
+async def test_every_other_way_in_is_refused(swarm, provider, refund, paid):
+    def fresh():
+        return crew_of(task(agent("Cashier", refund)))
+
+    ways = {
+        "refund is not a tool of the app": lambda: fresh().kickoff(),
+        "would work ungoverned": lambda: fresh().tasks[0].execute_sync(),
+        "the crew has `stream`": lambda: crew_of(task(agent("Cashier")), stream=True).kickoff(),
+        "a kickoff has `input_files`": lambda: fresh().kickoff({}, {"notes": "notes.txt"}),
+        "Pipeline is a CrewAI Flow": lambda: Pipeline().kickoff(),
+        "is a LiteAgent": lambda: LiteAgent(role="Cashier", goal="Pay.", backstory="", llm="gpt-4o").kickoff("A1"),
+    }
+
+    def work():
+        for message, way in ways.items():
+            with pytest.raises(pinfold.Invalid, match=message):
+                way()
+
+    async def impatient():
+        fresh().kickoff()
+
+    async def in_body():
+        await fresh().akickoff()
+
+    app = office(work)
+    app.agent(in_body)
+    app.tool(impatient)
+
+    @app.agent
+    async def hasty():
+        await pinfold.call(impatient)
+
+    await deploy(swarm, app)
+
+    await swarm.run("boss")
+    with pytest.raises(pinfold.ToolFailed, match=r"await crew\.akickoff"):
+        await swarm.run(hasty)
+    with pytest.raises(pinfold.Invalid, match="cannot run in workflow code"):
+        await swarm.run(in_body)
+    assert (provider.requests, paid) == ([], [])
+
+
+def test_outside_a_run_crewai_is_left_alone(provider):
+    crew = crew_of(task(agent("Clerk")))
+    pinfold.App("desk", [crew]).catalog()
+    provider.answers = ["Done."]
+
+    assert crew.kickoff({"input": "A1"}).raw == "Done."
+    assert crew.tasks[0].output.raw == "Done."
+    assert Pipeline().kickoff() == "begun"

@@ -1,0 +1,131 @@
+"""A new worker picks a crew up where the old one left it."""
+
+import asyncio
+import sys
+import traceback
+from datetime import timedelta
+from itertools import count
+
+import pytest
+from crewai.tasks.conditional_task import ConditionalTask
+
+import pinfold
+from pinfold.testing import calls, hands_off
+from pinfold.worker import workers
+from tests.crews.support import agent, crew_of, deploy, desk, echo, handoffs, task
+from tests.runs.support import until
+
+
+def crew_threads():
+    """Those that are inside CrewAI's agent loop or waiting for it."""
+    stacks = (
+        "".join(frame.f_code.co_filename for frame, _ in traceback.walk_stack(top))
+        for top in sys._current_frames().values()
+    )
+    return [stack for stack in stacks if "adapters/crewai" in stack]
+
+
+async def test_a_restart_repeats_only_the_model_call_in_flight(swarm, refund, paid, monkeypatch):
+    monkeypatch.setitem(workers._WORKER_OPTIONS, "graceful_shutdown_timeout", timedelta(0))
+    ran, tickets, reached = [], count(1), asyncio.Event()
+
+    def number(inputs):
+        return {**inputs, "ticket": next(tickets)}
+
+    def check(output):
+        ran.append("guardrail")
+        return True, f"{output.raw} Checked."
+
+    def stamp(output):
+        ran.append("callback")
+        output.raw += " Stamped."
+
+    def condition(output):
+        ran.append("condition")
+        return ran.count("condition") == 1
+
+    async def never(_):
+        reached.set()
+        await asyncio.Event().wait()
+
+    first = task(agent("Clerk", allow_delegation=True), "Ticket {ticket}", guardrail=check, callback=stamp)
+    second = task(agent("Writer", refund), "Close {ticket}", kind=ConditionalTask, condition=condition)
+    crew = crew_of(first, second, others=[agent("Cashier", refund)], before_kickoff_callbacks=[number])
+    app = pinfold.App("desk", [crew])
+    app.member(crew, "Writer")
+    scripts = {
+        "Clerk": [hands_off("Cashier"), echo],
+        "Cashier": [calls("refund", order="A1", amount=5), echo],
+        "Writer": never,
+    }
+    await deploy(swarm, app, scripts, restartable=True)
+    handle = await swarm.start(crew, {})
+    await reached.wait()
+
+    model = await deploy(swarm, app, {"Writer": [calls("refund", order="A2", amount=6), echo]})
+    result = await swarm.result(handle)
+
+    assert [each.raw for each in result.tasks_output] == [
+        "Refunded 5.00 on A1. Checked. Stamped.",
+        "Refunded 6.00 on A2.",
+    ]
+    assert (paid, ran) == ([("A1", 5), ("A2", 6)], ["guardrail", "callback", "condition"])
+    assert "Close 1" in model.turns[0].input
+    assert "Checked. Stamped." in model.turns[0].input
+    assert len(handoffs(swarm)) == 2
+    assert result.token_usage.successful_requests == 6
+
+
+async def test_human_input_waits_across_a_restart_until_the_output_is_accepted(swarm, refund, paid):
+    def clerk(turn):
+        if "Shorter" in turn.input:
+            return "Paid."
+        return echo(turn) or calls("refund", order="A1", amount=5)
+
+    app = desk(refund, human_input=True)
+    await deploy(swarm, app, {"Clerk": clerk}, restartable=True)
+    handle = await swarm.start("desk", "A1")
+    prompt = await handle.prompt()
+    assert (prompt.question["task"], prompt.question["output"]) == ("Handle this: A1", "Refunded 5.00 on A1.")
+
+    model = await deploy(swarm, app, {"Clerk": clerk})
+    await until(lambda: not crew_threads())
+    swarm.answer(prompt.id, "Shorter, please.")
+    prompt = await handle.prompt()
+    assert prompt.question["output"] == "Paid."
+    swarm.answer(prompt.id, "")
+
+    assert (await handle.result()).raw == "Paid."
+    assert (len(paid), len(model.turns)) == (1, 1)
+
+
+async def test_cancelling_frees_the_threads_of_async_tasks(swarm):
+    asked = asyncio.Barrier(3)
+
+    async def never(_):
+        await asked.wait()
+        await asyncio.Event().wait()
+
+    crew = crew_of(*(task(agent(role), async_execution=True) for role in "AB"), task(agent("C")))
+    await deploy(swarm, pinfold.App("desk", [crew]), {"A": never, "B": never})
+    handle = await swarm.start(crew, "A1")
+    await asked.wait()
+    assert crew_threads()
+
+    await handle.cancel()
+
+    with pytest.raises(pinfold.RunCancelled):
+        await handle.result()
+    await until(lambda: not crew_threads())
+
+
+async def test_a_coworker_that_runs_out_of_time_ends_the_run_and_does_no_more(swarm, refund, paid):
+    async def never(_):
+        await asyncio.Event().wait()
+
+    crew = crew_of(task(agent("Clerk", allow_delegation=True)), others=[agent("Cashier", refund, max_execution_time=1)])
+    await deploy(swarm, pinfold.App("desk", [crew]), {"Clerk": [hands_off("Cashier"), echo], "Cashier": never})
+
+    with pytest.raises(pinfold.RunFailed, match="timed out after 1 seconds"):
+        await swarm.run(crew, "A1")
+    await until(lambda: not crew_threads())
