@@ -12,10 +12,11 @@ from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
 from temporalio.openai_agents._model_parameters import ModelSummaryProvider
 
 from pinfold.adapters.openai_agents import graph, hosted, results, tools, tracing
+from pinfold.adapters.openai_agents.converter import ModelConverter
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.guardrails import GuardrailActivities
-from pinfold.adapters.openai_agents.mcp_tools import Servers, ServerTool, Unlisted
-from pinfold.adapters.openai_agents.models import MODEL_ACTIVITY, ModelConverter, Models
+from pinfold.adapters.openai_agents.mcp_tools import Declared, Servers, ServerTool
+from pinfold.adapters.openai_agents.models import MODEL_ACTIVITY, Models
 from pinfold.adapters.openai_agents.runner import Installation, tripwire
 from pinfold.adapters.openai_agents.sessions import SessionActivities, session_of
 from pinfold.app.acting import Acting, acting
@@ -55,7 +56,7 @@ class OpenAIAgentsAdapter(Adapter):
         if isinstance(source, FunctionTool):
             return tools.function_tool_of(source)
         if isinstance(source, ServerTool):
-            return Unlisted(source)
+            return Declared(source)
         if hosted.is_hosted(source):
             return hosted.hosted_tool(source)
         if isinstance(source, MCPServer):

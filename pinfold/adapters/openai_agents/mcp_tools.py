@@ -29,29 +29,28 @@ class ServerTool:
 
     server: MCPServer
     name: str
-    listed: bool = False
+    declared: bool = False
+    parameters: str = "{}"
+    """As the server last listed them."""
 
     @classmethod
     def of(cls, server: MCPServer, name: str) -> "ServerTool":
         return _tools_of(server).setdefault(name, cls(server, name))
 
 
-class Unlisted(Tool):
-    """Stands for a declared tool until its server lists it. If none does, it cannot be recorded."""
+class Declared(Tool):
+    """A server's tool that the app has set options for. The listed tool takes its place."""
 
     def __init__(self, source: ServerTool) -> None:
+        source.declared = True
         super().__init__(source.name, source, {}, self._refuse)
 
     @property
     def parameters(self) -> str:
-        self._refuse()
+        return cast(ServerTool, self.source).parameters
 
-    def _refuse(self, _: str = "") -> NoReturn:
-        server = cast(ServerTool, self.source).server
-        raise Invalid(
-            f"no agent of the app gets a tool {self.name!r} from the MCP server {server._error_name}",
-            nearest(self.name, [name for name, each in _tools_of(server).items() if each.listed]),
-        )
+    def _refuse(self, _: str) -> NoReturn:
+        raise Invalid(f"no agent of the app lists the MCP server of {self.name}")
 
 
 class Servers:
@@ -67,7 +66,13 @@ class Servers:
         """Asks every server for its tools, and hangs up."""
         if self._agents:
             in_background(self._load()).result()
-        return [tool for offered in self._offered.values() for _, tool in offered]
+        tools = [tool for offered in self._offered.values() for _, tool in offered]
+        for server in self._servers.values():
+            names = {tool.name for tool in tools if cast(ServerTool, tool.source).server is server}
+            for name, each in _tools_of(server).items():
+                if each.declared and name not in names:
+                    raise Invalid(f"the MCP server {server._error_name} has no tool {name!r}", nearest(name, names))
+        return tools
 
     def offered_by(self, agent: Agent[Any]) -> list[tuple[FunctionTool, Tool]]:
         if not agent.mcp_servers:
@@ -117,8 +122,9 @@ class Servers:
         # The wording steers the model and is not the app's own, so here a change to it makes another signature.
         schema = {**tool_input_schema(listed), "$comment": _digest(listed)}
         source = ServerTool.of(server, function.name)
-        source.listed = True
-        return function, Tool(function.name, source, schema, validate, chosen_capability(source, server))
+        tool = Tool(function.name, source, schema, validate, chosen_capability(source, server))
+        source.parameters = tool.parameters
+        return function, tool
 
 
 @dataclass

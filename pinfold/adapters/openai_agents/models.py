@@ -9,10 +9,7 @@ from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, Mu
 from agents.models import get_default_model_settings
 from openai.types.responses import ResponseFunctionToolCall
 from temporalio import activity
-from temporalio.api.common.v1 import Payload
-from temporalio.openai_agents import OpenAIPayloadConverter
 
-from pinfold.activities.converter import REPEATS
 from pinfold.adapters.openai_agents import providers
 from pinfold.adapters.openai_agents.hosted import Offer, is_hosted
 from pinfold.adapters.openai_agents.stand_in import StandInModel
@@ -27,17 +24,6 @@ from pinfold.model.settings import MAX_SAFE_DEPTH
 from pinfold.swarm.direct import Direct
 
 MODEL_ACTIVITY = "invoke_model_activity"
-
-
-class ModelConverter(OpenAIPayloadConverter):
-    """For the model activity, whose input holds the whole conversation each time."""
-
-    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
-        payloads = super().to_payloads(values)
-        for value, payload in zip(values, payloads, strict=True):
-            if isinstance(value, dict):
-                payload.metadata[REPEATS] = b""
-        return payloads
 
 
 class Offering(Frozen):
