@@ -15,6 +15,7 @@ from pinfold.app.tools import Tool
 from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.envelope import Draft, Message, Purpose
+from pinfold.model.errors import RunFailed
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import outcome_of
@@ -25,6 +26,9 @@ T = TypeVar("T")
 
 # A tool's own timeout is the gate's to apply, and heartbeats catch a dead worker.
 _LONG_ACTIVITY_TIMEOUT = timedelta(days=365)
+# Just short of where Temporal would terminate the run, which would then end without saying why.
+MOST_EVENTS = 50_000
+_MOST_BYTES = 48 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class Durable(Waiting):
 
     async def at_length(self, method: Callable[[Any, Any], Awaitable[T]], input: Any, step: str, what: str) -> T:
         """An activity that runs a user's code."""
+        info = workflow.info()
+        if info.get_current_history_length() > MOST_EVENTS or info.get_current_history_size() > _MOST_BYTES:
+            raise RunFailed("the run is as long as a Temporal history can be", "Spread the work over several runs.")
         with self.progress.busy(what):
             return await workflow.execute_activity_method(
                 method,

@@ -14,6 +14,7 @@ from pinfold.swarm import pacing
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import TestSwarm
 from pinfold.worker.workers import app_worker, replayer
+from pinfold.workflows import durable
 from tests.paced.framework import Loop, step
 from tests.runs.support import PERMIT, history, kinds, until
 
@@ -326,6 +327,33 @@ async def test_a_result_past_the_limit_fails_its_step(tmp_path):
         await swarm.deploy(pinfold.App("paced", [worker]))
         with pytest.raises(pinfold.Invalid, match="PINFOLD_MAX_STEP_BYTES"):
             await swarm.run(worker)
+
+
+async def test_a_run_that_outgrows_its_history_fails_with_that_cause(governed, monkeypatch):
+    monkeypatch.setattr(durable, "MOST_EVENTS", 40)
+
+    @Loop
+    async def worker(_):
+        while True:
+            await counted(Counter(), "again")
+
+    await governed.deploy(pinfold.App("paced", [worker]))
+
+    with pytest.raises(pinfold.RunFailed, match="as long as a Temporal history can be"):
+        await governed.run(worker)
+
+
+async def test_a_cached_worker_is_not_replaced_under_its_runs(governed):
+    @Loop
+    async def worker(_):
+        await stepping().ask_person("Go on?")
+
+    app = pinfold.App("paced", [worker])
+    await governed.deploy(app)
+    await (await governed.start(worker)).prompt()
+
+    with pytest.raises(pinfold.Invalid, match="restartable=True"):
+        await governed.deploy(app)
 
 
 async def test_a_prompt_is_answered_once_and_only_while_its_run_waits(governed):
