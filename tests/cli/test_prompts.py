@@ -29,8 +29,9 @@ def test_a_prompt_outlives_a_killed_run_and_is_answered_while_nothing_is_up(cli,
 
     cli("answer", prompt["id"][:8], "--data", '{"amount": 40}')
     assert "answered already" in cli("answer", prompt["id"], "no", code=1).err
-    up(approvals).until(lambda: cli("runs", "--json").json["status"] == "completed")
+    up(approvals).until(lambda: cli("runs", "--json").json["finished_at"])
 
+    assert cli("runs", "--json").json["error"] is None
     assert (project / "drafts").read_text() == "drafted\n"
     assert cli("prompts").err == "No run is waiting for an answer.\n"
 
