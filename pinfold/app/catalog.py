@@ -70,7 +70,9 @@ class Catalog:
 
     def _by_name(self, reachable: Sequence[Tool]) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
-        for tool in [*reachable, *(tool for tool, _ in self._made)]:
+        # Declaring a function that a framework has made a tool of only sets that tool's options.
+        found = {(tool.name, _identity(tool.source)) for tool in reachable}
+        for tool in [*reachable, *(tool for tool, _ in self._made if (tool.name, _identity(tool.source)) not in found)]:
             first = tools.setdefault(tool.name, tool)
             if _identity(first.source) != _identity(tool.source) or first.parameters != tool.parameters:
                 raise Invalid(

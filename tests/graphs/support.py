@@ -32,8 +32,8 @@ def chain(state, *nodes, name=None, checkpointer=None, **options):
     return builder.compile(name=name, checkpointer=checkpointer)
 
 
-def tool_loop(llm, tools, node=None, name=None, **options):
-    """The agent of LangGraph's tutorials. The options are the tool node's."""
+def tool_loop(llm, tools, node=None, name=None, retry_policy=None, **options):
+    """The agent of LangGraph's tutorials. The options are the `ToolNode`'s."""
     bound = llm.bind_tools(tools)
 
     def chatbot(state):
@@ -41,7 +41,7 @@ def tool_loop(llm, tools, node=None, name=None, **options):
 
     builder = StateGraph(MessagesState)
     builder.add_node(chatbot)
-    builder.add_node("tools", node or ToolNode(tools), **options)
+    builder.add_node("tools", node or ToolNode(tools, **options), retry_policy=retry_policy)
     builder.add_edge(START, "chatbot")
     builder.add_conditional_edges("chatbot", tools_condition)
     builder.add_edge("tools", "chatbot")
@@ -56,6 +56,12 @@ async def deployed(swarm, app, lines=None, policy=PERMIT, restartable=False):
     await swarm.deploy(app, restartable=restartable)
     swarm.govern(policy)
     return app
+
+
+async def restart(swarm, app):
+    """A new worker, which has only the journal. A task that the old one's last poll took would wait out its timeout."""
+    await swarm.settle()
+    await swarm.deploy(app)
 
 
 async def answer(swarm, run, data):

@@ -11,7 +11,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field
 
 import pinfold
-from tests.graphs.support import Log, answer, at_most_100, chain, deployed, tool_loop
+from tests.graphs.support import Log, answer, at_most_100, chain, deployed, restart, tool_loop
 from tests.runs.support import PERMIT
 
 
@@ -71,11 +71,13 @@ async def test_a_finished_action_is_not_repeated_though_its_state_differs_on_a_r
         paid.append(state.reference)
         return {"receipt": state.reference}
 
-    app = await deployed(swarm, office(chain(State, pay, ("wait", lambda state: interrupt("Go on?")))), restartable=True)
+    app = await deployed(
+        swarm, office(chain(State, pay, ("wait", lambda state: interrupt("Go on?")))), restartable=True
+    )
     run = await swarm.start("desk")
     await run.prompt()
 
-    await swarm.deploy(app)
+    await restart(swarm, app)
     await answer(swarm, run, None)
 
     assert [(await swarm.result(run))["receipt"]] == paid

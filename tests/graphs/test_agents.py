@@ -61,7 +61,12 @@ async def test_each_node_and_each_tool_call_is_an_activity(swarm, llm, refund):
     run = await swarm.start("desk", "Twice.")
 
     assert said(await swarm.result(run)) == "refunded 10 | refunded 10"
-    assert await activities(swarm, run) == ["desk runs chatbot", "desk calls refund", "desk calls refund", "desk runs chatbot"]
+    assert await activities(swarm, run) == [
+        "desk runs chatbot",
+        "desk calls refund",
+        "desk calls refund",
+        "desk runs chatbot",
+    ]
     assert kinds(swarm, run=run.run_id).count("tool.result") == 2
 
 

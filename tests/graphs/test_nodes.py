@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 import pinfold
 from pinfold.testing import calls
-from tests.graphs.support import Log, activities, answer, chain, deployed, report, said, tool_loop
+from tests.graphs.support import Log, activities, answer, chain, deployed, report, restart, said, tool_loop
 from tests.provider import saying
 
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False, retry_on=(ConnectionError, ValueError))
@@ -240,8 +240,10 @@ async def test_input_is_a_message_or_the_state_and_anything_else_is_refused(swar
     chat, log, topic = (
         chain(each, ("pass", lambda state: None), name=each.__name__) for each in (MessagesState, Log, Topic)
     )
-    await deployed(swarm, [chat, log, topic])
+    closed = StateGraph(Log, input_schema=TypedDict("Nothing", {})).add_node("pass", lambda state: {"log": []})
+    await deployed(swarm, [chat, log, topic, closed.add_edge(START, "pass").compile()])
 
+    assert await swarm.run("desk", {"amount": 2}) == await swarm.run("desk", "Hello.") == {"log": []}
     assert said(await swarm.run(chat, '{"a": 1}')) == '{"a": 1}'
     assert said(await swarm.run(chat, {"messages": [("user", "Hello.")]})) == "Hello."
     assert await swarm.run(log, '{"amount": 2}') == {"log": [], "amount": 2}
@@ -271,11 +273,13 @@ async def test_a_replay_meets_the_same_messages_route_and_edits(swarm):
         interrupt("Go on?")
 
     builder = StateGraph(State).add_sequence([greet, trim, wait]).add_node("wrong", lambda state: None)
-    app = await deployed(swarm, builder.add_conditional_edges(START, lambda state: next(routes)).compile(), restartable=True)
+    app = await deployed(
+        swarm, builder.add_conditional_edges(START, lambda state: next(routes)).compile(), restartable=True
+    )
     run = await swarm.start("desk", {"messages": "Hi.", "notes": []})
     await run.prompt()
 
-    await swarm.deploy(app)
+    await restart(swarm, app)
     await answer(swarm, run, "yes")
 
     state = await swarm.result(run)

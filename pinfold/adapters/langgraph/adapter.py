@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -69,6 +69,10 @@ class LangGraphAdapter(PacedAdapter):
         raise Invalid(f"a {type(source).__name__} cannot be a tool", "Wrap the work in `@tool`, or use `app.action`.")
 
     @staticmethod
+    def identity_of(tool: Any) -> Hashable:
+        return tools.identity_of(tool)
+
+    @staticmethod
     def part_of(source: Any, name: str) -> Action:
         return Action.of(source, name)
 
@@ -122,6 +126,8 @@ def _input_for(name: str, graph: Graph, input: Any) -> Any:
     fields = list(graph.builder.schemas[graph.builder.input_schema])
     if fields == [_ROOT]:
         return {} if input is None else input
+    if not fields:  # The graph takes nothing from its caller, and may read `current().message`.
+        return {}
     if isinstance(input, str):
         if "messages" in fields:
             return {"messages": [HumanMessage(input)]}

@@ -58,8 +58,9 @@ class Call:
             self._place.last_answer = None
 
         async def attempt(answers: list[Any]) -> Any:
+            # It validates the live arguments, which may hold objects, and so needs no text of them.
             tool = replace(self._tool, validate=partial(self._bind, with_answers(self._config, answers)))
-            outcome = await scope.call(tool, json.dumps({"call": intent}))
+            outcome = await scope.call(tool, "{}", intent=name)
             if outcome.status == "failed":
                 raise await self._failure(scope, name, outcome)
             return outcome.result()

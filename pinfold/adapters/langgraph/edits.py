@@ -5,11 +5,11 @@ be journalled with the node, and taken back before the node runs again.
 """
 
 import copy
-from dataclasses import is_dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from pydantic import BaseModel
+
+from pinfold.adapters.langgraph.values import is_record
 
 
 class Edits:
@@ -33,24 +33,18 @@ def apply_edits(state: Any, edits: dict[Any, Any]) -> None:
 
 
 def _values(state: Any) -> dict[Any, Any]:
-    fields = state if isinstance(state, dict) else vars(state) if _is_record(state) else {}
-    return {key: value for key, value in fields.items() if isinstance(value, list | dict | set) or _is_record(value)}
-
-
-def _is_record(value: Any) -> bool:
-    """Messages are left out. A conversation is long, and would be copied for every node."""
-    is_data = isinstance(value, BaseModel) or is_dataclass(type(value))
-    return is_data and hasattr(value, "__dict__") and not isinstance(value, BaseMessage)
+    fields = state if isinstance(state, dict) else vars(state) if is_record(state) else {}
+    return {key: value for key, value in fields.items() if isinstance(value, list | dict | set) or is_record(value)}
 
 
 def _snapshot(value: Any) -> Any:
-    if isinstance(value, str | int | float | BaseMessage):
+    if isinstance(value, str | int | float | BaseMessage):  # A conversation is too long to copy for every node.
         return value
     if type(value) is list:
         return [_snapshot(item) for item in value]
     if isinstance(value, dict):
         return {key: _snapshot(item) for key, item in value.items()}
-    if _is_record(value):
+    if is_record(value):
         vars(twin := copy.copy(value)).update(_snapshot(vars(value)))
         return twin
     return copy.copy(value) if isinstance(value, list | set) else value
@@ -66,7 +60,7 @@ def _same(value: Any, before: Any) -> bool:
         return value.keys() == before.keys() and all(_same(item, before[key]) for key, item in value.items())
     if isinstance(value, set):
         return bool(value == before)
-    return _is_record(value) and type(value) is type(before) and _same(vars(value), vars(before))
+    return is_record(value) and type(value) is type(before) and _same(vars(value), vars(before))
 
 
 def _become(value: Any, other: Any) -> None:

@@ -1,8 +1,9 @@
 """What takes the place of `BaseTool.run` and `arun`, through which every call of a LangChain tool goes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from pinfold.adapters.langgraph.calls import Call, NoResult
 from pinfold.adapters.langgraph.handoffs import follow
 from pinfold.adapters.langgraph.places import PLACE, Place
 from pinfold.adapters.langgraph.survey import unwrapped
-from pinfold.adapters.langgraph.tools import capability_of, function_of, prepare
+from pinfold.adapters.langgraph.tools import capability_of, identity_of, prepare
 from pinfold.app.acting import acting
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking
@@ -24,7 +25,7 @@ from pinfold.app.tools import Tool
 from pinfold.model.errors import Denied, Invalid, LimitExceeded
 
 _REFUSALS = (Denied, NoResult, LimitExceeded)
-_in_use: Counter[int] = Counter()
+_in_use: Counter[Hashable] = Counter()
 
 
 def run(native: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
@@ -48,7 +49,7 @@ async def arun(native: Callable[..., Any], tool: BaseTool, tool_input: Any, *arg
 @contextmanager
 def guarding(tools: Iterable[Tool]) -> Iterator[None]:
     """While a graph runs, a call of these with no agent acting may come from a thread of its own, and is refused."""
-    keys = [_key(tool.source) for tool in tools]
+    keys = [identity_of(tool.source) for tool in tools]
     _in_use.update(keys)
     try:
         yield
@@ -56,14 +57,10 @@ def guarding(tools: Iterable[Tool]) -> Iterator[None]:
         _in_use.subtract(keys)
 
 
-def _key(tool: object) -> int:
-    return id(function_of(tool) or tool)
-
-
 def _gated(tool: BaseTool, given: Any, call_id: str | None) -> "_Gated | None":
     if now := stepping():
         return _Gated(now, tool, given, call_id)
-    if _in_use[_key(tool)]:
+    if _in_use[identity_of(tool)]:
         raise Invalid(
             f"{tool.name} was called on a thread that has lost the acting agent, so the gate cannot judge it",
             "Start threads with LangChain's `ContextThreadPoolExecutor` or `asyncio.to_thread`, or use `tool.batch`.",
@@ -77,8 +74,8 @@ class _Gated:
     """The tool as LangChain's own `run` sees it, which so still does the callbacks, error handling and formatting."""
 
     def __init__(self, now: Stepping, tool: BaseTool, given: Any, call_id: str | None) -> None:
-        known = now.catalog.tools.get(tool.name) if now.catalog else None
-        self._recorded = known if known and _key(known.source) == _key(tool) else now.tool(tool)
+        known = now.tool(tool)
+        self._recorded = replace(known, capability=capability_of(tool) or known.capability)
         self._now = now
         self._tool = tool
         self._given = given

@@ -59,7 +59,7 @@ async def _ask(
         return written(result, f"the answer of {type(model).__name__}")
 
     # By what is asked, since a node may make several calls at once.
-    name = now.steps.name("model", digest([message.content for message in messages]))
+    name = now.steps.name("model", digest(messages))
     answer: ChatResult = read(await named(now, name, failures()[name]).ask_model(speaker, call))
     if place:
         place.last_answer = name

@@ -46,6 +46,8 @@ class Place:
     """As in `Visit`, after a flag that says whether the node is in the graph around this one."""
     last_answer: str | None = None
     """The name of the latest model call, if no tool was called after it."""
+    calls_before: int = 0
+    """How many `@task`s its earlier tries called."""
 
 
 VISIT: ContextVar[Visit | None] = ContextVar("pinfold_visit", default=None)

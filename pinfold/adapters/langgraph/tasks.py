@@ -9,11 +9,20 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph._internal._config import patch_configurable
-from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS, CONFIG_KEY_SEND, RESUME, RETURN, TASKS
+from langgraph._internal._constants import (
+    CONF,
+    CONFIG_KEY_CHECKPOINT_NS,
+    CONFIG_KEY_SCRATCHPAD,
+    CONFIG_KEY_SEND,
+    RESUME,
+    RETURN,
+    TASKS,
+)
+from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.pregel._retry import _checkpoint_ns_for_parent_command
 from langgraph.pregel._write import ChannelWrite
@@ -22,10 +31,10 @@ from langgraph.types import Command, PregelExecutableTask
 from pinfold.adapters.langgraph.edits import Edits, apply_edits
 from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
+from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
 from pinfold.adapters.langgraph.nodes import is_step, runnable_for
 from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, holding, in_graph, named
 from pinfold.adapters.langgraph.values import read, written
-from pinfold.adapters.langgraph.visits import with_message_ids
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking, invoke
 
@@ -48,7 +57,7 @@ class _Task:
     def __init__(self, now: Stepping, visit: Visit, task: PregelExecutableTask, native: Native) -> None:
         self._task = task
         self._native = native
-        self._name = now.steps.name("task", task.name, task.config["metadata"]["langgraph_step"], task.path)
+        self._name = now.steps.name("task", task.name, _position(task))
         self._failures = visit.outer.failures if visit.outer else Counter[str]()
         self._now = named(now, self._name, "try", self._failures[self._name])
         self._place = Place(visit, task, is_step(now, visit.graph, task), take_grant(visit, task.name), self._failures)
@@ -62,6 +71,8 @@ class _Task:
         else:
             ending = await answered(self._now, self._attempt, [])
             await self._keep_route()
+            if task.name != START:  # The input's ids have been kept already.
+                await keep_ids(self._now, [value for channel, value in task.writes if not _is_route(channel)])
         if kind_of(ending) != COMMAND:
             pass_on(place.visit, place.handed)
             return next((value for channel, value in task.writes if channel == RETURN), None)
@@ -122,10 +133,11 @@ class _Task:
         """Every try, after an answer or under a `RetryPolicy`, names its calls alike, and so repeats none."""
         scope, place, send = named(now, self._name), self._place, config[CONF][CONFIG_KEY_SEND]
         place.handed, place.last_answer = [], None
+        place.calls_before = self._task.config[CONF][CONFIG_KEY_SCRATCHPAD].call_counter()
 
         def send_with_ids(writes: list[tuple[str, Any]]) -> None:
             graph = place.visit.graph
-            send([(key, with_message_ids(scope, graph, key, value)) for key, value in writes if key != RESUME])
+            send([(key, with_ids(scope, graph, key, value)) for key, value in writes if key != RESUME])
 
         with scope.entered(), holding(PLACE, place), holding(VISIT, place.visit):
             try:
@@ -162,6 +174,13 @@ class _Tries(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         with self._context(config) as patched:
             return await self._proc.ainvoke(input, patched, **kwargs)
+
+
+def _position(task: PregelExecutableTask) -> Any:
+    """LangGraph numbers the calls of `@task`s on through every try of their caller, and here each try starts anew."""
+    if task.path[-1] is True and (caller := PLACE.get()):
+        return cast(int, task.path[2]) - caller.calls_before
+    return task.config["metadata"]["langgraph_step"], task.path
 
 
 def _is_route(channel: str) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from pydantic import PydanticUserError
 
 from pinfold.adapters.langgraph.calls import Prepared
 from pinfold.adapters.langgraph.values import Unwritable, read, written
+from pinfold.app.adapter import Adapter
 from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, BoundCall, Tool
 from pinfold.app.verbs import chosen_capability
@@ -40,6 +41,14 @@ def tool_of(source: BaseTool) -> Tool:
 
 def capability_of(tool: BaseTool) -> str | None:
     return chosen_capability(tool, getattr(tool, "func", None), getattr(tool, "coroutine", None), tool._run, tool._arun)
+
+
+def identity_of(tool: object) -> Hashable:
+    """Tool nodes and prebuilt agents each make a tool of their own from a plain function. It is still that function."""
+    if not (isinstance(tool, BaseTool) and (function := function_of(tool))):
+        return Adapter.identity_of(tool)
+    identity = Adapter.identity_of(function)
+    return identity if tool.name == getattr(function, "__name__", None) else (tool.name, identity)
 
 
 def function_of(tool: object) -> Callable[..., Any] | None:

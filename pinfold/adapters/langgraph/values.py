@@ -13,12 +13,12 @@ from enum import Enum
 from functools import reduce
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Send
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from pinfold.app.tools import BadArguments, as_received
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid
 from pinfold.model.raised import Raised
@@ -73,11 +73,28 @@ def shown(value: Any) -> Any:
 
 
 def digest(value: Any) -> str:
-    """For the name of a step, so the same in every process: sets are sorted, and no object gives its address."""
-    try:
-        return fingerprint(as_received(value))
-    except (ValueError, BadArguments):
-        return fingerprint(to_jsonable_python(value, fallback=lambda each: type(each).__name__, bytes_mode="base64"))
+    """For the name of a step, so the same in every process: without ids, addresses or the order of a set."""
+    return fingerprint(_essence(value))
+
+
+def is_record(value: Any) -> bool:
+    """A model or dataclass other than a message."""
+    is_data = isinstance(value, BaseModel) or is_dataclass(type(value))
+    return is_data and hasattr(value, "__dict__") and not isinstance(value, BaseMessage)
+
+
+def _essence(value: Any) -> Any:
+    if isinstance(value, BaseMessage):
+        return _essence([value.type, value.content])
+    if is_record(value):
+        return _essence(vars(value))
+    if isinstance(value, dict):
+        return {str(key): _essence(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    if isinstance(value, list | tuple):
+        return [_essence(item) for item in value]
+    return to_jsonable_python(value, fallback=lambda each: type(each).__name__, bytes_mode="base64")
 
 
 def _write(value: Any) -> Any:

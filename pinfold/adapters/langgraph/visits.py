@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from typing import Any
-from uuid import UUID
 
 from langgraph.constants import START
-from langgraph.pregel._messages import ensure_message_ids
 
 from pinfold.adapters.langgraph.handoffs import enter, passport_of
+from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
 from pinfold.adapters.langgraph.places import PLACE, VISIT, Graph, Visit, holding
 from pinfold.adapters.langgraph.refusals import check_graph, own_name
 from pinfold.adapters.langgraph.values import digest
@@ -50,13 +49,6 @@ async def astream(
             yield chunk
 
 
-def with_message_ids(now: Stepping, graph: Graph, channel: str, value: Any) -> Any:
-    """LangGraph would draw them at random, and a replay must give the same: later steps refer to them."""
-    writes = [(channel, value)]
-    ensure_message_ids(graph.channels, writes, input_run_id=UUID(now.steps.name("ids", channel)[:32]))
-    return writes[0][1]
-
-
 async def _begin(now: Stepping, graph: Graph, input: Any, options: dict[str, Any]) -> tuple[Stepping, Visit, Any]:
     check_graph(graph, options)
     outer = PLACE.get()
@@ -65,7 +57,9 @@ async def _begin(now: Stepping, graph: Graph, input: Any, options: dict[str, Any
     scope = now.within("graph", graph.name, None if is_node else digest(input))
     inner = await enter(scope, graph, outer)
     speaker = passport_of(now, graph) or own_name(graph) or (outer.visit.speaker if outer else now.caller.agent)
-    return inner, Visit(graph, speaker, outer), with_message_ids(inner, graph, START, input)
+    if not is_node:
+        await keep_ids(inner, input)
+    return inner, Visit(graph, speaker, outer), with_ids(inner, graph, START, input)
 
 
 @contextmanager
