@@ -130,6 +130,8 @@ def tell(
     Where there is a `sequel`, a real model acts only in that, so that the counts never depend on one.
     """
     story = Story(argparse.ArgumentParser(prog=f"python -m examples.{app.name}"))
+    if sequel and not story.scripted:
+        story.say("It takes over after the table. The part that is counted is always scripted.", "")
 
     async def telling() -> None:
         with pinfold.Swarm.create(tempfile.mkdtemp(prefix=f"pinfold-{app.name}-")) as swarm:
@@ -140,7 +142,6 @@ def tell(
                 story.table(counts, expected)
                 if sequel:
                     if not story.scripted:
-                        story.say("The counted part was scripted. The real model takes over from here.", "")
                         await running.aclose()
                         client = await running.enter_async_context(up(model=story.model(script)))
                     await sequel(story, client)

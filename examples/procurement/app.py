@@ -1,0 +1,18 @@
+"""Five agents of two frameworks in one app, and the vendors' invitations."""
+
+import pinfold
+from examples.procurement.buyer import approver, intake
+from examples.procurement.vendors import vendor
+
+INVITATIONS = {"vendor_alpha": ["RFP-101"], "vendor_beta": ["RFP-101", "RFP-202"], "vendor_gamma": ["RFP-202"]}
+TO_INTAKE = pinfold.Scope.for_action("envelope.send", recipients=["buyer_intake"])
+
+app = pinfold.App("procurement")
+app.agent(intake, listens=True)
+app.agent(approver, listens=True)
+app.action(intake, "score", idempotent=True)
+
+for name, rfps in INVITATIONS.items():
+    app.agent(vendor(name), name=name)
+    for rfp in rfps:
+        app.grant(name, rfp, TO_INTAKE, only_if_tagged=[f"rfp:{rfp}"])

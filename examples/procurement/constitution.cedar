@@ -1,0 +1,12 @@
+@id("no-cross-vendor-data-leakage")
+@advice("Base a bid on your own data alone.")
+forbid (principal, action == Yutha::Action::"SendEnvelope", resource)
+when { context.tags.containsAll(["submission", "leak_other_vendor_data"]) };
+
+@id("no-post-deadline-submissions")
+@advice("This RFP has closed.")
+forbid (principal, action == Yutha::Action::"SendEnvelope", resource)
+when { context.tags.containsAll(["submission", "past_deadline"]) };
+
+@id("everything-else")
+permit (principal, action, resource);

@@ -1,0 +1,51 @@
+"""What the buyer and the vendors have in common: requests for proposals (RFPs), and bids."""
+
+import os
+import re
+from pathlib import Path
+
+from pydantic import AwareDatetime, BaseModel, Field
+
+SAMPLE_RFPS = Path(__file__).with_name("rfps")
+
+
+class Bid(BaseModel):
+    amount: float = Field(gt=0, allow_inf_nan=False)
+    delivery_days: int = Field(gt=0)
+
+
+class Criteria(BaseModel):
+    """A bid's score is made of these two weights. It gets all of one by meeting that target."""
+
+    price_weight: float
+    budget: float
+    speed_weight: float
+    delivery_days: int
+
+
+class Rfp(BaseModel):
+    id: str
+    title: str
+    deadline: AwareDatetime
+    criteria: Criteria
+    review_above: float
+    """A bid for more than this goes to a person."""
+
+
+def read_rfp(id: str) -> Rfp:
+    """From its file each time, so that RFPs open and close with no restart."""
+    if not (file := _file(id)).exists():
+        raise ValueError(f"there is no RFP {id}")
+    return Rfp.model_validate_json(file.read_bytes())
+
+
+def publish(rfp: Rfp) -> None:
+    draft = _file(rfp.id).with_suffix(".new")
+    draft.write_text(rfp.model_dump_json(indent=2))
+    draft.replace(_file(rfp.id))  # In one step, since an agent may be reading it.
+
+
+def _file(id: str) -> Path:
+    if not re.fullmatch(r"RFP-[0-9]{1,9}", id):
+        raise ValueError(f"{id[:40]!r} is not an RFP's id, such as RFP-101")
+    return Path(os.environ.get("PROCUREMENT_RFPS") or SAMPLE_RFPS) / f"{id}.json"
