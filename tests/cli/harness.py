@@ -82,7 +82,9 @@ class Process:
     def ready(self):
         """What `up --json` or `worker --json` announces."""
         self.until(lambda: self.out.endswith("\n"))
-        return json.loads(self.out)
+        announced = json.loads(self.out)
+        assert "error" not in announced, self.err
+        return announced
 
     def finish(self):
         until(lambda: self.popen.poll() is not None, lambda: self.err)

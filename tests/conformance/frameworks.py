@@ -18,8 +18,8 @@ class Framework:
     delegating: Callable[[str], Call]
     """What a model says to pass the work to a colleague."""
     guide: str | None = None
-    longest_result: int | None = None
-    """How much of a tool's result its driver shows the model, if not all."""
+    has_models: bool = True
+    """False if Pinfold sees the model as only another tool."""
 
     def require(self):
         if importlib.util.find_spec(self.package) is None:
@@ -28,7 +28,7 @@ class Framework:
 
 
 TASK = "Look into it."
-PLAIN = Framework("plain", "pinfold", lambda to: calling(f"ask_{to}", task=TASK), longest_result=1000)
+PLAIN = Framework("plain", "pinfold", lambda to: calling(f"ask_{to}", task=TASK), has_models=False)
 OPENAI_AGENTS = Framework(
     "openai_agents", "agents", lambda to: calling(f"transfer_to_{to}"), guide="docs/openai-agents.md"
 )

@@ -1,6 +1,8 @@
 """The shop as LangChain's prebuilt agents, over chat completions. Work is passed on by a tool that runs a subgraph."""
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
@@ -10,8 +12,18 @@ from tests.conformance.shop.tools import APP, COLLEAGUES, MODEL, declare, instru
 TOOLS = wrapped(tool)
 
 
+@wrap_tool_call
+def telling_the_model(request, handler):
+    """Left to itself, LangGraph ends the run when a tool raises."""
+    try:
+        return handler(request)
+    except RuntimeError as error:
+        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
+
+
 def agent(name, tools):
-    return create_agent(ChatOpenAI(model=MODEL), tools, system_prompt=instructions(name), name=name)
+    model = ChatOpenAI(model=MODEL)
+    return create_agent(model, tools, system_prompt=instructions(name), middleware=[telling_the_model], name=name)
 
 
 def asking(colleague):
