@@ -118,7 +118,7 @@ class OpenAIAgentsAdapter(Adapter):
 
         plugin.run_context = run_context
         guardrails, sessions = GuardrailActivities(self._agents, host), SessionActivities(host)
-        activities = [guardrails.check, sessions.read, sessions.keep]
+        activities: list[Any] = [guardrails.check, sessions.read, sessions.keep]
         return WorkerParts([plugin], activities, {MODEL_ACTIVITY: ModelConverter()})
 
     def governor(self, start: Acting, config: RunConfig) -> Governor:

@@ -14,7 +14,7 @@ class ModelConverter(OpenAIPayloadConverter):
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
         payloads = super().to_payloads(values)
         for value, payload in zip(values, payloads, strict=True):
-            if isinstance(value, dict):
+            if isinstance(value, dict) and "input" in value:  # The details of a failure pass through here too.
                 payload.metadata[REPEATS] = b""
         return payloads
 

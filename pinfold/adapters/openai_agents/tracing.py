@@ -6,7 +6,6 @@ from typing import Any
 from agents import Trace, set_trace_provider
 from agents.tracing import get_trace_provider
 from agents.tracing.provider import TraceProvider
-from agents.tracing.traces import NoOpTrace
 from temporalio.openai_agents._temporal_trace_provider import TemporalTraceProvider
 
 from pinfold.app.acting import acting_or_none
@@ -25,7 +24,9 @@ class OptInTracing(TemporalTraceProvider):
         self._original_provider.set_disabled(disabled)  # So that the choice outlasts the worker.
 
     def create_trace(self, *args: Any, **kwargs: Any) -> Trace:
-        return super().create_trace(*args, **kwargs) if acting_or_none() is None or is_on() else NoOpTrace()
+        if acting_or_none() is None or is_on():
+            return super().create_trace(*args, **kwargs)
+        return super().create_trace("", disabled=True)
 
 
 def is_on() -> bool:
