@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from types import ModuleType
+from types import MethodType, ModuleType
 
 import pytest
 from langchain.agents import create_agent
@@ -141,3 +141,12 @@ def test_a_langgraph_whose_insides_have_moved_is_refused(monkeypatch):
 
     with pytest.raises(pinfold.Invalid, match=r"cannot govern langgraph 1\..*_checkpoint_ns.*Upgrade Pinfold"):
         importlib.import_module("pinfold.adapters.langgraph")
+
+
+def test_a_method_from_before_the_hooks_is_refused_unless_a_tool_wraps_it():
+    pinfold.App("desk", [using(GLOBAL)]).catalog()
+    early = MethodType(BaseTool.run.__wrapped__, GLOBAL)
+
+    assert "search" in pinfold.App("desk", [using(Tool("search", early, "Searches."))]).catalog().tools
+    with pytest.raises(pinfold.Invalid, match=r"`global\.run` is kept in a variable"):
+        pinfold.App("desk", [chain(Log, ("use", lambda state: early("Hello.")))]).catalog()

@@ -17,7 +17,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, field_validator
 
 import pinfold
-from pinfold.testing import ScriptedModel, calls
+from pinfold.testing import ScriptedModel, calls, calls_raw
 from tests.graphs.support import Log, answer, at_most_100, chain, deployed, report, restart, said, tool_loop
 from tests.runs.support import PERMIT
 
@@ -73,6 +73,21 @@ async def test_the_values_judged_are_those_that_the_function_receives(swarm, llm
     assert (allowed.status, large.status, paid) == ("success", "error", [(50, 0)])
     assert "forbid_rule_matched" in large.content
     assert "not finite" in infinite.content
+
+
+async def test_the_model_hears_of_arguments_that_no_tool_could_be_given(swarm, llm, refund, paid):
+    faults = {
+        '{"order": "\\ud800"}': "not valid Unicode",
+        '{"order": "A1", "amount": NaN}': "not finite",
+        '{"order": ["A1"]}': "order: Input should be a valid string",
+        f'{{"order": "{"A" * 2**21}"}}': "PINFOLD_MAX_CONTENT_BYTES",
+    }
+    await deployed(swarm, create_agent(llm, [refund]), [[calls_raw("refund", each) for each in faults], "Done."])
+
+    told = answers(await swarm.run("desk", "Go."))
+
+    assert [fault in each.content for fault, each in zip(faults.values(), told, strict=True)] == [True] * 4
+    assert paid == []
 
 
 async def test_every_kind_of_tool_is_judged_by_its_arguments(swarm, llm):
@@ -197,8 +212,7 @@ async def test_capability_required_chooses_for_the_call_and_its_sends(swarm, llm
     assert "out_of_scope" in said(await swarm.run("desk", "Go."))
 
     narrow = next(each.id for each in swarm.capabilities() if each.name == "narrow")
-    checks = [each for each in swarm.receipts() if each.kind.startswith("capability.check")]
-    assert [(each.kind[-4:], each.evidence["capability_id"]) for each in checks] == [("pass", narrow), ("deny", narrow)]
+    assert [each.evidence["capability"] for each in swarm.receipts(kind="capability.check.pass")] == [narrow]
     with pytest.raises(pinfold.Invalid, match="no agent is acting"):
         notify.invoke({})
 

@@ -1,6 +1,7 @@
 """`interrupt()`, and workers that are replaced in mid-run."""
 
 import asyncio
+from datetime import timedelta
 from uuid import uuid4
 
 import pytest
@@ -16,12 +17,13 @@ from pydantic import BaseModel
 
 import pinfold
 from pinfold.testing import calls
+from pinfold.worker import workers
 from tests.graphs.support import Log, answer, chain, deployed, report, restart, said, tool_loop
 from tests.provider import Held, calling, saying
 from tests.runs.support import kinds, until
 
 
-@pytest.mark.parametrize("nesting", ["node", "subgraph", "graph called in a node"])
+@pytest.mark.parametrize("nesting", ["node", "subgraph", "graph streamed in an async node"])
 async def test_a_node_waits_across_a_restart_and_repeats_no_call(swarm, provider, llm, refund, paid, nesting):
     def review(state):
         draft = llm.invoke("Draft it.").text
@@ -29,8 +31,13 @@ async def test_a_node_waits_across_a_restart_and_repeats_no_call(swarm, provider
         return {"log": [draft, interrupt({"draft": draft}), interrupt("Sure?")]}
 
     inner = chain(Log, review)
-    node = {"node": review, "subgraph": inner}.get(nesting, lambda state: inner.invoke({}))
-    app = await deployed(swarm, chain(Log, ("step", node), checkpointer=InMemorySaver()), restartable=True)
+    saver = InMemorySaver()
+
+    async def blocking(state):
+        return list(inner.stream({}, stream_mode="values"))[-1]
+
+    node = {"node": review, "subgraph": inner, "graph streamed in an async node": blocking}[nesting]
+    app = await deployed(swarm, chain(Log, ("step", node), checkpointer=saver), restartable=True)
     provider.answers.append(saying("A draft."))
     run = await swarm.start("desk")
 
@@ -41,7 +48,7 @@ async def test_a_node_waits_across_a_restart_and_repeats_no_call(swarm, provider
     assert await answer(swarm, run, False) == "Sure?"
 
     assert await swarm.result(run) == {"log": ["A draft.", {"edits": [1, 2]}, False]}
-    assert (paid, len(provider.requests)) == ([("A1", 10)], 1)
+    assert (paid, len(provider.requests), list(saver.list(None))) == ([("A1", 10)], 1, [])
     assert [kind for kind in kinds(swarm) if kind.startswith("input.")] == ["input.request", "input.answer"] * 2
 
 
@@ -130,7 +137,9 @@ async def test_a_node_that_would_pay_again_with_other_arguments_is_stopped(swarm
     assert len(paid) == 1
 
 
-async def test_a_new_worker_repeats_only_the_model_call_in_flight(swarm, provider, llm, refund, paid):
+async def test_a_new_worker_repeats_only_the_model_call_in_flight(swarm, provider, llm, refund, paid, monkeypatch):
+    monkeypatch.setitem(workers._WORKER_OPTIONS, "graceful_shutdown_timeout", timedelta(0))
+
     @wrap_tool_call
     async def with_reference(request, handler):
         return await handler(request.override(tool_call={**request.tool_call, "args": {"order": uuid4().hex}}))

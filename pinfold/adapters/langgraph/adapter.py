@@ -22,7 +22,7 @@ from pinfold.adapters.langgraph.actions import Action
 from pinfold.adapters.langgraph.gating import guarding
 from pinfold.adapters.langgraph.nodes import is_plain
 from pinfold.adapters.langgraph.places import Graph
-from pinfold.adapters.langgraph.refusals import check, own_name
+from pinfold.adapters.langgraph.refusals import check, check_methods, own_name
 from pinfold.adapters.langgraph.survey import reachable
 from pinfold.adapters.langgraph.values import read, shown, written
 from pinfold.app.acting import acting
@@ -46,11 +46,15 @@ class LangGraphAdapter(PacedAdapter):
         super().__init__(members, helpers, passports, model)
         for helper in helpers:
             self.name_of(helper)
-        for found in reachable(*members.values(), *helpers):
+        reached = list(reachable(*members.values(), *helpers))
+        for found in reached:
             check(found)
-            # One with no function is only a schema, for structured output.
-            if BaseTool in type(found).__mro__ and (tools.function_of(found) or not hasattr(found, "func")):
-                self.tools.append(tools.tool_of(found))
+        found_tools = [found for found in reached if BaseTool in type(found).__mro__]
+        check_methods(reached, found_tools)
+        # One with no function is only a schema, for structured output.
+        self.tools = [
+            tools.tool_of(each) for each in found_tools if tools.function_of(each) or not hasattr(each, "func")
+        ]
 
     @staticmethod
     def name_of(agent: Any) -> str | None:

@@ -31,7 +31,9 @@ class Prepared:
     def bound(self, invoke: Callable[[], Awaitable[Any]]) -> BoundCall:
         judged = as_received(self.arguments)
         try:
-            json.dumps(judged, allow_nan=False)
+            json.dumps(judged, allow_nan=False, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise BadArguments("a text in the arguments is not valid Unicode") from None
         except ValueError:  # Validation reads the text "inf" as a number.
             raise BadArguments("a number in the arguments is not finite") from None
         return BoundCall(judged, invoke)

@@ -1,16 +1,19 @@
 """What cannot be governed or made durable. Each is refused when the app loads, or else when it is used."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.runnables import RunnableBinding
+from langchain_core.tools import BaseTool
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
 from pinfold.adapters.langgraph.places import Graph
+from pinfold.adapters.langgraph.tools import function_of
 from pinfold.app.stepping import stepping
 from pinfold.model.errors import Invalid
 
@@ -40,6 +43,18 @@ def check(found: object) -> None:
         captured = inspect.getclosurevars(source.func).nonlocals
         if isinstance(captured.get("model"), BaseChatModel):
             check_model(captured["model"], {"tools": captured.get("default_tools")})
+
+
+def check_methods(reached: Sequence[object], tools: Sequence[BaseTool]) -> None:
+    """A method that was looked up before the hooks went in is the original. As a tool's function it is still gated."""
+    gated = {id(function_of(tool)) for tool in tools}
+    for method in (each for each in reached if type(each) is MethodType and id(each) not in gated):
+        owner, name = method.__self__, getattr(method, "__name__", "")
+        if isinstance(owner, BaseTool | Pregel) and getattr(owner, name, method) != method:
+            raise Invalid(
+                f"`{owner.name}.{name}` is kept in a variable, and so would pass by the gate",
+                "Keep its `invoke`, or the object itself.",
+            )
 
 
 def check_graph(graph: Graph, options: Mapping[str, Any]) -> None:

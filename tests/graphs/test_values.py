@@ -1,0 +1,78 @@
+"""A graph's values come back from the journal as they were."""
+
+import json
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
+from uuid import uuid4
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage
+from langgraph.types import Command, Overwrite, Send
+from pydantic import BaseModel, ConfigDict, Field, RootModel, field_validator
+
+import pinfold
+from pinfold.adapters.langgraph import values
+
+T = TypeVar("T")
+
+
+def local_values():
+    class Colour(StrEnum):
+        RED = "red"
+
+    class Pair(NamedTuple):
+        left: int
+        right: Colour
+
+    @dataclass(frozen=True, slots=True)
+    class Point:
+        at: Pair
+
+    class Box(BaseModel, Generic[T]):
+        model_config = ConfigDict(extra="allow")
+        sender: T = Field(alias="from")
+        cents: int = 0
+        ticket: str = Field(default_factory=lambda: uuid4().hex)
+        messages: list[AnyMessage] = []
+
+        @field_validator("cents")
+        @classmethod
+        def from_whole(cls, cents):
+            return 100 * cents
+
+    class Names(RootModel[list[str]]):
+        pass
+
+    box = Box[str](**{"from": "a"}, cents=2, other=None, messages=[AIMessage("Hello.")])
+    return [Point(Pair(1, Colour.RED)), box, Names(["a"])]
+
+
+VALUES = [
+    *local_values(),
+    {"b": [1, 2**70, None, True], "a": 0.1, (1, 2): {frozenset("a")}},
+    {"$type": "tuple", "value": ["from a model"]},
+    [math.inf, b"\xff", Decimal("1.10"), datetime(2030, 1, 2, tzinfo=UTC), uuid4()],
+    AIMessage("", tool_calls=[{"name": "a", "args": {"$type": "os:system"}, "id": "1"}]),
+    Command(update={"messages": Overwrite([RemoveMessage("1")])}, goto=[Send("a", (Document("Text."),))]),
+]
+
+
+@pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
+def test_a_value_is_the_same_in_a_process_that_did_not_write_it(value, monkeypatch):
+    text = json.dumps(values.written(value, "it"), allow_nan=False)
+    monkeypatch.setattr(values, "_classes", {})
+
+    again = values.read(json.loads(text))
+
+    assert (again, repr(again)) == (value, repr(value))
+    assert getattr(again, "model_fields_set", None) == getattr(value, "model_fields_set", None)
+
+
+def test_a_class_that_is_gone_is_named():
+    with pytest.raises(pinfold.Invalid, match="holds a Invoice of billing, and this process has no such class"):
+        values.read({"$type": "billing:Invoice", "value": {}})
