@@ -55,6 +55,7 @@ def own_swarm() -> pinfold.Swarm:
     except pinfold.Invalid:
         return pinfold.Swarm.create(home)
     if any(agent.app != app.name for agent in swarm.agents()):
+        swarm.close()
         raise pinfold.Invalid(f"the swarm in {home} has other agents, whose rules would change", "Unset PINFOLD_HOME.")
     return swarm
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import pinfold
+from examples.report_pipeline.__main__ import own_swarm
 from examples.report_pipeline.app import app, triage
 from examples.report_pipeline.script import SCRIPT
 from pinfold.testing import ScriptedModel, calls, hands_off
@@ -72,6 +73,15 @@ def test_the_command_writes_an_article_and_another_process_continues_its_session
     assert (asked["model"], asked.instructions) == ("some-model", triage.instructions)
     assert asked.prompt == f"{TOPIC}\nMake it shorter"
     assert any("Graydon Hoare" in result for result in asked.results)
+
+
+def test_the_command_leaves_a_swarm_of_other_agents_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("PINFOLD_HOME", str(tmp_path))
+    with pinfold.Swarm.create() as swarm:
+        swarm.add_agent("stranger")
+
+    with pytest.raises(pinfold.Invalid, match="has other agents"):
+        own_swarm()
 
 
 async def test_the_article_is_made_of_what_the_search_found(swarm, write, out, tmp_path):

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import sys
 import tempfile
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -58,3 +60,10 @@ def test_keep_stays_up_until_it_is_interrupted(told, capsys):
 def test_a_model_cannot_be_named_without_a_key(told, capsys):
     assert told({}, "--model", "some-model") == 2
     assert "--model needs OPENAI_API_KEY" in capsys.readouterr().err
+
+
+def test_the_examples_use_only_the_public_api():
+    code = "".join(file.read_text(encoding="utf-8") for file in Path(__file__).parents[2].glob("examples/**/*.py"))
+
+    assert set(re.findall(r"(?m)^\s*(?:from|import) (pinfold\S*)", code)) == {"pinfold", "pinfold.testing"}
+    assert set(re.findall(r"\bpinfold\.(\w+)", code)) <= {*pinfold.__all__, "testing"}
