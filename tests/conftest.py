@@ -1,10 +1,16 @@
 import os
+import tempfile
 
 import pytest
 
 from tests.postgres import throwaway_postgres
 
 pytest_plugins = ["pinfold.testing", "tests.provider"]
+
+# Tests build crews before Pinfold is involved, when CrewAI would write to the user's home and call its own.
+_CREWAI_STORAGE = tempfile.TemporaryDirectory(prefix="crewai-")
+os.environ.setdefault("CREWAI_STORAGE_DIR", _CREWAI_STORAGE.name)
+os.environ.setdefault("CREWAI_DISABLE_TELEMETRY", "true")
 
 
 @pytest.fixture(autouse=True)

@@ -99,6 +99,8 @@ class RunInfo(Frozen):
     status: RunStatus
     session: str | None
     on_behalf_of: str | None
+    envelope_id: str | None
+    """Of the envelope that started it, if one did."""
     started_at: datetime
     finished_at: datetime | None
     error: str | None

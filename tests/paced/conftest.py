@@ -4,7 +4,7 @@ from pinfold.app import adapter
 from tests.runs.support import NO_SECRETS
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def loop_framework(monkeypatch):
     framework = adapter._Framework("tests.paced.framework", "", (), "")
     monkeypatch.setattr(adapter, "_FRAMEWORKS", (framework,))

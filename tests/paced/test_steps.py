@@ -18,6 +18,8 @@ from pinfold.workflows import durable
 from tests.paced.framework import Loop, step
 from tests.runs.support import PERMIT, history, kinds, until
 
+pytestmark = pytest.mark.usefixtures("loop_framework")
+
 
 async def activities(swarm, handle):
     scheduled = (event.activity_task_scheduled_event_attributes for event in await history(swarm, handle.id))
