@@ -2,6 +2,7 @@
 
 import pytest
 
+import pinfold
 from tests.provider import Call, calling
 
 
@@ -71,3 +72,15 @@ async def test_a_call_with_malformed_arguments_runs_nothing(rig, arguments):
     assert rig.effects == []
     assert rig.calls("refund") == []
     assert rig.endings() == ["completed"]
+
+
+async def test_a_call_of_a_tool_that_does_not_exist_runs_nothing_and_is_reported(rig):
+    try:
+        await rig.run(calling("empty_the_till"))
+        told = rig.requests[-1].results[0]
+    except pinfold.RunFailed as error:  # As the OpenAI Agents SDK does by itself.
+        told = str(error)
+
+    assert "empty_the_till" in told or told == "Tool not found"  # All that CrewAI says.
+    assert rig.effects == []
+    assert rig.calls("empty_the_till") == []

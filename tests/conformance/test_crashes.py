@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import pytest
 import pytest_asyncio
 
+from tests.conformance.frameworks import TASK
+from tests.conformance.rig import speaker
 from tests.provider import Held, calling
 
 pytestmark = pytest.mark.timeout(240)
-JOBS = ("in-model", "in-tool", "in-idempotent-tool", "in-parallel")
+JOBS = ("in-model", "in-tool", "in-idempotent-tool", "in-parallel", "in-delegate")
 
 
 @dataclass
@@ -20,6 +22,7 @@ class Aftermath:
     effects: Counter
     turns: list[int]
     """For each request to the model, how many results it held."""
+    speakers: Counter
     results: list[str]
     unknown: list[str]
 
@@ -30,7 +33,7 @@ def refund(order):
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def after_kill(shared_rig):
-    rig, held = shared_rig, Held(refund("in-model:never"))
+    rig, held, delegate_held = shared_rig, Held(refund("in-model:never")), Held(refund("in-delegate:never"))
     # By job, and then by the number of results so far. A tool is killed on an order that ends in `held`.
     plans = {
         "in-model": {0: refund("in-model:1"), 1: refund("in-model:2")},
@@ -40,21 +43,30 @@ async def after_kill(shared_rig):
             1: calling("restock", order="in-idempotent-tool:held"),
         },
         "in-parallel": {0: [refund("in-parallel:1"), calling("restock", order="in-parallel:held")]},
+        "in-delegate": {0: rig.framework.delegating("specialist")},
     }
 
     def job_of(request):
-        return next(job for job in JOBS if job in request.prompt)
+        return "in-delegate" if TASK in request.prompt else next(job for job in JOBS if job in request.prompt)
+
+    def delegate(request):
+        if not any("Refunded" in result for result in request.results):
+            return refund("in-delegate:1")
+        return "Done." if delegate_held.arrived.is_set() else delegate_held
 
     def script(request):
+        if speaker(request) == "specialist":
+            return delegate(request)
         job, turn = job_of(request), len(request.results)
         return held if (job, turn) == ("in-model", 1) and not held.arrived.is_set() else plans[job].get(turn, "Done.")
 
     await rig.begin()
     try:
         rig.provider.script = script
-        holds = [rig.hold(f"{job}:held") for job in JOBS[1:]]
+        holds = [rig.hold(f"{job}:held") for job in JOBS]
         runs = {job: await rig.start(job) for job in JOBS}
-        await rig.until(lambda: held.arrived.is_set() and len(rig.effects) == 7 and len(rig.outcomes("refund")) == 4)
+        await rig.until(lambda: held.arrived.is_set() and delegate_held.arrived.is_set())
+        await rig.until(lambda: len(rig.effects) == 8 and len(rig.outcomes("refund")) == 5)
         assert rig.worker.stop(signal.SIGKILL).code == -signal.SIGKILL
         for hold in holds:
             hold.unlink()
@@ -67,6 +79,7 @@ async def after_kill(shared_rig):
                 output,
                 Counter(order.partition(":")[2] for _, order, _ in rig.effects if order.startswith(f"{job}:")),
                 [len(request.results) for request in requests],
+                Counter(map(speaker, requests)),
                 requests[-1].results,
                 [call.tool for call in rig.swarm.unknown_outcomes() if call.run == run.run_id],
             )
@@ -109,3 +122,11 @@ def test_of_parallel_calls_the_one_that_had_finished_is_not_repeated(after_kill)
     assert run.turns == [0, 2]
     assert run.effects == {"1": 1, "held": 2}
     assert run.results == ["Refunded in-parallel:1.", "Restocked in-parallel:held."]
+
+
+def test_a_delegate_that_was_killed_goes_on_from_where_it_was(after_kill):
+    run = after_kill["in-delegate"]
+
+    assert (run.output, run.unknown) == ("Done.", [])
+    assert run.speakers["specialist"] == 3
+    assert run.effects == {"1": 1}

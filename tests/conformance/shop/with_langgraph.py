@@ -1,8 +1,7 @@
 """The shop as LangChain's prebuilt agents, over chat completions. Work is passed on by a tool that runs a subgraph."""
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_tool_call
-from langchain_core.messages import ToolMessage
+from langchain.agents.middleware import ToolErrorMiddleware
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
@@ -12,18 +11,12 @@ from tests.conformance.shop.tools import APP, COLLEAGUES, MODEL, declare, instru
 TOOLS = wrapped(tool)
 
 
-@wrap_tool_call
-def telling_the_model(request, handler):
-    """Left to itself, LangGraph ends the run when a tool raises."""
-    try:
-        return handler(request)
-    except RuntimeError as error:
-        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
-
-
 def agent(name, tools):
-    model = ChatOpenAI(model=MODEL)
-    return create_agent(model, tools, system_prompt=instructions(name), middleware=[telling_the_model], name=name)
+    # Left to itself, LangGraph ends the run when a tool raises.
+    middleware = [ToolErrorMiddleware(lambda error, _: str(error))]
+    return create_agent(
+        ChatOpenAI(model=MODEL), tools, system_prompt=instructions(name), middleware=middleware, name=name
+    )
 
 
 def asking(colleague):
