@@ -126,6 +126,10 @@ def adapters_in_use() -> list[type[Adapter]]:
     return [_load(framework) for framework in _FRAMEWORKS if framework.proof in sys.modules]
 
 
+def framework_proved_by(module: str) -> str | None:
+    return next((framework.packages[0] for framework in _FRAMEWORKS if framework.proof == module), None)
+
+
 def adapter_for(source: object) -> type[Adapter]:
     """By the package that defines the object's class, or that class's own."""
     for kind in (*type(source).__mro__, type(type(source))):

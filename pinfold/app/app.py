@@ -9,6 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from pinfold.app.adapter import adapter_for
 from pinfold.app.catalog import Catalog, Declarations, DeclaredTool, Member
 from pinfold.app.grants import GrantOptions, terms
+from pinfold.app.late_imports import refuse_late_imports
 from pinfold.app.stand_in import StandIn
 from pinfold.model.capability import Scope, Terms
 from pinfold.model.constitution import Manifest
@@ -117,6 +118,7 @@ class App:
 
     def catalog(self, model: str | StandIn | None = None) -> Catalog:
         """Resolves what has been declared so far. Raises `Invalid` for anything that cannot be governed."""
+        refuse_late_imports()
         catalog = Catalog(
             self.name, Declarations(dict(self._members), self._helpers, self._tools, model or self._model)
         )

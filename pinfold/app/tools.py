@@ -100,7 +100,7 @@ def as_received(value: Any) -> Any:
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return as_received(value.get_secret_value())
     if (declared := getattr(type(value), "__pydantic_fields__", None)) is not None:
-        named = {_name_in_schema(name, field): getattr(value, name) for name, field in declared.items()}
+        named = {name_in_schema(name, field): getattr(value, name) for name, field in declared.items()}
         value = (getattr(value, "model_extra", None) or {}) | named
     elif is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
@@ -115,7 +115,7 @@ def as_received(value: Any) -> Any:
     return to_jsonable_python(value)
 
 
-def _name_in_schema(name: str, field: FieldInfo) -> str:
+def name_in_schema(name: str, field: FieldInfo) -> str:
     alias = field.validation_alias
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
     return next((choice for choice in choices if isinstance(choice, str)), name)

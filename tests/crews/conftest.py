@@ -1,12 +1,5 @@
-import os
-import tempfile
-
 import pytest
-
-# Importing CrewAI and building a crew, as these tests do before Pinfold is involved, would write to the user's home.
-_STORAGE = tempfile.TemporaryDirectory(prefix="crewai-")
-os.environ.setdefault("CREWAI_STORAGE_DIR", _STORAGE.name)
-os.environ.setdefault("CREWAI_DISABLE_TELEMETRY", "true")
+from crewai.tools import tool
 
 
 @pytest.fixture
@@ -16,8 +9,6 @@ def paid():
 
 @pytest.fixture
 def refund(paid):
-    from crewai.tools import tool
-
     @tool
     def refund(order: str, amount: float) -> str:
         """Refunds an order."""

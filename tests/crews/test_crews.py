@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from crewai import Crew, CrewOutput, Process, Task
+from crewai import Agent, Crew, CrewOutput, Process, Task
 from crewai.hooks import register_before_tool_call_hook, unregister_before_tool_call_hook
 from crewai.tasks.conditional_task import ConditionalTask
 from pydantic import BaseModel
@@ -240,6 +240,10 @@ async def test_a_crew_built_from_a_config_and_subclasses_of_ones_own_keep_their_
         def prompt(self):
             return super().prompt().upper()
 
+    class Crier(Agent):
+        def execute_task(self, task, context=None, tools=None):
+            return super().execute_task(task, context, tools) + "!"
+
     class Counted(Crew):
         times: int = 2
 
@@ -249,12 +253,12 @@ async def test_a_crew_built_from_a_config_and_subclasses_of_ones_own_keep_their_
     clerk = {"role": "Clerk", "goal": "Help.", "backstory": "Works here.", "llm": "gpt-4o", "tools": [refund]}
     tasks = [{"description": "Refund.", "expected_output": "A sentence.", "agent": "Clerk"} for _ in range(2)]
     configured = Crew(name="configured", config={"agents": [clerk], "tasks": tasks})
-    shouted = task(agent("Crier"), kind=Shouting)
+    shouted = task(Crier(role="Crier", goal="Be heard.", backstory="Loud.", llm="gpt-4o"), kind=Shouting)
     app = pinfold.App("desk", [configured, Counted(agents=[shouted.agent], tasks=[shouted])])
     model = await deploy(swarm, app, {"Clerk": [calls("refund", order="A1", amount=5), echo], "Crier": ["Oyez."]})
 
     await swarm.run(configured)
-    await swarm.run("desk", "ha")
+    assert (await swarm.run("desk", "ha")).raw == "Oyez.!"
 
     assert callers(swarm) == ["configured"] * 2
     assert "HANDLE THIS: HAHA\n" in model.turns[-1].input

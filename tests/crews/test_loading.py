@@ -140,13 +140,14 @@ def test_a_first_run_sends_nothing_asks_nothing_and_writes_nothing_at_home(tmp_p
                 assert (await swarm.run(crew)).raw == "Hello."
 
         asyncio.run(main())
+        assert not Telemetry()._should_execute_telemetry()
         Telemetry().provider.force_flush()
         assert reached == [], reached
         assert at_home() == before, at_home().keys() - before.keys()
     """
     (home := tmp_path / "home").mkdir()
-    unset = ("CREWAI_", "OTEL_", "XDG_", "CI")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
+    unset = ("CREWAI_", "OTEL_", "XDG_", "CI", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(unset)}
 
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(script)],

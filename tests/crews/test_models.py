@@ -2,6 +2,8 @@
 
 import pytest
 from crewai import LLM, BaseLLM
+from crewai.utilities.converter import Converter
+from crewai.utilities.rpm_controller import RPMController
 from pydantic import BaseModel
 
 import pinfold
@@ -70,10 +72,18 @@ async def test_a_missing_key_is_named(swarm):
         await swarm.run("desk", "A1")
 
 
-@pytest.mark.parametrize("shape", ["output_pydantic", "output_json"])
+class OwnConverter(Converter):
+    pass
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [{"output_pydantic": Ticket}, {"output_json": Ticket}, {"output_json": Ticket, "converter_cls": OwnConverter}],
+    ids=["pydantic", "json", "own-converter"],
+)
 async def test_the_converters_calls_are_steps_too(swarm, provider, refund, shape):
     provider.answers = ["It was A1.", "A1, I said.", '{"order": "A1"}']
-    await deploy(swarm, desk(refund, **{shape: Ticket}))
+    await deploy(swarm, desk(refund, **shape))
 
     handle = await swarm.start("desk", "Which order?")
 
@@ -108,6 +118,19 @@ async def test_a_model_class_of_the_users_own_gets_the_stop_words(swarm, refund,
     await deploy(swarm, pinfold.App("desk", [crew]))
 
     assert ((await swarm.run(crew, "A1")).raw, paid) == ("Done.", [("A1", 5)])
+
+
+async def test_max_rpm_counts_the_calls_of_every_run(swarm, provider, monkeypatch):
+    waited_before = []
+    monkeypatch.setattr(RPMController, "_wait_for_next_minute", lambda _: waited_before.append(len(provider.requests)))
+    monkeypatch.setattr(RPMController, "_reset_request_count", lambda _: None)
+    provider.script = lambda _: "Done."
+    await deploy(swarm, pinfold.App("desk", [crew_of(task(agent("Clerk")), max_rpm=2)]))
+
+    for _ in range(3):
+        await swarm.run("desk", "A1")
+
+    assert waited_before == [2]
 
 
 async def test_a_named_model_replaces_every_agents_own(swarm, provider):

@@ -1,5 +1,7 @@
 """A crew that other code kicks off while an agent is acting is governed, or refused."""
 
+import importlib
+import sys
 from typing import TypedDict
 
 import pytest
@@ -84,6 +86,7 @@ async def test_every_other_way_in_is_refused(swarm, provider, refund, paid):
     ways = {
         "refund is not a tool of the app": lambda: fresh().kickoff(),
         "would work ungoverned": lambda: fresh().tasks[0].execute_sync(),
+        "'Cashier' would work": lambda: (crew := fresh()).agents[0].execute_task(crew.tasks[0]),
         "the crew has `stream`": lambda: crew_of(task(agent("Cashier")), stream=True).kickoff(),
         "a kickoff has `input_files`": lambda: fresh().kickoff({}, {"notes": "notes.txt"}),
         "Pipeline is a CrewAI Flow": lambda: Pipeline().kickoff(),
@@ -127,3 +130,15 @@ def test_outside_a_run_crewai_is_left_alone(provider):
     assert crew.kickoff({"input": "A1"}).raw == "Done."
     assert crew.tasks[0].output.raw == "Done."
     assert Pipeline().kickoff() == "begun"
+
+
+@pytest.mark.parametrize("module", ["crewai.crew", "langgraph.pregel"])
+async def test_a_framework_that_a_tool_is_the_first_to_import_is_refused(swarm, monkeypatch, module):
+    def work():
+        importlib.import_module(module)
+
+    await deploy(swarm, office(work))
+    monkeypatch.delitem(sys.modules, module)
+
+    with pytest.raises(pinfold.ToolFailed, match="was first imported while an agent was acting"):
+        await swarm.run("boss")

@@ -7,9 +7,11 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
+from crewai.hooks import register_before_tool_call_hook, unregister_before_tool_call_hook
 from crewai.tasks.conditional_task import ConditionalTask
 
 import pinfold
+from pinfold.swarm import pacing
 from pinfold.testing import calls, hands_off
 from pinfold.worker import workers
 from tests.crews.support import agent, crew_of, deploy, desk, echo, handoffs, task
@@ -129,3 +131,28 @@ async def test_a_coworker_that_runs_out_of_time_ends_the_run_and_does_no_more(sw
     with pytest.raises(pinfold.RunFailed, match="timed out after 1 seconds"):
         await swarm.run(crew, "A1")
     await until(lambda: not crew_threads())
+
+
+async def test_a_hook_that_changes_a_call_otherwise_after_a_restart_does_not_pay_twice(
+    swarm, refund, paid, monkeypatch
+):
+    monkeypatch.setattr(pacing, "SILENCE_SECONDS", 0.5)
+    serials = count(1)
+
+    def stamp(context):
+        context.tool_input["order"] += f"-{next(serials)}"
+
+    app, scripts = desk(refund, human_input=True), {"Clerk": [calls("refund", order="A1", amount=5), echo]}
+    register_before_tool_call_hook(stamp)
+    try:
+        await deploy(swarm, app, scripts, restartable=True)
+        handle = await swarm.start("desk", "A1")
+        prompt = await handle.prompt()
+        await deploy(swarm, app, scripts)
+        swarm.answer(prompt.id, "")
+        with pytest.raises(pinfold.RunFailed, match="took another path than before"):
+            await handle.result()
+    finally:
+        unregister_before_tool_call_hook(stamp)
+
+    assert paid == [("A1-1", 5)]

@@ -38,7 +38,7 @@ class Condition:
         return bool(_step_on(output, "condition", self.function, decide))
 
 
-def guardrail(function: Callable[[TaskOutput], Any], retries: int) -> Callable[[TaskOutput], tuple[bool, Any]]:
+def guardrail(function: Callable[[TaskOutput], Any], retries: int) -> Callable[[Any], tuple[bool, Any]]:
     refusals = 0
 
     def check(output: TaskOutput) -> tuple[bool, Any]:

@@ -20,7 +20,7 @@ def bare_copy(source: BaseModel, kind: type[M]) -> M:
 
 def copy_as(governed: type[M], source: BaseModel, **changes: Any) -> M:
     """CrewAI's validators run again whenever it passes an object on, and would restore whatever `config` holds."""
-    clone = bare_copy(source, mixed(governed, type(source)))
+    clone: M = bare_copy(source, mixed(governed, type(source)))
     vars(clone).update({"id": uuid4(), "config": None, **changes})
     return clone
 

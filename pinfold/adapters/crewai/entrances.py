@@ -98,7 +98,11 @@ def _governing(kind: Any) -> None:
             if kind is Agent:
                 return invoke(kickoff, self, *args, **kwargs)  # As in CrewAI, it is then awaited.
             raise Invalid("a crew was kicked off from async code without waiting", "Use `await crew.akickoff(...)`.")
-        later = ("input_files", "from_checkpoint") if kind is Crew else (None, "input_files", "from_checkpoint")
+        later = (
+            ("input_files", "from_checkpoint")
+            if kind is Crew
+            else ("response_format", "input_files", "from_checkpoint")
+        )
         options = {**dict(zip(later, args[1:], strict=False)), **kwargs}
         if refused := next(
             (name for name in ("input_files", "from_checkpoint", "artifact") if options.get(name)), None

@@ -63,10 +63,10 @@ class SteppedLLM(BaseLLM):
         texts = [messages] if isinstance(messages, str) else map(message_content_text, messages)
         return sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
 
-    def call(self, messages: Any, *_: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, messages: Any, *_: Any, **options: Any) -> Any:
         return self._step(messages, options, ())
 
-    async def acall(self, messages: Any, *_: Any, **options: Any) -> Any:  # type: ignore[override]
+    async def acall(self, messages: Any, *_: Any, **options: Any) -> Any:
         """CrewAI summarises the parts of a long conversation at once, so their order cannot name them."""
         # This is a loop of CrewAI's own. `invoke` would bring the step here, and not to the worker's.
         return await asyncio.to_thread(self._step, messages, options, (str(messages),))

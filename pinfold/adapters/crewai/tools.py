@@ -15,7 +15,7 @@ from pydantic import BaseModel, PrivateAttr, PydanticUserError
 
 from pinfold.adapters.crewai.work import current_work, now, settle
 from pinfold.app.threads import invoke
-from pinfold.app.tools import BoundCall, Tool, _name_in_schema, as_received, validated
+from pinfold.app.tools import BoundCall, Tool, as_received, name_in_schema, validated
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.calls import Outcome
 from pinfold.model.errors import Denied, Invalid, LimitExceeded, ToolFailed
@@ -123,7 +123,7 @@ def _function(source: BaseTool) -> Any:
 def _named_as_in_schema(dumped: Any, value: Any) -> Any:
     """A dump has the fields' own names, while the model and the rules know them by their aliases."""
     if isinstance(dumped, dict) and isinstance(value, BaseModel):
-        names = {name: _name_in_schema(name, field) for name, field in type(value).model_fields.items()}
+        names = {name: name_in_schema(name, field) for name, field in type(value).model_fields.items()}
         return {names.get(key, key): _named_as_in_schema(item, vars(value).get(key)) for key, item in dumped.items()}
     if isinstance(dumped, dict) and isinstance(value, dict):
         return {key: _named_as_in_schema(item, value.get(key)) for key, item in dumped.items()}
