@@ -2,10 +2,12 @@
 
 import json
 import os
+import socket
 import sys
 from pathlib import Path
 
 import anyio
+import uvicorn
 
 try:
     from mcp.server.mcpserver import MCPServer
@@ -68,4 +70,9 @@ def change(what: str) -> str:
 
 if (folder / "change").exists():
     change((folder / "change").read_text())
-server.run()
+if sys.argv[2:] == ["http"]:
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(listener.getsockname()[1], flush=True)
+    uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="critical")).run([listener])
+else:
+    server.run()

@@ -1,12 +1,13 @@
 import asyncio
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 from agents import Agent
-from agents.mcp import MCPServerStdio
+from agents.mcp import MCPServerStdio, MCPServerStreamableHttp
 
 import pinfold
 from pinfold.swarm.swarm import core_of
@@ -15,6 +16,7 @@ from pinfold.worker.workers import app_worker
 from tests.provider import calling
 from tests.runs.support import PERMIT, kinds, until
 
+SERVER = str(Path(__file__).with_name("shop_server.py"))
 OVER_100 = (
     'forbid (principal, action == Yutha::Action::"tool:refund", resource) '
     'when { context.args.amount.greaterThan(decimal("100.00")) };'
@@ -24,8 +26,7 @@ OVER_100 = (
 @pytest.fixture
 def shop(tmp_path):
     def server(**options):
-        arguments = [str(Path(__file__).with_name("shop_server.py")), str(tmp_path)]
-        return MCPServerStdio({"command": sys.executable, "args": arguments}, name="shop", **options)
+        return MCPServerStdio({"command": sys.executable, "args": [SERVER, str(tmp_path)]}, name="shop", **options)
 
     return server
 
@@ -73,14 +74,9 @@ async def test_each_tool_is_recorded_and_each_call_is_gated(swarm, provider, sho
     assert statuses == ["returned", "failed", "returned", "returned"]
     assert (pid, server.session) == (same_pid, None)
 
-    await swarm.deploy(pinfold.App("shop", [Agent(name="desk")], tools=[function_named_refund()]))
+    swarm.govern(PERMIT)
+    await swarm.deploy(pinfold.App("shop", [Agent(name="desk")]))
     assert not psutil.pid_exists(int(pid))
-
-
-def function_named_refund():
-    def refund(amount: float): ...
-
-    return refund
 
 
 @pytest.mark.parametrize("what", ["signature", "wording", "withdrawn"])
@@ -126,12 +122,35 @@ async def test_a_call_whose_server_dies_runs_again_only_if_idempotent(swarm, sho
         assert len(ledger()) == 1
 
 
+async def test_a_server_over_http_works_and_its_death_in_a_call_is_an_unknown_outcome(swarm, ledger, tmp_path):
+    with subprocess.Popen([sys.executable, SERVER, tmp_path, "http"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            server = MCPServerStreamableHttp({"url": f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"})
+            app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
+            app.action(server, "crash_once", timeout="1s")  # Version 1 of the MCP client misses a broken stream.
+            refund = calls("refund", order="A", amount=1)
+
+            async def once_dead(_):
+                await until(lambda: process.poll() is not None)
+                return refund
+
+            refunded, cut_off, unreachable = await answers(swarm, app, refund, calls("crash_once"), once_dead)
+        finally:
+            process.kill()
+
+    assert refunded == "refunded 1.0"
+    assert cut_off.startswith("Denied (outcome_unknown)")
+    assert unreachable.startswith("An error occurred")
+    assert [entry[0] for entry in ledger()] == ["refund", "crash_once"]
+
+
 async def test_a_call_that_times_out_has_an_unknown_outcome_until_it_ends(swarm, shop, ledger, tmp_path):
     server = shop(client_session_timeout_seconds=0.01, max_retry_attempts=3)
     app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
     app.action(server, "slow", timeout="1s")
 
     assert (await answers(swarm, app, calls("slow")))[0].startswith("Denied (outcome_unknown)")
+    await swarm.deploy(pinfold.App("shop", [Agent(name="desk")]))  # Its worker leaves, and that cuts nothing off.
     (tmp_path / "release").touch()
 
     await until(lambda: kinds(swarm).count("tool.result") == 2)

@@ -12,12 +12,15 @@ from agents import (
 )
 
 import pinfold
+from pinfold.app.tools import CutOff
+from pinfold.model.content import Content
 from pinfold.model.errors import Unavailable
 from pinfold.store import sessions, tables
 from pinfold.swarm.swarm import core_of
+from pinfold.testing import ScriptedModel, TestSwarm
 from pinfold.worker.workers import replayer
 from tests.provider import Held, calling, failing
-from tests.runs.support import PERMIT, until
+from tests.runs.support import PERMIT, kinds, until
 
 
 @function_tool
@@ -58,6 +61,7 @@ async def desk(swarm, provider):
     return heard
 
 
+UNKNOWN = "Denied (outcome_unknown)"
 TOOL_TURN = ["user", "function_call", "function_call_output"]
 
 
@@ -88,6 +92,24 @@ async def test_a_session_belongs_to_one_name_end_user_and_app(swarm, provider, d
     await swarm.run(other, "hello", session="s", on_behalf_of="ann")
     assert provider.requests[-1].prompt == "hello"
     assert await desk(on_behalf_of="ann") == ["user", "assistant"]
+
+
+async def test_one_end_users_unknown_outcome_does_not_block_anothers_session_of_that_name(swarm, provider):
+    @function_tool
+    def pay() -> str:
+        if pinfold.current().on_behalf_of == "ann":
+            raise CutOff
+        return "paid"
+
+    await swarm.deploy(pinfold.App("shop", [Agent(name="desk", tools=[pay])]))
+    swarm.govern(PERMIT)
+    provider.answers += [calling("pay"), "done"] * 3
+
+    for user in ("ann", "bob", "ann"):
+        await swarm.run("desk", "pay", session="s", on_behalf_of=user)
+
+    assert [request.results[-1][:24] for request in provider.requests[1::2]] == [UNKNOWN, "paid", UNKNOWN]
+    assert kinds(swarm).count("tool.call") == 2
 
 
 async def test_a_turn_is_kept_once_through_a_retry_a_replay_and_a_repeated_key(swarm, desk, monkeypatch):
@@ -179,3 +201,18 @@ async def test_a_history_can_outgrow_a_temporal_payload(swarm, provider, desk):
 
     assert await desk() == ["user", "assistant"] * 3
     assert len(provider.requests[-1].prompt) > 3_000_000
+
+
+async def test_either_store_keeps_turns_in_order_and_a_completed_one_for_good(tmp_path, database_url):
+    async with TestSwarm.running(tmp_path, database_url=database_url) as swarm:
+        await swarm.deploy(APP, model=ScriptedModel({"desk": ["noted"]}))
+        runs = []
+        for text in ("one", "two", "three"):
+            runs.append(await swarm.start(AGENT, text, session="s"))
+            await runs[-1].result()
+        database = core_of(swarm).database
+
+        database.write(lambda tx: sessions.keep_turn(tx, runs[0].run_id, Content.of([], "a reset's turn")))
+
+        turns = database.read(lambda tx: sessions.earlier_turns(tx, runs[2].run_id))
+        assert [turn.value[0]["content"] for turn in turns] == ["one", "two"]

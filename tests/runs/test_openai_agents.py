@@ -8,6 +8,7 @@ from agents import (
     HostedMCPTool,
     ItemHelpers,
     LocalShellTool,
+    ModelSettings,
     RunContextWrapper,
     Runner,
     RunResult,
@@ -338,6 +339,8 @@ def one():
         ([Agent(name="a", tools=[HostedMCPTool({"type": "mcp", "server_label": "x"})])], "provider call an MCP server"),
         ([Agent(name="a", tools=[function_tool(one, needs_approval=True)])], "needs_approval on one"),
         ([Agent(name="a", mcp_servers=[object()])], "no MCPServer"),
+        ([Agent(name="a", model_settings=ModelSettings(extra_body={"tools": []}))], "passes tools in its model"),
+        ([type("Own", (Agent,), {"get_all_tools": one})(name="a")], "finds its tools by a method of its own"),
         ([Agent(name="a", prompt={"id": "stored"})], "stored prompt"),
         (
             [

@@ -110,11 +110,8 @@ class OpenAIAgentsAdapter(Adapter):
 
         @asynccontextmanager
         async def run_context() -> AsyncIterator[None]:
-            try:
-                async with _INSTALLATION.held(plugins_own):  # type: ignore[arg-type]
-                    yield
-            finally:
-                await self._servers.close()
+            async with _INSTALLATION.held(plugins_own), self._servers.in_use():  # type: ignore[arg-type]
+                yield
 
         plugin.run_context = run_context
         guardrails, sessions = GuardrailActivities(self._agents, host), SessionActivities(host)

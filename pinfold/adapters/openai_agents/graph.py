@@ -1,6 +1,6 @@
 """Finds the agents that an app can reach, and refuses what could not be governed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, Handoff, HostedMCPTool
@@ -36,6 +36,11 @@ def check_governable(agent: Agent[Any]) -> None:
         raise refuse("has something among its mcp_servers that is no MCPServer", "Give the server itself.")
     if isinstance(agent.output_type, AgentOutputSchemaBase) and not isinstance(agent.output_type, AgentOutputSchema):
         raise refuse("has an output schema of its own class", "Give a type, or an `AgentOutputSchema`.")
+    if any(getattr(type(agent), each) is not getattr(Agent, each) for each in ("get_all_tools", "get_mcp_tools")):
+        raise refuse("finds its tools by a method of its own", "List them in `tools`, and use `is_enabled`.")
+    for extra in (agent.model_settings.extra_body, agent.model_settings.extra_args):
+        if isinstance(extra, Mapping) and (key := min(extra.keys() & {"tools", "web_search_options"}, default=None)):
+            raise refuse(f"passes {key} in its model settings", "List the tool in `tools`.")
     if agent.prompt:
         raise refuse("uses a stored prompt that may bring tools of its own", "Give its text as `instructions`.")
     for tool in agent.tools:

@@ -3,9 +3,9 @@
 import asyncio
 import copy
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -28,6 +28,18 @@ class Connection:
         self._server = server
         self._turn = asyncio.Lock()
         self._session: _Session | None = None
+        self._users: set[object] = set()
+
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[None]:
+        """The last to leave hangs up, so a worker that stops does not cut off a call."""
+        self._users.add(user := object())
+        try:
+            yield
+        finally:
+            self._users.discard(user)
+            if not self._users:
+                await self._close()
 
     async def tools(self) -> list[Any]:
         """As the server lists them now."""
@@ -45,7 +57,7 @@ class Connection:
                 raise  # The server's own answer.
             raise CutOff(error_text(error)) from error
 
-    async def close(self) -> None:
+    async def _close(self) -> None:
         session, self._session = self._session, None
         if session:
             await asyncio.wrap_future(in_background(session.close()))
@@ -55,7 +67,7 @@ class Connection:
             if self._session:
                 with suppress(Exception):
                     return await self._session.ask(lambda server: server.list_tools())
-                await self.close()
+                await self._close()
             self._session = _Session(_unconnected(self._server))
             return await self._session.ask(lambda server: server.list_tools())
 

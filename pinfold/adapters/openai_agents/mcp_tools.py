@@ -3,7 +3,8 @@
 import asyncio
 import copy
 import json
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, cast
@@ -83,8 +84,12 @@ class Servers:
             )
         return self._offered[agent.name]
 
-    async def close(self) -> None:
-        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for connection in self._connections.values():
+                await stack.enter_async_context(connection.in_use())
+            yield
 
     async def _load(self) -> None:
         answers = await asyncio.gather(*map(_listing, self._servers.values()), return_exceptions=True)
@@ -138,7 +143,8 @@ class _Call:
 
     async def run(self) -> Any:
         context = tool_context(self.function, self.arguments)
-        answer = await answering(self.function, context, partial(self._invoke, context))
+        async with self.connection.in_use():
+            answer = await answering(self.function, context, partial(self._invoke, context))
         if self.failure is not None:
             raise ToolFailed(self.failure)
         return answer
@@ -171,14 +177,13 @@ class _Call:
 async def _listing(server: MCPServer) -> list[Any]:
     connection = Connection(server)
     try:
-        return await asyncio.wait_for(connection.tools(), PATIENCE_SECONDS)
+        async with connection.in_use():
+            return await asyncio.wait_for(connection.tools(), PATIENCE_SECONDS)
     except Exception as error:
         raise Invalid(
             f"the MCP server {server._error_name} did not list its tools: {error_text(error)}",
             "They are recorded when the app loads, so the server must be reachable from here.",
         ) from None
-    finally:
-        await connection.close()
 
 
 async def _as_functions(agent: Agent[Any], listings: dict[int, list[Any]]) -> list[Any]:
