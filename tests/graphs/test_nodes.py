@@ -197,6 +197,20 @@ async def test_a_retry_makes_only_the_failed_call_again(swarm, provider, llm, re
     assert paid == [("A1", 10)]
 
 
+async def test_a_retry_keeps_an_answer_that_was_acted_on(swarm, provider, llm, refund, paid):
+    async def work(state, runtime):
+        await pinfold.call(refund, order=(await llm.ainvoke("Which?")).text)
+        if runtime.execution_info.node_attempt == 1:
+            raise ConnectionError
+
+    await deployed(swarm, chain(Log, work, retry_policy=AT_ONCE))
+    provider.answers += [saying("A1"), saying("A2")]
+
+    await swarm.run("desk")
+
+    assert paid == [("A1", 10)]
+
+
 @pytest.mark.parametrize("around", ["the tool node", "a subgraph"])
 async def test_a_retry_of_more_than_one_step_repeats_none_that_succeeded(swarm, llm, refund, paid, flaky, around):
     if around == "a subgraph":

@@ -1,5 +1,6 @@
 """A graph's values come back from the journal as they were."""
 
+import functools
 import json
 import math
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ VALUES = [
     *local_values(),
     {"b": [1, 2**70, None, True], "a": 0.1, (1, 2): {frozenset("a")}},
     {"$type": "tuple", "value": ["from a model"]},
+    {"\ud800": ["half a pair: \udc00", "é"]},
     [math.inf, b"\xff", Decimal("1.10"), datetime(2030, 1, 2, tzinfo=UTC), uuid4()],
     AIMessage("", tool_calls=[{"name": "a", "args": {"$type": "os:system"}, "id": "1"}]),
     Command(update={"messages": Overwrite([RemoveMessage("1")])}, goto=[Send("a", (Document("Text."),))]),
@@ -64,7 +66,7 @@ VALUES = [
 
 @pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
 def test_a_value_is_the_same_in_a_process_that_did_not_write_it(value, monkeypatch):
-    text = json.dumps(values.written(value, "it"), allow_nan=False)
+    text = json.dumps(values.written(value, "it"), allow_nan=False, ensure_ascii=False).encode()
     monkeypatch.setattr(values, "_classes", {})
 
     again = values.read(json.loads(text))
@@ -76,3 +78,11 @@ def test_a_value_is_the_same_in_a_process_that_did_not_write_it(value, monkeypat
 def test_a_class_that_is_gone_is_named():
     with pytest.raises(pinfold.Invalid, match="holds a Invoice of billing, and this process has no such class"):
         values.read({"$type": "billing:Invoice", "value": {}})
+
+
+@pytest.mark.parametrize("depth", [101, 5000])
+def test_a_value_too_deep_for_the_way_to_the_client_is_refused(depth):
+    value = functools.reduce(lambda inner, _: [inner], range(depth), None)
+
+    with pytest.raises(pinfold.Invalid, match="the state cannot be stored: it is nested too deeply"):
+        values.written(value, "the state")

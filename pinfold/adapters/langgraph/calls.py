@@ -56,8 +56,6 @@ class Call:
         intent = digest(given) if position is None else position
         name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
         scope = named(now, name, failures()[name])
-        if self._place:
-            self._place.last_answer = None
 
         async def attempt(answers: list[Any]) -> Any:
             # It validates the live arguments, which may hold objects, and so needs no text of them.

@@ -45,13 +45,21 @@ class Place:
     handed: list[tuple[bool, str, str]] = field(default_factory=list)
     """As in `Visit`, after a flag that says whether the node is in the graph around this one."""
     last_answer: str | None = None
-    """The name of the latest model call, if no tool was called after it."""
+    """The name of the latest model call."""
     calls_before: int = 0
     """How many `@task`s its earlier tries called."""
 
 
 VISIT: ContextVar[Visit | None] = ContextVar("pinfold_visit", default=None)
 PLACE: ContextVar[Place | None] = ContextVar("pinfold_place", default=None)
+
+
+class WatchedSteps(Steps):
+    latest: str | None = None
+
+    def name(self, *intent: Any) -> str:
+        self.latest = name = super().name(*intent)
+        return name
 
 
 def in_graph() -> Stepping:

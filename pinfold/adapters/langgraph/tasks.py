@@ -33,7 +33,7 @@ from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kin
 from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
 from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
 from pinfold.adapters.langgraph.nodes import is_step, runnable_for
-from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, holding, in_graph, named
+from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, WatchedSteps, holding, in_graph, named
 from pinfold.adapters.langgraph.values import read, written
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking, invoke
@@ -131,7 +131,8 @@ class _Task:
     @contextmanager
     def _one_try(self, now: Stepping, answers: list[Any], config: RunnableConfig) -> Iterator[RunnableConfig]:
         """Every try, after an answer or under a `RetryPolicy`, names its calls alike, and so repeats none."""
-        scope, place, send = named(now, self._name), self._place, config[CONF][CONFIG_KEY_SEND]
+        steps, place, send = WatchedSteps(self._name), self._place, config[CONF][CONFIG_KEY_SEND]
+        scope = replace(now, steps=steps)
         place.handed, place.last_answer = [], None
         place.calls_before = self._task.config[CONF][CONFIG_KEY_SCRATCHPAD].call_counter()
 
@@ -143,8 +144,8 @@ class _Task:
             try:
                 yield patch_configurable(with_answers(config, answers), {CONFIG_KEY_SEND: send_with_ids})
             except Exception as error:
-                # The answer may be what the node choked on, and no tool has acted on it.
-                if place.last_answer and not isinstance(error, GraphBubbleUp):
+                # The answer may be what the node choked on, and nothing has acted on it.
+                if place.last_answer and place.last_answer == steps.latest and not isinstance(error, GraphBubbleUp):
                     place.failures[place.last_answer] += 1
                 raise
 

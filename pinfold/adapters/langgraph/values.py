@@ -6,7 +6,9 @@ has no checkpointer never sees. It is used only for what has no parts: dates, de
 
 import base64
 import importlib
+import json
 import math
+import re
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -20,11 +22,14 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from pinfold.model.canonical import fingerprint
+from pinfold.model.content import is_deeper
 from pinfold.model.errors import Invalid
 from pinfold.model.raised import Raised
+from pinfold.model.settings import MAX_SAFE_DEPTH
 
 TAG = "$type"
 _COLLECTIONS: dict[str, type[Any]] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _LEAVES = JsonPlusSerializer(allowed_msgpack_modules=True)
 _classes: dict[str, type[Any]] = {}
 
@@ -36,9 +41,11 @@ class Unwritable(Invalid):
 def written(value: Any, what: str) -> Any:
     """`what` names the value in errors."""
     try:
-        return _write(value)
+        if is_deeper(data := _write(value), MAX_SAFE_DEPTH):
+            raise RecursionError
+        return data
     except (TypeError, RecursionError) as error:
-        fault = "it holds itself" if isinstance(error, RecursionError) else error
+        fault = "it is nested too deeply, or holds itself" if isinstance(error, RecursionError) else error
         advice = "Keep plain data, messages, models and dataclasses in the state, and live objects outside it."
         raise Unwritable(f"{what} cannot be stored: {fault}", advice) from None
 
@@ -56,6 +63,8 @@ def read(data: Any) -> Any:
             return dict(value)
         case "float":
             return float(value)
+        case "text":
+            return json.loads(value)
         case "send":
             return Send(value[0], value[1], timeout=value[2])
         case "error":
@@ -99,18 +108,20 @@ def _essence(value: Any) -> Any:
 
 def _write(value: Any) -> Any:
     kind = type(value)
-    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+    if value is None or kind in (int, bool) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is str and value.isascii():
         return value
     if isinstance(value, Enum):
         return _tagged(_name_of(kind), value.value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else _tagged("float", str(value))
     if isinstance(value, str):
-        return str(value)
+        return str(value) if _is_unicode(value) else _tagged("text", json.dumps(value))
     if isinstance(value, list):
         return [_write(item) for item in value]
     if isinstance(value, dict):
-        if TAG in value or not all(type(key) is str for key in value):
+        if TAG in value or not all(type(key) is str and _is_unicode(key) for key in value):
             return _tagged("dict", [list(pair) for pair in value.items()])
         return {key: _write(item) for key, item in value.items()}
     if kind in _COLLECTIONS.values():
@@ -138,6 +149,11 @@ def _write_object(value: Any) -> Any:
     except TypeError:
         raise TypeError(f"it holds a {kind.__name__}") from None
     return _tagged("leaf", [encoding, base64.b64encode(body).decode()])
+
+
+def _is_unicode(text: str) -> bool:
+    """A model can write half of a surrogate pair, which Python holds and UTF-8 does not."""
+    return text.isascii() or not _SURROGATE.search(text)
 
 
 def _tagged(kind: str, value: Any) -> dict[str, Any]:
