@@ -1,5 +1,6 @@
 """Each way of naming a provider, through its real client, against the server on loopback."""
 
+import os
 import subprocess
 import sys
 
@@ -111,8 +112,9 @@ asyncio.run(main())
 
 
 def test_a_run_on_litellm_looks_up_no_other_host(provider, tmp_path, monkeypatch):
-    for name in ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"):
-        monkeypatch.delenv(name, raising=False)
+    # A proxy would hide the host that was wanted.
+    for name in [name for name in os.environ if name.startswith("LITELLM_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     provider.answers.append("hi")
 
     done = subprocess.run([sys.executable, "-c", WATCHED_RUN], cwd=tmp_path, capture_output=True, text=True)

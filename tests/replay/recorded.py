@@ -67,7 +67,7 @@ async def record(swarm):
     await swarm.deploy(app, model=SCRIPT)
     swarm.govern(NO_SECRETS, engine(STAGES, threshold=2))
     await swarm.run(planner)
-    await swarm.run(triage, "a refund, please")
+    await swarm.run(triage, "a refund, please", session="chat")
     await offend(swarm, "clerk")
     await offend(swarm, "clerk")
     workflows = {f"run-of-{run.agent}": run.workflow_id for run in swarm.runs()}

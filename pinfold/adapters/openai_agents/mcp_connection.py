@@ -26,7 +26,6 @@ class Connection:
 
     def __init__(self, server: MCPServer) -> None:
         self._server = server
-        self._turn = asyncio.Lock()
         self._session: _Session | None = None
         self._users: set[object] = set()
 
@@ -63,13 +62,13 @@ class Connection:
             await asyncio.wrap_future(in_background(session.close()))
 
     async def _tools(self) -> list[Any]:
-        async with self._turn:
-            if self._session:
-                with suppress(Exception):
-                    return await self._session.ask(lambda server: server.list_tools())
+        if session := self._session:
+            with suppress(Exception):
+                return await session.ask(lambda server: server.list_tools())
+            if self._session is session:  # Otherwise another caller has found it broken first.
                 await self._close()
-            self._session = _Session(_unconnected(self._server))
-            return await self._session.ask(lambda server: server.list_tools())
+        session = self._session = self._session or _Session(_unconnected(self._server))
+        return await session.ask(lambda server: server.list_tools())
 
 
 class _Session:
@@ -135,6 +134,7 @@ def _unconnected(server: MCPServer) -> MCPServer:
         own.session, own.exit_stack = None, AsyncExitStack()
         own._cleanup_lock, own._request_lock = asyncio.Lock(), asyncio.Lock()
         own.cache_tools_list = False
+        own._serialize_session_requests = False  # Or one call that is never answered would hold up every run.
         # The SDK would repeat a call, or give it up as failed, when it may have taken effect. That is for the gate.
         own.max_retry_attempts, own.client_session_timeout_seconds = 0, None
         if callable(own.tool_filter):

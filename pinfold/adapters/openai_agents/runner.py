@@ -1,20 +1,22 @@
 """Every `Runner.run` under an acting agent is governed: the run's own, a sub-agent's, and one inside a tool."""
 
 import asyncio
+import sys
+import traceback
 from collections.abc import AsyncIterator, Callable
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
-    nullcontext,
 )
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+import agents
 from agents import Agent, AgentsException, RunConfig, RunResult, RunResultStreaming, exceptions
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
-from agents.tracing import get_current_trace, get_trace_provider, set_trace_provider, trace
+from agents.tracing import get_trace_provider, set_trace_provider
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 from temporalio.openai_agents import AgentsWorkflowError
@@ -66,7 +68,7 @@ class GovernedRunner(AgentRunner):
             tool_not_found_behavior="return_error_to_model",
         )
         try:
-            with following(lambda: governor.acting), _traced(config):
+            with following(lambda: governor.acting):
                 result = await self._inner.run(await governor.enter(starting_agent), input, **options)
         except (AgentsException, AgentsWorkflowError, FailureError) as error:
             if tripped := tripwire(error):
@@ -103,6 +105,7 @@ class Installation:
         self._users += 1
         try:
             if self._users == 1:
+                _hush_dropped_runs()
                 users = get_trace_provider()
                 # On leaving, the plugin puts back the runner and the trace provider that it found.
                 await self._undo.enter_async_context(plugin_context())
@@ -115,18 +118,18 @@ class Installation:
                 await self._undo.aclose()
 
 
-def _traced(config: RunConfig) -> AbstractContextManager[Any]:
-    """As the SDK would open it, but its own way fails when the garbage collector unwinds a dropped run."""
-    if get_current_trace():
-        return nullcontext()
-    return trace(
-        config.workflow_name,
-        config.trace_id,
-        config.group_id,
-        config.trace_metadata,
-        config.tracing,
-        config.tracing_disabled,
-    )
+@cache
+def _hush_dropped_runs() -> None:
+    """The garbage collector unwinds a stopped worker's runs, and the SDK then fails to reset its context variables."""
+    report = sys.unraisablehook
+
+    def hook(dropped: "sys.UnraisableHookArgs") -> None:
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(dropped.exc_traceback)]
+        in_sdk = bool(files) and files[-1].startswith(agents.__path__[0])
+        if not (in_sdk and "was created in a different Context" in str(dropped.exc_value)):
+            report(dropped)
+
+    sys.unraisablehook = hook
 
 
 def _underlying(error: BaseException) -> BaseException:
