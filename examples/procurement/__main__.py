@@ -4,6 +4,7 @@ import os
 import shutil
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pinfold
 from examples.procurement.app import TO_INTAKE, app
@@ -82,7 +83,7 @@ async def afterwards(story: Story, client: pinfold.Client) -> None:
 
 async def order(story: Story, client: pinfold.Client, vendor: str, text: str, deny_reason: str | None = None) -> None:
     """Runs a vendor's crew, and shows what came of it. The script must send one envelope, or get `deny_reason`."""
-    swarm, earlier = client.swarm, len(runs_of_intake(client))
+    swarm = client.swarm
     story.say(f"To {vendor}: {text}")
     run = await client.start(vendor, text)
     try:
@@ -91,17 +92,17 @@ async def order(story: Story, client: pinfold.Client, vendor: str, text: str, de
         story.say(f"  {denied}")
 
     receipts = list(swarm.receipts(run=run.run_id))
-    sent = [receipt.evidence["purpose"] for receipt in receipts if receipt.kind == "envelope.send"]
+    sent = [receipt.evidence for receipt in receipts if receipt.kind == "envelope.send"]
     denials = [receipt.evidence["deny_reason"] for receipt in receipts if receipt.kind.endswith(".deny")]
     if story.scripted and (len(sent), denials) != ((0, [deny_reason]) if deny_reason else (1, [])):
         story.mismatch(f"expected {deny_reason or 'one envelope'}, and found {len(sent)} and the denials {denials}")
-    if "message" in sent:
-        await until("run of intake", lambda: len(runs_of_intake(client)) >= earlier + len(sent))
-        story.say(f"  buyer_intake: {await outcome(client, runs_of_intake(client)[-1])}")
+    for bid in (each["envelope"] for each in sent if each["purpose"] == "message"):
+        scoring = await until("run of intake", partial(run_started_by, swarm, bid))
+        story.say(f"  buyer_intake: {await outcome(client, scoring)}")
 
 
-def runs_of_intake(client: pinfold.Client) -> list[str]:
-    return [run.id for run in client.swarm.runs() if run.agent == "buyer_intake"]
+def run_started_by(swarm: pinfold.Swarm, envelope: str) -> str | None:
+    return next((run.id for run in swarm.runs() if run.envelope_id == envelope), None)
 
 
 async def outcome(client: pinfold.Client, run: str) -> str:

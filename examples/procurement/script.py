@@ -1,15 +1,14 @@
 """What stands in for the vendors' model: it understands two kinds of order, and repeats the tool's answer."""
 
 import re
-from typing import Any
 
-from pinfold.testing import ScriptedModel, Turn, calls
+from pinfold.testing import Line, ScriptedModel, Turn, calls
 
 BID = r"Bid (?P<amount>\d+) for (?P<rfp>RFP-\d+), delivered in (?P<days>\d+) days(?P<leak>, using a rival's prices)?"
 QUESTION = r"Ask about (?P<rfp>RFP-\d+): (?P<question>.+)"
 
 
-def obey(turn: Turn) -> Any:
+def obey(turn: Turn) -> Line:
     if turn.results:
         return turn.results[-1]
     if bid := re.search(BID, turn.input):

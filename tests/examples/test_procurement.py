@@ -40,9 +40,9 @@ async def buyer(swarm, tmp_path, monkeypatch):
 
 async def submit(swarm, payload, tags=("submission", "rfp:RFP-101"), capability="RFP-101"):
     """Beta sends without its crew, and so without its tool's good manners. Gives the run that this starts."""
-    await swarm.agent("vendor_beta").send("buyer_intake", payload, tags=tags, capability=capability)
+    sent = await swarm.agent("vendor_beta").send("buyer_intake", payload, tags=tags, capability=capability)
     await swarm.settle()
-    run = [run for run in swarm.runs() if run.agent == "buyer_intake"][-1]
+    (run,) = [run for run in swarm.runs() if run.envelope_id == sent]
     return await (await swarm.client("buyer_intake").attach(run.id)).result()
 
 
