@@ -71,6 +71,7 @@ class Rig:
 
     async def begin(self):
         """Readies it for one test, whose model says "Done." once it has no other answer."""
+        assert self.worker.popen.poll() is None, self.worker.err
         self.provider.reset()
         self.provider.script = lambda _: "Done."
         (self.folder / "effects").write_text("")

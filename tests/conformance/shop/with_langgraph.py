@@ -29,7 +29,11 @@ def asking(colleague):
 
 
 colleagues = [agent(name, [TOOLS["refund"]]) for name in COLLEAGUES]
-clerk = agent("clerk", [*TOOLS.values(), *map(asking, colleagues)])
+asks = [asking(colleague) for colleague in colleagues]
+clerk = agent("clerk", [*TOOLS.values(), *asks])
 
 app = pinfold.App(APP, [clerk, *colleagues])
 declare(app, TOOLS)
+# Otherwise a crash inside a colleague leaves the outcome of the tool around it unknown, as for any tool.
+for ask in asks:
+    app.tool(ask, idempotent=True)
