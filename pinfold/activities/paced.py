@@ -145,14 +145,15 @@ class PacedActivities:
                     if cancellation := await asyncio.wait_for(pacer.journal.cancellation(), 5):
                         pacer.end(cancellation)
                 raise
+        outcome = pacer.outcome
+        if isinstance(outcome, Exception) and not isinstance(outcome, Unavailable):
+            raise outcome
+        if isinstance(outcome, BaseException):
+            raise RunFailed(error_text(outcome))  # Another attempt would only be told the same.
         receipts = tuple(session.receipts.pop(advance.step or "", {}).values())
-        if isinstance(pacer.outcome, Finished):
-            return Advanced(taken=bool(taken), receipts=receipts, finished=pacer.outcome)
-        if isinstance(pacer.outcome, Exception) and not isinstance(pacer.outcome, Unavailable):
-            raise pacer.outcome
-        if pacer.outcome is not None and not isinstance(pacer.outcome, Dropped):
-            raise RunFailed(error_text(pacer.outcome))  # Another attempt would only be told the same.
-        return Advanced(taken=bool(taken), receipts=receipts, next=tuple(parked))
+        advanced = Advanced(taken=bool(taken), receipts=receipts, next=tuple(parked), finished=outcome)
+        advanced.model_dump_json()  # If Temporal were the first to find that it cannot, it would retry for ever.
+        return advanced
 
     def _open(self, run: str) -> _Session:
         journal = Journal(self._core, run)

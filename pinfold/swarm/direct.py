@@ -26,6 +26,7 @@ from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.core import Core
+from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.replies import look_for_reply
 
@@ -49,18 +50,20 @@ class Direct(Stepping):
     """Collects the receipts of everything done here, however deeply nested."""
     patience: float = _BEFORE_EFFECT_SECONDS
     replies_until: float = math.inf
+    journal: Journal | None = None
+    """Inside a tool that may run again, whose graph or crew must then get the same answers from its model."""
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
         return cls(caller, Steps(root), core.settings, catalog, None, core, {})
 
     async def step(self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]]) -> Any:
-        """Inside a tool, the tool is the one durable step."""
-        with self.within(*intent).entered():
-            return await work()
+        inside = replace(self, steps=Steps(step := self.steps.name(self.caller.agent, "step", *intent)))
+        with inside.entered():
+            return await (self.journal.once(step, work) if self.journal else work())
 
     async def remember(self, name: str, value: Any) -> Any:
-        return value
+        return await self.journal.remember(name, value) if self.journal else value
 
     async def ask_person(self, question: Any) -> Any:
         raise Invalid("a tool cannot wait for a person", "Ask in the graph or crew of an agent, before the tool.")
@@ -96,6 +99,7 @@ class Direct(Stepping):
                 steps=Steps(use.step),
                 chosen=use.capability,
                 patience=_BEFORE_EFFECT_SECONDS,
+                journal=self._journal_for(tool),
                 replies_until=min(
                     self.replies_until, time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * timeout.total_seconds()
                 ),
@@ -151,6 +155,11 @@ class Direct(Stepping):
         """A request that is new each time that this is called."""
         step, seconds = fresh_id(), _AFTER_EFFECT_SECONDS if after_effect else 0
         return await self._ask(lambda actor: actor.submit(kind, step, content, run=self.caller.run, **fields), seconds)
+
+    def _journal_for(self, tool: Tool) -> Journal | None:
+        if self.caller.run and self.catalog and self.catalog.is_idempotent(tool):
+            return Journal(self.core, self.caller.run)
+        return None
 
     async def _attempt(self, name: str, call: str, invoke: Callable[[], Awaitable[Any]]) -> Outcome:
         with self.entered():

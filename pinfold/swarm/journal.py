@@ -1,8 +1,9 @@
 """How each step of a run ended. The first entry under an id stands, whoever else tries the same step."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from typing import Any
 
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid, LimitExceeded, RunCancelled
@@ -48,6 +49,14 @@ class Journal:
             return _entry(tables.steps.get(tx, run=self._run, id=step))
 
         return await patiently(partial(self._database.write, write))
+
+    async def once(self, step: str, work: Callable[[], Awaitable[Any]]) -> Any:
+        """For a step inside another. An error is not kept, so that the one around it can try it again."""
+        return (await self.find(step) or await self.keep(step, Entry(value=await work()))).value
+
+    async def remember(self, name: str, value: Any) -> Any:
+        step = fingerprint("remember", name)
+        return (await self.find(step) or await self.keep(step, Entry(value=value))).value
 
     async def mark(self, group: tuple[str, ...], step: str) -> None:
         row = StepRow(self._run, fingerprint(*group) + step, b"{}")

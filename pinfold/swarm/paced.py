@@ -70,13 +70,10 @@ class Paced(Stepping, Waiting):
         if self._at_top:
             return await self._take(step, what, entered)
         async with self._inline(step):
-            # An error is not kept, so that the step around this one can try it again.
-            entry = await self.pacer.journal.find(step)
-            return (entry or await self._keep(step, await entered(replace(self, steps=Steps(step))))).value
+            return await self.pacer.journal.once(step, partial(entered, replace(self, steps=Steps(step))))
 
     async def remember(self, name: str, value: Any) -> Any:
-        step = fingerprint("remember", name)
-        return (await self.pacer.journal.find(step) or await self._keep(step, value)).value
+        return await self.pacer.journal.remember(name, value)
 
     async def ask_person(self, question: Any) -> Any:
         wait = Wait(
@@ -177,7 +174,7 @@ class Paced(Stepping, Waiting):
             value = await work(replace(self, steps=Steps(step), attempt=attempt))
             self.pacer.check()
             if attempt.wait is None:
-                return await self._keep(turn, value)
+                return await self.pacer.journal.keep(turn, Entry(value=value))
         except BaseException as error:
             self.pacer.check()
             if attempt.wait is None:
@@ -203,6 +200,3 @@ class Paced(Stepping, Waiting):
             raise Invalid(f"{parked.what} in code that blocks the worker", "Wait in a node, or await it.")
         self.attempt.wait = self.attempt.wait or parked
         raise _Suspended
-
-    async def _keep(self, step: str, value: Any) -> Entry:
-        return await self.pacer.journal.keep(step, Entry(value=value))

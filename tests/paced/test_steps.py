@@ -10,6 +10,7 @@ from temporalio.client import Client
 import pinfold
 from pinfold.app.stepping import stepping
 from pinfold.app.threads import blocking, invoke
+from pinfold.app.tools import CutOff
 from pinfold.swarm import pacing
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import TestSwarm
@@ -202,6 +203,27 @@ async def test_a_step_that_runs_again_cannot_pay_again_under_a_new_id(governed, 
     assert len(paid) == 1 + idempotent
 
 
+async def test_an_idempotent_tool_that_runs_again_repeats_none_of_its_steps(governed):
+    runs = Counter()
+
+    async def delegate() -> str:
+        thought = await counted(runs, "think", str(uuid.uuid4()))
+        runs[thought] += 1
+        if runs[thought] == 1:
+            raise CutOff
+        return "done"
+
+    async def caller():
+        return await pinfold.call(delegate)
+
+    app = pinfold.App("paced", [caller])
+    app.tool(delegate, idempotent=True)
+    await governed.deploy(app)
+
+    assert await governed.run(caller) == "done"
+    assert sorted(runs.values()) == [1, 2]
+
+
 async def test_a_resumed_run_that_takes_another_path_fails(governed, monkeypatch):
     monkeypatch.setattr(pacing, "SILENCE_SECONDS", 0.1)
     runs = Counter()
@@ -329,6 +351,17 @@ async def test_a_result_past_the_limit_fails_its_step(tmp_path):
         await swarm.deploy(pinfold.App("paced", [worker]))
         with pytest.raises(pinfold.Invalid, match="PINFOLD_MAX_STEP_BYTES"):
             await swarm.run(worker)
+
+
+async def test_a_step_that_cannot_be_told_to_the_workflow_fails_the_run(governed):
+    @Loop
+    async def worker(_):
+        await counted(Counter(), "\ud800")
+
+    await governed.deploy(pinfold.App("paced", [worker]))
+
+    with pytest.raises(pinfold.RunFailed, match="surrogate"):
+        await governed.run(worker)
 
 
 async def test_a_run_that_outgrows_its_history_fails_with_that_cause(governed, monkeypatch):
