@@ -28,8 +28,11 @@ async def test_a_tool_that_requires_none_presents_whichever_matches(rig):
 
 
 async def test_a_send_inside_a_tool_presents_the_tools_capability(rig):
-    await rig.run(calling("announce", order="A1"))
+    await rig.run(calling("announce", order="A0", to="specialist"), calling("announce", order="A1", to="manager"))
 
-    assert rig.requests[1].results == ["Announced A1."]
+    denial, result = rig.requests[-1].results
+    assert "out_of_scope" in denial
+    assert result == "Announced A1."
+    assert rig.denials() == [("clerk", "out_of_scope")]
     assert [(message.sender, message.payload) for message in rig.swarm.inbox("manager")] == [("clerk", "A1")]
     assert presented(rig) == ["newsletter"]

@@ -75,9 +75,9 @@ def haggle(order: str, percent: int) -> str:
     return f"Haggled over {order}."
 
 
-async def announce(order: str) -> str:
-    """Tells the manager."""
-    await pinfold.send("manager", order)
+async def announce(order: str, to: str) -> str:
+    """Tells someone of an order."""
+    await pinfold.send(to, order)
     return f"Announced {order}."
 
 
