@@ -9,8 +9,10 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, interrupt
 
 import pinfold
+from pinfold.app.tools import CutOff
 from pinfold.testing import calls, hands_off
-from tests.graphs.support import answer, chain, deployed, report, restart, said
+from tests.graphs.support import answer, chain, deployed, report, restart, said, tool_loop
+from tests.provider import calling, saying
 from tests.runs.support import PERMIT
 
 
@@ -119,3 +121,25 @@ async def test_a_sub_agent_in_a_tool_is_a_call_and_a_handoff(swarm, llm, billing
     assert (made, handoffs(swarm)) == ([("triage", "consult"), ("billing", "whoami")], handoff_from("triage"))
     swarm.govern(barring("triage"))
     assert "forbid_rule_matched" in said(await swarm.run(triage, "Help."))
+
+
+async def test_a_sub_agent_in_an_idempotent_tool_goes_on_from_where_it_was(swarm, provider, llm, refund, paid):
+    billing, tries = create_agent(llm, [refund], name="billing"), []
+
+    @tool
+    async def consult() -> str:
+        """Is cut off once, after billing has done the work."""
+        state = await billing.ainvoke({"messages": "Refund."})
+        tries.append(said(state))
+        if len(tries) == 1:
+            raise CutOff
+        return said(state)
+
+    app = pinfold.App("desk", [tool_loop(llm, [consult]), billing])
+    app.tool(consult, idempotent=True)
+    await deployed(swarm, app)
+    provider.answers += [calling("consult"), calling("refund", order="A1"), saying("Refunded."), saying("Done.")]
+
+    assert said(await swarm.run("desk", "Help.")) == "Done."
+    assert (tries, paid, len(provider.requests)) == (["Refunded."] * 2, [("A1", 10)], 4)
+    assert handoffs(swarm) == handoff_from("desk")

@@ -11,6 +11,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, Tool, ToolException, tool
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command, interrupt
@@ -225,13 +226,20 @@ async def test_a_tool_that_the_app_does_not_know_or_a_thread_without_the_agent_i
         with ThreadPoolExecutor() as pool:
             return {"log": [pool.submit(refund.invoke, "A1").result()]}
 
-    await deployed(swarm, [chain(Log, improvise, name="a"), chain(Log, threaded, name="b")])
+    def as_advised(state):
+        with ContextThreadPoolExecutor() as pool:
+            return {"log": [pool.submit(refund.invoke, "A2").result(), *refund.batch(["A3", "A4"])]}
+
+    nodes = {"a": improvise, "b": threaded, "c": as_advised}
+    await deployed(swarm, [chain(Log, node, name=name) for name, node in nodes.items()])
 
     with pytest.raises(pinfold.PinfoldError, match=r"refund is not a tool of the app desk.*app\.tool"):
         await swarm.run("a")
     with pytest.raises(pinfold.PinfoldError, match=r"lost the acting agent.*ContextThreadPoolExecutor"):
         await swarm.run("b")
     assert paid == []
+    await swarm.run("c")
+    assert swarm.receipt_counts(kind="tool.call") == {"tool.call": len(paid)} == {"tool.call": 3}
     assert refund.invoke("A1") == "refunded 10"
 
 
