@@ -163,16 +163,19 @@ async def test_the_sdks_filter_and_prefix_apply_and_a_server_can_require_a_capab
     config = {"include_server_in_tool_names": True}
     agent = Agent(name="desk", mcp_servers=[pinfold.capability_required("small")(server)], mcp_config=config)
     app = pinfold.App("shop", [agent])
+    pinfold.capability_required("absent")(app.action(server, "mcp_shop__pid"))
     app.grant(agent, "large", pinfold.Scope.for_action("tool.call"))
     app.grant(agent, "small", pinfold.Scope.for_action("tool.call", max={"amount": 10}))
     await swarm.deploy(app)
     swarm.govern(PERMIT)
-    provider.answers += [[calling("mcp_shop__refund", order="A", amount=amount) for amount in (10, 11)], "done"]
+    provider.answers += [[calling("mcp_shop__refund", order="A", amount=amount) for amount in (10, 11)]]
+    provider.answers += [calling("mcp_shop__pid"), "done"]
 
-    await swarm.run(agent, "refund", context=["refund"])
+    await swarm.run(agent, "refund", context=["refund", "pid"])
 
-    assert provider.requests[0].tools == ["mcp_shop__refund"]
+    assert provider.requests[0].tools == ["mcp_shop__refund", "mcp_shop__pid"]
     assert [text[:21] for text in provider.requests[1].results] == ["refunded 10.0", "Denied (out_of_scope)"]
+    assert provider.requests[2].results[-1].startswith("Denied (capability_unknown)")
 
 
 async def test_what_a_server_cannot_give_is_refused_when_the_app_loads(shop):

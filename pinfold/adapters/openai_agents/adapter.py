@@ -15,7 +15,7 @@ from pinfold.adapters.openai_agents import graph, hosted, results, tools, tracin
 from pinfold.adapters.openai_agents.converter import ModelConverter
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.guardrails import GuardrailActivities
-from pinfold.adapters.openai_agents.mcp_tools import Declared, Servers, ServerTool
+from pinfold.adapters.openai_agents.mcp_tools import Servers, ServerTool
 from pinfold.adapters.openai_agents.models import MODEL_ACTIVITY, Models
 from pinfold.adapters.openai_agents.runner import Installation, tripwire
 from pinfold.adapters.openai_agents.sessions import SessionActivities, session_of
@@ -56,7 +56,7 @@ class OpenAIAgentsAdapter(Adapter):
         if isinstance(source, FunctionTool):
             return tools.function_tool_of(source)
         if isinstance(source, ServerTool):
-            return Declared(source)
+            return source.declare()
         if hosted.is_hosted(source):
             return hosted.hosted_tool(source)
         if isinstance(source, MCPServer):

@@ -31,24 +31,15 @@ class ServerTool:
     server: MCPServer
     name: str
     declared: bool = False
-    parameters: str = "{}"
-    """As the server last listed them."""
 
     @classmethod
     def of(cls, server: MCPServer, name: str) -> "ServerTool":
         return _tools_of(server).setdefault(name, cls(server, name))
 
-
-class Declared(Tool):
-    """A server's tool that the app has set options for. The listed tool takes its place."""
-
-    def __init__(self, source: ServerTool) -> None:
-        source.declared = True
-        super().__init__(source.name, source, {}, self._refuse)
-
-    @property
-    def parameters(self) -> str:
-        return cast(ServerTool, self.source).parameters
+    def declare(self) -> Tool:
+        """It only carries the app's options. The listed tool takes its place."""
+        self.declared = True
+        return Tool(self.name, self, {}, self._refuse)
 
     def _refuse(self, _: str) -> NoReturn:
         raise Invalid(f"no agent of the app lists the MCP server of {self.name}")
@@ -127,9 +118,7 @@ class Servers:
         # The wording steers the model and is not the app's own, so here a change to it makes another signature.
         schema = {**tool_input_schema(listed), "$comment": _digest(listed)}
         source = ServerTool.of(server, function.name)
-        tool = Tool(function.name, source, schema, validate, chosen_capability(source, server))
-        source.parameters = tool.parameters
-        return function, tool
+        return function, Tool(function.name, source, schema, validate, chosen_capability(source, server))
 
 
 @dataclass
