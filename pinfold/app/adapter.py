@@ -83,6 +83,11 @@ class Adapter(ABC):
         # A bound method is a new object each time that it is looked up.
         return id(getattr(tool, "__self__", None)), id(getattr(tool, "__func__", tool))
 
+    @staticmethod
+    def variant_of(recorded: Tool, source: Any) -> Tool:
+        """What to run for an object that is the `recorded` tool to the rules, but may have settings of its own."""
+        return recorded
+
     @abstractmethod
     async def run(self, name: str, input: Any) -> Finished:
         """Runs inside the workflow, as the agent."""

@@ -94,9 +94,9 @@ class App:
         """Gives one member of a crew a passport of its own. The others act under the crew's."""
         return self.agent(adapter_for(crew).part_of(crew, role), **options)
 
-    def action(self, graph: object, node: str, /, **options: Unpack[ToolOptions]) -> Any:
-        """Makes a graph's node a tool of the same name: it is gated, and does not run twice."""
-        return self.tool(adapter_for(graph).part_of(graph, node), **options)
+    def action(self, owner: object, name: str, /, **options: Unpack[ToolOptions]) -> Any:
+        """Makes a graph's node a gated tool that does not run twice, or sets the options of an MCP server's tool."""
+        return self.tool(adapter_for(owner).part_of(owner, name), **options)
 
     @overload
     def tool(self, tool: T, /, **options: Unpack[ToolOptions]) -> T: ...

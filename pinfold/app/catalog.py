@@ -103,10 +103,14 @@ class Catalog:
 
     def tool(self, source: object) -> Tool:
         """Takes one of the app's tools, or its name."""
-        if tool := self.tools.get(source) if isinstance(source, str) else self._by_source.get(_identity(source)):
-            return tool
+        if isinstance(source, Tool):
+            return source
         if isinstance(source, str):
-            raise Invalid(f"the app {self.app} has no tool named {source[:128]!r}", nearest(source, self.tools))
+            if source not in self.tools:
+                raise Invalid(f"the app {self.app} has no tool named {source[:128]!r}", nearest(source, self.tools))
+            return self.tools[source]
+        if tool := self._by_source.get(_identity(source)):
+            return tool if tool.source is source else adapter_for(source).variant_of(tool, source)
         name = adapter_for(source).tool_of(source).name
         raise Invalid(
             f"{name} is not a tool of the app {self.app}",

@@ -32,6 +32,15 @@ def desk(*tools, **options):
     return pinfold.App("desk", [crew_of(task(agent("Clerk", *tools), **options))])
 
 
+def office(work, **options):
+    """An app whose agent calls `work` as a tool."""
+
+    async def boss():
+        return await pinfold.call(work)
+
+    return pinfold.App("office", [boss], tools=[work], **options)
+
+
 async def deploy(swarm, app, scripts=None, policy=PERMIT, engine=None, **options):
     """Without scripts, the agents keep their own models."""
     model = ScriptedModel(scripts) if scripts else None

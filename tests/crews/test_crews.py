@@ -151,6 +151,20 @@ async def test_a_manager_delegates_to_one_coworker_twice_at_once(swarm, refund, 
     assert crew.manager_agent is (None if manager == "manager_llm" else boss)
 
 
+async def test_a_manager_calls_a_members_tool_under_its_own_passport_and_apply_says_so(swarm, refund):
+    crew = crew_of(task(agent("Cashier", refund)), process="hierarchical", manager_llm="gpt-4o")
+    app = pinfold.App("desk", [crew])
+    assert not (catalog := app.catalog()).adapter("desk").notes(catalog)
+    app.member(crew, "Cashier")
+    await deploy(swarm, app, {"Crew Manager": [calls("refund", order="A1", amount=5), echo]})
+
+    await swarm.run(crew, "A1")
+
+    (note,) = (catalog := app.catalog()).adapter("desk").notes(catalog)
+    assert "under the passport desk: refund." in note
+    assert callers(swarm) == ["desk"]
+
+
 async def test_async_tasks_run_at_once_and_each_hands_on_its_work(swarm):
     first, second = (task(agent(role), async_execution=True) for role in ("North", "South"))
     skipped = task(agent("Idle"), kind=ConditionalTask, condition=lambda output: "urgent" in output.raw)

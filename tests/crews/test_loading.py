@@ -6,13 +6,13 @@ import sys
 import textwrap
 
 import pytest
-from crewai import LLM
+from crewai import LLM, Agent
 from crewai.agents.agent_executor import AgentExecutor
 from crewai.tools import BaseTool, tool
 
 import pinfold
 from tests.crews.project.crew import Newsroom, Search
-from tests.crews.support import agent, crew_of, task
+from tests.crews.support import agent, crew_of, desk, task
 from tests.crews.test_nesting import Pipeline
 
 
@@ -107,6 +107,17 @@ def test_instances_of_one_tool_are_one_tool_and_namesakes_are_refused():
     app.tool(search_the_shelf)
     with pytest.raises(pinfold.Invalid, match="two different tools named 'search_the_shelf'"):
         app.catalog()
+
+
+def test_an_override_of_what_crewai_no_longer_has_is_refused(monkeypatch):
+    desk().catalog()
+    for name in [name for name in sys.modules if name.startswith("pinfold.adapters.crewai")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr(pinfold.adapters, "crewai")
+    monkeypatch.delattr(Agent, "_check_execution_error")
+
+    with pytest.raises(pinfold.Invalid, match=r"cannot govern crewai .*Agent has no `_check_execution_error`"):
+        desk()
 
 
 def test_a_first_run_sends_nothing_asks_nothing_and_writes_nothing_at_home(tmp_path):

@@ -12,18 +12,9 @@ from langgraph.graph import START, StateGraph
 
 import pinfold
 from pinfold.testing import calls
-from tests.crews.support import SMALL_REFUNDS, agent, callers, crew_of, deploy, echo, handoffs, task
+from tests.crews.support import SMALL_REFUNDS, agent, callers, crew_of, deploy, echo, handoffs, office, task
 
 SCRIPTS = {"Cashier": [[calls("refund", order="A1", amount=each) for each in (5, 500)], echo]}
-
-
-def office(work, **options):
-    """An app whose agent calls `work` as a tool."""
-
-    async def boss():
-        return await pinfold.call(work)
-
-    return pinfold.App("office", [boss], tools=[work], **options)
 
 
 @pytest.mark.parametrize("way", ["kickoff", "kickoff_for_each", "kickoff_async", "akickoff", "agent", "agent-async"])

@@ -11,6 +11,7 @@ from crewai.hooks import register_before_tool_call_hook, unregister_before_tool_
 from crewai.tasks.conditional_task import ConditionalTask
 
 import pinfold
+from pinfold.adapters.crewai import timing
 from pinfold.swarm import pacing
 from pinfold.testing import calls, hands_off
 from pinfold.worker import workers
@@ -131,6 +132,38 @@ async def test_a_coworker_that_runs_out_of_time_ends_the_run_and_does_no_more(sw
     with pytest.raises(pinfold.RunFailed, match="timed out after 1 seconds"):
         await swarm.run(crew, "A1")
     await until(lambda: not crew_threads())
+
+
+async def test_a_wait_for_a_person_does_not_count_as_execution_time(swarm, monkeypatch):
+    seconds = 0
+    monkeypatch.setattr(timing, "monotonic", lambda: seconds)
+    monkeypatch.setattr(timing, "_LOOK_EVERY_SECONDS", 0.01)
+
+    async def clerk(turn):
+        nonlocal seconds
+        seconds += 40
+        if "Again" in turn.input:
+            await asyncio.Event().wait()
+        return "Done."
+
+    crew = crew_of(task(agent("Clerk", max_execution_time=100), human_input=True))
+    await deploy(swarm, pinfold.App("desk", [crew]), {"Clerk": clerk})
+    handle = await swarm.start(crew, "A1")
+    for feedback in ("Shorter.", "Again."):
+        prompt = await handle.prompt()
+        seconds += 1000
+        swarm.answer(prompt.id, feedback)
+
+    with pytest.raises(pinfold.RunFailed, match="timed out after 100 seconds"):
+        await handle.result()
+    assert seconds == 2120
+
+
+async def test_a_callback_that_exits_ends_the_run_and_not_the_worker(swarm):
+    await deploy(swarm, desk(callback=lambda _: sys.exit("Out of paper.")), {"Clerk": ["Done."]})
+
+    with pytest.raises(pinfold.RunFailed, match="Out of paper"):
+        await swarm.run("desk", "A1")
 
 
 async def test_a_hook_that_changes_a_call_otherwise_after_a_restart_does_not_pay_twice(

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from crewai import Crew
+from crewai import Crew, Process
 
-from pinfold.adapters.crewai import entrances, privacy, results, sources, tools
+from pinfold.adapters.crewai import direct_calls, entrances, privacy, results, sources, tools
 from pinfold.adapters.crewai.refusals import check_governable
 from pinfold.adapters.crewai.roster import Roster
-from pinfold.app.acting import Acting
 from pinfold.app.adapter import Finished
+from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.app.threads import invoke
 from pinfold.app.tools import Tool
@@ -48,6 +48,25 @@ class CrewAIAdapter(PacedAdapter):
     def identity_of(tool: Any) -> Hashable:
         return tools.identity_of(tool)
 
+    @staticmethod
+    def variant_of(recorded: Tool, source: Any) -> Tool:
+        return tools.instance_of(source)
+
+    def notes(self, catalog: Catalog) -> list[str]:
+        """CrewAI gives a task its member's tools, and the manager does the task."""
+        notes = []
+        for name, crew in self._subjects.items():
+            if not (isinstance(crew, Crew) and crew.process is Process.hierarchical):
+                continue
+            manager = (crew.manager_agent and self.roster.passport_of(crew.manager_agent)) or name
+            tasks = [task for task in crew.tasks if task.agent and self.roster.passport_of(task.agent)]
+            if lent := sorted({tools.tool_of(tool).name for task in tasks for tool in sources.tools_in(task)}):
+                notes.append(
+                    f"{name}: its manager can call members' tools itself, under the passport {manager}: "
+                    f"{', '.join(lent)}. Forbid that, or give those tasks no `agent`."
+                )
+        return notes
+
     async def body(self, name: str, input: Any) -> Finished:
         subject = self._subjects[name]
         if isinstance(subject, Crew):
@@ -70,11 +89,6 @@ def _inputs(input: Any) -> dict[str, Any] | None:
     return {"input": input}
 
 
-def _roster_for(now: Acting) -> Roster:
-    adapters = now.catalog.adapters if now.catalog else []
-    ours = (adapter.roster for adapter in adapters if isinstance(adapter, CrewAIAdapter))
-    return next(ours, None) or Roster({}, [], adapters[0].model if adapters else None)
-
-
 privacy.opt_out()
-entrances.guard(_roster_for)
+entrances.guard()
+direct_calls.guard()

@@ -4,7 +4,7 @@ import copy
 from types import SimpleNamespace
 from typing import Any
 
-from crewai import BaseLLM, Crew, LLMGuardrail, Task
+from crewai import Agent, BaseLLM, Crew, LLMGuardrail, Task
 from crewai.agents.agent_builder.utilities.base_token_process import TokenProcess
 from crewai.agents.tools_handler import ToolsHandler
 from crewai.tasks.conditional_task import ConditionalTask
@@ -17,10 +17,16 @@ from pinfold.adapters.crewai import callbacks
 from pinfold.adapters.crewai.cloning import copy_as, mixed
 from pinfold.adapters.crewai.governed import GovernedAgent, GovernedConverter, GovernedCrew, GovernedTask, gated
 from pinfold.adapters.crewai.models import SteppedLLM
+from pinfold.adapters.crewai.patching import require
 from pinfold.adapters.crewai.roster import Roster
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, role_of
 from pinfold.adapters.crewai.stand_in import StandInLLM
 from pinfold.adapters.crewai.work import Seat
+
+require(Crew, "_task_output_handler", "cache", "before_kickoff_callbacks", "task_callback")
+require(Task, "_guardrail", "_guardrails", "_guardrail_retry_counts")
+require(Agent, "_rpm_controller", "_token_process", "_tool_failures", "_times_executed", "_last_messages")
+require(Agent, "_original_role", "cache", "cache_handler", "tools_handler", "use_better_compaction")
 
 # CrewAI keeps each task's output in one database in the user's home, and empties it at every kickoff.
 _NO_REPLAY_LOG: Any = SimpleNamespace(reset=lambda: None, update=lambda *_: None)
@@ -45,7 +51,7 @@ class Copier:
             agents=[self.agent(agent) for agent in source.agents],
             tasks=[tasks[id(task)] for task in source.tasks],
             manager_agent=source.manager_agent and self.agent(source.manager_agent),
-            manager_llm=source.manager_llm and self._model(source.manager_llm, "Crew Manager"),
+            manager_llm=source.manager_llm and self.model(source.manager_llm, "Crew Manager"),
             planning_llm=self._planning_model(source),
             function_calling_llm=None,
             task_callback=source.task_callback and callbacks.Callback(source.task_callback),
@@ -68,8 +74,8 @@ class Copier:
             GovernedAgent,
             source,
             # The rate limit moves into the step, so that a restart does not wait again for calls that it skips.
-            llm=self._model(source.llm, seat.name, source._rpm_controller),
-            function_calling_llm=parser and self._model(parser, seat.name),
+            llm=self.model(source.llm, seat.name, source._rpm_controller),
+            function_calling_llm=parser and self.model(parser, seat.name),
             max_rpm=None,
             # A cached result would reach the model without the gate's being asked.
             cache=False,
@@ -115,14 +121,14 @@ class Copier:
         if not isinstance(source, LLMGuardrail):
             return source
         guardrail = copy.copy(source)
-        guardrail.llm = self._model(source.llm, "Guardrail Agent")
+        guardrail.llm = self.model(source.llm, "Guardrail Agent")
         return guardrail
 
     def _planning_model(self, source: Crew) -> SteppedLLM | None:
         planner = CrewPlanner([], source.planning_llm)
-        return self._model(planner.planning_agent_llm, "Task Execution Planner") if source.planning else None
+        return self.model(planner.planning_agent_llm, "Task Execution Planner") if source.planning else None
 
-    def _model(self, own: Any, speaker: str, limiter: RPMController | None = None) -> SteppedLLM:
+    def model(self, own: Any, speaker: str, limiter: RPMController | None = None) -> SteppedLLM:
         replacement = self._roster.model
         if replacement is None or isinstance(replacement, str):
             model = create_llm(replacement or own)

@@ -1,9 +1,8 @@
 """Every way to set CrewAI to work. While an agent is acting each is governed or refused, and otherwise left alone."""
 
-import asyncio
-import contextvars
-import functools
+import inspect
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 from crewai import Agent, Crew
@@ -17,28 +16,29 @@ from crewai.utilities.agent_utils import is_inside_event_loop
 from pydantic_core import to_jsonable_python
 
 from pinfold.adapters.crewai.copying import Copier
+from pinfold.adapters.crewai.direct_calls import watching
 from pinfold.adapters.crewai.governed import GovernedAgent, GovernedCrew
 from pinfold.adapters.crewai.models import SteppedLLM
+from pinfold.adapters.crewai.patching import hook
 from pinfold.adapters.crewai.people import DurableFeedback
 from pinfold.adapters.crewai.refusals import check_governable
-from pinfold.adapters.crewai.roster import Roster
+from pinfold.adapters.crewai.roster import roster_of
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, Subject, flow_refusal, name_of
 from pinfold.adapters.crewai.tools import GatedTool
-from pinfold.adapters.crewai.work import Abandoned, Kickoff, Seat, Work, handed, now, working
-from pinfold.app.acting import Acting
+from pinfold.adapters.crewai.work import Seat, handed, kicked_off, now
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking, invoke
-from pinfold.model.errors import Invalid, RunFailed
+from pinfold.model.errors import Invalid
 
-_roster_for: Callable[[Acting], Roster]
+_FILE_OPTIONS = ("input_files", "from_checkpoint", "artifact")
 
 
-def guard(roster_for: Callable[[Acting], Roster]) -> None:
+def guard() -> None:
     """On the classes, since code may kick off any crew, and CrewAI's hooks let the work go on if they fail."""
-    global _roster_for
-    _roster_for = roster_for
     for kind in (Crew, Agent):
-        _governing(kind)
+        hook(kind, "kickoff", _kickoff)
+        hook(kind, "kickoff_async", _kickoff_async)
+        hook(kind, "akickoff", _kickoff_async)
     _checking(AgentExecutor, ("invoke", "invoke_async"), _check_executor)
     _checking(Flow, ("kickoff", "kickoff_async"), _check_flow)
     _checking(LiteAgent, ("kickoff",), _refuse_lite_agent)
@@ -50,28 +50,15 @@ def kick_off(subject: Subject, given: Any) -> Any:
 
 
 def _on_copy(subject: Subject, given: Any, start: Callable[[Any], Any]) -> Any:
-    try:
-        return contextvars.copy_context().run(_run, subject, given, start)
-    except Abandoned as abandoned:
-        raise abandoned.error from None
-    except SystemExit as exit:  # CrewAI's answer to a full context window, which would stop the worker.
-        raise RunFailed(str(exit)) from None
-
-
-def _run(subject: Subject, given: Any, start: Callable[[Any], Any]) -> Any:
     check_governable(subject)
-    roster = _roster_for(now())
+    roster = roster_of(now())
     agent = blocking(_enter(now(), subject, roster.passport_of(subject), given))
-    passport = agent.caller.agent
-    kickoff, copier = Kickoff(passport, [Seat(passport, passport)]), Copier(roster)
+    copier, app_tools = Copier(roster), agent.catalog.tools.values() if agent.catalog else ()
     set_provider(DurableFeedback())
     set_suppress_tracing_messages(True)
-    try:
-        # CrewAI would download any spreadsheet that a task links to.
-        with working(Work(kickoff, passport), agent), no_spreadsheet_urls():
-            return start(copier.crew(subject) if isinstance(subject, Crew) else copier.agent(subject))
-    finally:
-        kickoff.close()
+    # CrewAI would download any spreadsheet that a task links to.
+    with kicked_off(agent), watching(tool.source for tool in app_tools), no_spreadsheet_urls():
+        return start(copier.crew(subject) if isinstance(subject, Crew) else copier.agent(subject))
 
 
 async def _enter(caller: Stepping, subject: Subject, passport: str | None, given: Any) -> Stepping:
@@ -87,57 +74,34 @@ def _is_ours(subject: Any) -> bool:
     return isinstance(subject, GovernedCrew | GovernedAgent) or isinstance(getattr(subject, "llm", None), SteppedLLM)
 
 
-def _governing(kind: Any) -> None:
-    own_kickoff, first = kind.kickoff, "inputs" if kind is Crew else "messages"
+def _kickoff(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwargs: Any) -> Any:
+    if not stepping() or _is_ours(subject):
+        return native(subject, *args, **kwargs)
+    if is_inside_event_loop():
+        if isinstance(subject, Agent):
+            return invoke(_kickoff, native, subject, *args, **kwargs)  # As in CrewAI, it is then awaited.
+        raise Invalid("a crew was kicked off from async code without waiting", "Use `await crew.akickoff(...)`.")
+    options = inspect.signature(native).bind(subject, *args, **kwargs).arguments
+    if refused := next(filter(options.get, _FILE_OPTIONS), None):
+        raise Invalid(f"a kickoff has `{refused}`, which Pinfold cannot govern or make durable", "Use a tool.")
+    given = options.get("inputs" if isinstance(subject, Crew) else "messages")
+    return copy_context().run(_on_copy, subject, given, lambda copy: native(copy, *args, **kwargs))
 
-    @functools.wraps(own_kickoff)
-    def kickoff(self: Subject, *args: Any, **kwargs: Any) -> Any:
-        if not stepping() or _is_ours(self):
-            return own_kickoff(self, *args, **kwargs)
-        if is_inside_event_loop():
-            if kind is Agent:
-                return invoke(kickoff, self, *args, **kwargs)  # As in CrewAI, it is then awaited.
-            raise Invalid("a crew was kicked off from async code without waiting", "Use `await crew.akickoff(...)`.")
-        later = (
-            ("input_files", "from_checkpoint")
-            if kind is Crew
-            else ("response_format", "input_files", "from_checkpoint")
-        )
-        options = {**dict(zip(later, args[1:], strict=False)), **kwargs}
-        if refused := next(
-            (name for name in ("input_files", "from_checkpoint", "artifact") if options.get(name)), None
-        ):
-            raise Invalid(f"a kickoff has `{refused}`, which Pinfold cannot govern or make durable", "Use a tool.")
-        return _on_copy(self, args[0] if args else kwargs.get(first), lambda copy: own_kickoff(copy, *args, **kwargs))
 
-    def awaited(own: Any) -> Any:
-        @functools.wraps(own)
-        async def kickoff_async(self: Subject, *args: Any, **kwargs: Any) -> Any:
-            if not stepping():
-                return await own(self, *args, **kwargs)
-            return await invoke(kickoff, self, *args, **kwargs)
-
-        return kickoff_async
-
-    kind.kickoff, kind.kickoff_async, kind.akickoff = kickoff, awaited(kind.kickoff_async), awaited(kind.akickoff)
+async def _kickoff_async(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwargs: Any) -> Any:
+    if not stepping():
+        return await native(subject, *args, **kwargs)
+    return await invoke((Crew if isinstance(subject, Crew) else Agent).kickoff, subject, *args, **kwargs)
 
 
 def _checking(kind: type, methods: tuple[str, ...], check: Callable[[Any], None]) -> None:
-    def checked(own: Any) -> Any:
-        @functools.wraps(own)
-        def when_sync(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if stepping():
-                check(self)
-            return own(self, *args, **kwargs)
-
-        @functools.wraps(own)
-        async def when_async(self: Any, *args: Any, **kwargs: Any) -> Any:
-            return await when_sync(self, *args, **kwargs)
-
-        return when_async if asyncio.iscoroutinefunction(own) else when_sync
+    def checked(native: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if stepping():
+            check(target)
+        return native(target, *args, **kwargs)
 
     for method in methods:
-        setattr(kind, method, checked(getattr(kind, method)))
+        hook(kind, method, checked)
 
 
 def _check_executor(executor: AgentExecutor) -> None:

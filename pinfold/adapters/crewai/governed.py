@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,13 +17,16 @@ from pydantic import BaseModel, PrivateAttr
 
 from pinfold.adapters.crewai import callbacks
 from pinfold.adapters.crewai.cloning import copy_as
+from pinfold.adapters.crewai.patching import overriding
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS
+from pinfold.adapters.crewai.timing import within_time
 from pinfold.adapters.crewai.tools import GatedTool
 from pinfold.adapters.crewai.work import Seat, Work, current_work, handed, now, settle, working
 from pinfold.app.stepping import Stepping
 from pinfold.model.errors import Denied, LimitExceeded
 
 
+@overriding
 class GovernedConverter(Converter):
     def _create_instructor(self) -> Any:
         """CrewAI's would build a client of its own, and go round the agent's model."""
@@ -34,6 +38,7 @@ class GovernedConverter(Converter):
         return SimpleNamespace(to_json=to_json)
 
 
+@overriding
 class GovernedAgent(Agent):
     _seat: Seat = PrivateAttr()
     _busy: bool = PrivateAttr()
@@ -45,12 +50,12 @@ class GovernedAgent(Agent):
         work = current_work()
         if isinstance(task, GovernedTask):
             work.calls.begin_attempt()
-            return self._execute_afresh(task, context, tools)
-        coworker = settle(self._take_on(now(), work.speaker, {"task": task.description, "context": context}))
+            return _execute_afresh(self, task, context, tools)
+        coworker = settle(_take_on(self._seat, now(), work.speaker, {"task": task.description, "context": context}))
         if isinstance(coworker, str):
             return coworker
         with working(replace(work, speaker=self._seat.name), coworker):
-            return self._execute_afresh(task, context, tools)
+            return _execute_afresh(self, task, context, tools)
 
     def create_agent_executor(self, tools: list[BaseTool] | None = None, task: Task | None = None) -> None:
         if self._busy:
@@ -59,23 +64,6 @@ class GovernedAgent(Agent):
     @staticmethod
     def get_output_converter(llm: Any, text: str, model: type[BaseModel], instructions: str) -> Converter:
         return GovernedConverter(llm=llm, text=text, model=model, instructions=instructions)
-
-    async def _take_on(self, giver: Stepping, source: str, request: dict[str, Any]) -> Stepping | str:
-        """Delegated work, or a question. A refusal is the answer."""
-        scope = giver.within("delegation", self._seat.name, request)
-        try:
-            return await handed(scope, source, self._seat, json.dumps(request, ensure_ascii=False))
-        except (Denied, LimitExceeded) as refusal:
-            return str(refusal)
-
-    def _execute_afresh(self, task: Task, context: str | None, tools: list[BaseTool] | None) -> Any:
-        """On a copy. An agent's second task at once would fail by the luck of timing, which no restart could repeat."""
-        own = {"tools": gated(self.tools), "tools_handler": ToolsHandler(), "tools_results": []}
-        fresh = copy_as(GovernedAgent, self, id=self.id, **own)
-        fresh._busy = True
-        result = fresh.execute_task(task, context, gated(tools))
-        self._last_messages = fresh.last_messages
-        return result
 
     def _execute_and_build_output(self, *args: Any, **kwargs: Any) -> Any:
         current_work().calls.begin_attempt()
@@ -87,19 +75,19 @@ class GovernedAgent(Agent):
         super()._check_execution_error(e, task)
 
     def _execute_with_timeout(self, task_prompt: str, task: Task, timeout: int) -> Any:
-        try:
-            return super()._execute_with_timeout(task_prompt, task, timeout)
-        except TimeoutError as error:
-            current_work().kickoff.abandon(error)  # CrewAI would leave the agent at work on its thread.
+        late = TimeoutError(f"the task of {self._seat.name} timed out after {timeout} seconds (`max_execution_time`)")
+        work = partial(self._execute_without_timeout, task_prompt, task)
+        return within_time(timeout, work, partial(current_work().kickoff.abandon, late))
 
 
+@overriding
 class GovernedTask(Task):
     def execute_sync(self, agent: Any = None, context: str | None = None, tools: Any = None) -> TaskOutput:
-        with self._turn_of(agent):
+        with _turn_of(self, agent):
             return super().execute_sync(agent, context, tools)
 
     def execute_async(self, agent: Any = None, context: str | None = None, tools: Any = None) -> Future[TaskOutput]:
-        with self._turn_of(agent):
+        with _turn_of(self, agent):
             return super().execute_async(agent, context, tools)
 
     def _execute_task_async(self, agent: Any, context: str | None, tools: Any, future: Future[TaskOutput]) -> None:
@@ -114,22 +102,8 @@ class GovernedTask(Task):
         checked = guardrail and callbacks.guardrail(guardrail, self.guardrail_max_retries)
         return super()._invoke_guardrail_function(task_output, agent, tools, checked, guardrail_index)
 
-    def _turn_of(self, agent: GovernedAgent) -> AbstractContextManager[None]:
-        """Tasks start in order, on the crew's own thread. Each takes the work over from those that it follows."""
-        kickoff, scope = current_work().kickoff, now().within("task")
-        seat = Seat(agent._seat.name, agent._seat.passport or kickoff.passport)
-        if self.async_execution:
-            givers = kickoff.holders
-            kickoff.in_background.append(seat)
-        else:
-            givers, kickoff.holders, kickoff.in_background = kickoff.in_background or kickoff.holders, [seat], []
-        request = json.dumps({"task": self.description}, ensure_ascii=False)
-        for giver in dict.fromkeys(givers):
-            if giver.passport != seat.passport:
-                settle(handed(_under(scope, giver), giver.name, seat, request))
-        return working(Work(kickoff, seat.name), _under(scope, seat))
 
-
+@overriding
 class GovernedCrew(Crew):
     _govern: Callable[[Any], GovernedAgent] = PrivateAttr()
 
@@ -141,6 +115,41 @@ class GovernedCrew(Crew):
 def gated(tools: list[BaseTool] | None) -> list[BaseTool]:
     """Delegation is gated where the coworker takes it on."""
     return [tool if type(tool) in DELEGATION_TOOLS else GatedTool.of(tool) for tool in tools or ()]
+
+
+async def _take_on(seat: Seat, giver: Stepping, source: str, request: dict[str, Any]) -> Stepping | str:
+    """Delegated work, or a question. A refusal is the answer."""
+    scope = giver.within("delegation", seat.name, request)
+    try:
+        return await handed(scope, source, seat, json.dumps(request, ensure_ascii=False))
+    except (Denied, LimitExceeded) as refusal:
+        return str(refusal)
+
+
+def _execute_afresh(agent: GovernedAgent, task: Task, context: str | None, tools: list[BaseTool] | None) -> Any:
+    """On a copy. An agent's second task at once would fail by the luck of timing, which no restart could repeat."""
+    own = {"tools": gated(agent.tools), "tools_handler": ToolsHandler(), "tools_results": []}
+    fresh = copy_as(GovernedAgent, agent, id=agent.id, **own)
+    fresh._busy = True
+    result = fresh.execute_task(task, context, gated(tools))
+    agent._last_messages = fresh.last_messages
+    return result
+
+
+def _turn_of(task: Task, agent: GovernedAgent) -> AbstractContextManager[None]:
+    """Tasks start in order, on the crew's own thread. Each takes the work over from those that it follows."""
+    kickoff, scope = current_work().kickoff, now().within("task")
+    seat = Seat(agent._seat.name, agent._seat.passport or kickoff.passport)
+    if task.async_execution:
+        givers = kickoff.holders
+        kickoff.in_background.append(seat)
+    else:
+        givers, kickoff.holders, kickoff.in_background = kickoff.in_background or kickoff.holders, [seat], []
+    request = json.dumps({"task": task.description}, ensure_ascii=False)
+    for giver in dict.fromkeys(givers):
+        if giver.passport != seat.passport:
+            settle(handed(_under(scope, giver), giver.name, seat, request))
+    return working(Work(kickoff, seat.name), _under(scope, seat))
 
 
 def _under(agent: Stepping, seat: Seat) -> Stepping:

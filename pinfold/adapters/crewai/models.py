@@ -1,6 +1,7 @@
 """What stands in for an agent's model, so that each call is a step."""
 
 import asyncio
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,8 @@ from pinfold.adapters.crewai.work import now, settle
 from pinfold.app.threads import invoke
 from pinfold.model.errors import Invalid
 
+ASKING = ContextVar("pinfold_crew_asking", default=False)
+"""Inside a governed call, where a model that wraps another may call that one."""
 _CHARACTERS_PER_TOKEN = 4
 # Errors that CrewAI itself has an answer to, such as summarising or calling tools by text.
 _HANDLED: dict[str, type[Exception]] = {
@@ -99,13 +102,14 @@ class SteppedLLM(BaseLLM):
         except Exception as error:
             if fault := _fault(error, options):
                 return {"fault": fault, "text": str(getattr(error, "model" if fault == "empty" else "reason", error))}
-            if (status := getattr(error.__cause__, "status_code", None)) and not hasattr(error, "status_code"):
-                error.status_code = status  # type: ignore[attr-defined]  # CrewAI rewords some refusals.
+            if (status := _status(error)) and not hasattr(error, "status_code"):
+                error.status_code = status  # type: ignore[attr-defined]  # By which a refusal is not tried again.
             raise
 
     def _ask_provider(self, messages: list[Any], options: dict[str, Any]) -> dict[str, Any]:
         if self._limiter:
             self._limiter.check_or_wait()
+        ASKING.set(True)  # For this thread's own copy of the context.
         model = _for_one_call(self._inner)
         before = dict(model._token_usage)
         with call_stop_override(model, self.stop_sequences):
@@ -147,8 +151,19 @@ def _fault(error: Exception, options: dict[str, Any]) -> str | None:
     for fault in ("empty", "blocked", "aborted"):
         if isinstance(error, _HANDLED[fault]):
             return fault
-    misfit = isinstance(error, ValidationError) or getattr(error, "status_code", None) == 400
+    misfit = isinstance(error, ValidationError) or _status(error) == 400
     return "unstructured" if misfit and options.get("response_model") else None
+
+
+def _status(error: BaseException) -> int | None:
+    """Each provider's client keeps it elsewhere, and CrewAI rewords some of their errors."""
+    for each in (error, error.__cause__):
+        response = getattr(each, "response", None)
+        from_aws = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+        for status in (getattr(each, "status_code", None), getattr(response, "status_code", None), from_aws):
+            if isinstance(status, int):
+                return status
+    return None
 
 
 def _as_json(answer: Any) -> dict[str, Any]:

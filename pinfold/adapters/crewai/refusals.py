@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crewai import Agent, Crew
+from crewai import Agent, BaseLLM, Crew
 from crewai.agents.agent_executor import AgentExecutor
 
 from pinfold.adapters.crewai.sources import Subject, agents_of, name_of, role_of
@@ -55,6 +55,16 @@ def check_governable(subject: Subject) -> None:
             )
         _check(where, agent, _AGENT)
         _check_models(where, agent)
+
+
+def check_model(where: str, model: BaseLLM, options: Mapping[str, Any]) -> None:
+    """For a call that the user's code makes."""
+    _check(where, model, _MODEL)
+    if options.get("available_functions"):
+        raise Invalid(
+            f"a call of {where} has `available_functions`, which would run unseen by the gate",
+            "Give them to an `Agent` as tools.",
+        )
 
 
 def _check_models(where: str, owner: Subject) -> None:

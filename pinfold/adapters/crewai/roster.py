@@ -6,6 +6,7 @@ from crewai import Agent, Crew
 from crewai.agents.agent_builder.base_agent import BaseAgent
 
 from pinfold.adapters.crewai.sources import Subject, agents_of, name_of
+from pinfold.app.acting import Acting
 from pinfold.app.stand_in import StandIn
 from pinfold.model.errors import Invalid
 
@@ -40,3 +41,10 @@ class Roster:
                 "Kick off the object that the app lists.",
             )
         return next(iter(passports), None)
+
+
+def roster_of(now: Acting) -> Roster:
+    """Empty outside a run, where there is no app."""
+    adapters = now.catalog.adapters if now.catalog else []
+    rosters = (vars(adapter).get("roster") for adapter in adapters)
+    return next((each for each in rosters if isinstance(each, Roster)), None) or Roster({}, [], None)

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from crewai import Agent, Crew, Flow
+from crewai import Agent, Crew, Flow, Task
 from crewai.agents.agent_builder.base_agent import BaseAgent
 from crewai.tools import BaseTool
 from crewai.tools.agent_tools.ask_question_tool import AskQuestionTool
@@ -78,7 +78,11 @@ def agents_of(subject: Subject) -> list[BaseAgent]:
 
 def tools_of(subject: Subject) -> list[BaseTool]:
     owners: list[Any] = [*agents_of(subject), *(subject.tasks if isinstance(subject, Crew) else ())]
-    return [tool for owner in owners for tool in owner.tools or () if type(tool) not in DELEGATION_TOOLS]
+    return [tool for owner in owners for tool in tools_in(owner)]
+
+
+def tools_in(owner: BaseAgent | Task) -> list[BaseTool]:
+    return [tool for tool in owner.tools or () if type(tool) not in DELEGATION_TOOLS]
 
 
 def _coworkers(tools: list[Any]) -> list[BaseAgent]:

@@ -34,7 +34,7 @@ class StandInLLM(BaseLLM):
         raise Invalid("a stand-in answers only as a step of a run")
 
     async def answer(self, speaker: str, messages: list[Any], tools: list[Any] | None) -> Any:
-        asked = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        asked = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
         since = messages[asked + 1 :]
         turn = Turn(
             agent=speaker,

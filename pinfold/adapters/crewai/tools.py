@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,12 @@ from crewai.tools.base_tool import Tool as FunctionTool
 from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
 from crewai.utilities.string_utils import sanitize_tool_name
-from pydantic import BaseModel, PrivateAttr, PydanticUserError
+from pydantic import BaseModel, PrivateAttr, PydanticUserError, ValidationError
 
+from pinfold.adapters.crewai.patching import overriding
 from pinfold.adapters.crewai.work import current_work, now, settle
+from pinfold.app.acting import acting_or_none
+from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
 from pinfold.app.tools import BoundCall, Tool, as_received, name_in_schema, validated
 from pinfold.app.verbs import chosen_capability
@@ -21,15 +25,17 @@ from pinfold.model.calls import Outcome
 from pinfold.model.errors import Denied, Invalid, LimitExceeded, ToolFailed
 
 
-def tool_of(source: object) -> Tool:
+def tool_of(source: object, caller: str = "run") -> Tool:
+    """The `caller` is code, which has come by `run` or by `arun`, or else the `model`."""
     if not isinstance(source, BaseTool):
         raise Invalid(f"a {type(source).__name__} is not a CrewAI tool", "Use @tool, or a subclass of `BaseTool`.")
-    name, model = sanitize_tool_name(source.name), source.args_schema
-    if type(source).run not in (BaseTool.run, FunctionTool.run):
+    name, model, entrance = sanitize_tool_name(source.name), source.args_schema, "arun" if caller == "arun" else "run"
+    if getattr(source, entrance).__module__ != BaseTool.__module__:
         raise Invalid(
-            f"the tool {name} overrides `run`, which would parse its arguments again after they were judged",
-            "Move that code to `_run`.",
+            f"the tool {name} overrides `{entrance}`, which would parse its arguments again after they were judged",
+            f"Move that code to `_{entrance}`.",
         )
+    work = partial(_answer, source) if caller == "model" else partial(_result, source, f"_{entrance}")
     try:
         schema = model.model_json_schema()
     except PydanticUserError:
@@ -41,9 +47,30 @@ def tool_of(source: object) -> Tool:
         # As CrewAI does it: a tool gets the dump of its arguments, or whatever was sent if it declares none.
         instance = validated(model, text)[0]
         values = instance.model_dump() if model.model_fields else json.loads(text)
-        return BoundCall(as_received(_named_as_in_schema(values, instance)), partial(_answer, source, values))
+        return BoundCall(as_received(_named_as_in_schema(values, instance)), partial(work, values))
 
-    return Tool(name, source, schema, validate, chosen_capability(source, _function(source)))
+    return Tool(name, source, schema, validate, capability_of(source), restore=partial(_restored, source))
+
+
+def instance_of(source: object) -> Tool:
+    """This very instance, with its own settings, where the app has recorded another of its kind."""
+    tool = tool_of(source)
+    if (agent := acting_or_none()) and not isinstance(agent, Stepping):
+        raise Invalid(
+            f"the app has several instances of the tool {tool.name}, and an agent's body can call only the first",
+            "Share one instance, give each a name of its own, or call this one from a tool.",
+        )
+    return tool
+
+
+def capability_of(source: BaseTool) -> str | None:
+    return chosen_capability(source, _function(source))
+
+
+def parameters_of(source: BaseTool) -> list[str]:
+    """Those that can be given by position."""
+    parameters = inspect.signature(_function(source)).parameters.values()
+    return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
 
 
 def identity_of(source: object) -> Hashable:
@@ -99,6 +126,7 @@ class GatedTool(BaseTool):
             return Outcome.of_error(error)
 
 
+@overriding
 class _Unparsed(CrewStructuredTool):
     """For calls written as text. Their arguments reach the gate as the model gave them, and are validated once."""
 
@@ -109,7 +137,7 @@ class _Unparsed(CrewStructuredTool):
 def _recorded(source: BaseTool) -> Tool:
     """This very instance, with its own settings. Raises `Invalid` unless the app has a tool of its kind."""
     now().tool(source)
-    return tool_of(source)
+    return tool_of(source, "model")
 
 
 def _number(digits: str) -> float | int:
@@ -130,6 +158,22 @@ def _named_as_in_schema(dumped: Any, value: Any) -> Any:
     if isinstance(dumped, list | tuple) and isinstance(value, list | tuple) and len(dumped) == len(value):
         return list(map(_named_as_in_schema, dumped, value))
     return dumped
+
+
+async def _result(source: BaseTool, method: str, values: dict[str, Any]) -> Any:
+    result = source._claim_usage() or await invoke(getattr(source, method), **values)
+    if isinstance(result, ToolFailure):
+        raise ToolFailed(result.as_agent_message())
+    return result
+
+
+def _restored(source: BaseTool, result: Any) -> Any:
+    """JSON, unless the function says that it returns a model."""
+    shape, declared = source.result_schema, inspect.signature(_function(source)).return_annotation
+    with suppress(ValidationError):
+        if shape and declared in (shape, shape.__name__):
+            return shape.model_validate(result, by_name=True)
+    return result
 
 
 async def _answer(source: BaseTool, values: dict[str, Any]) -> Any:

@@ -45,9 +45,6 @@ class Kickoff:
         self.failure = self.failure or error
         raise Abandoned(self.failure)
 
-    def close(self) -> None:
-        self.failure = self.failure or RunFailed("the crew has ended")
-
 
 class Calls:
     """A task's calls of tools that are not idempotent. A new attempt at the task knows nothing of them."""
@@ -77,6 +74,22 @@ class Work:
 
 
 _WORK: ContextVar[Work] = ContextVar("pinfold_crew_work")
+
+
+@contextmanager
+def kicked_off(agent: Stepping) -> Iterator[None]:
+    """Around all that CrewAI does for one request. An error that it was abandoned with leaves here as itself."""
+    passport = agent.caller.agent
+    kickoff = Kickoff(passport, [Seat(passport, passport)])
+    try:
+        with working(Work(kickoff, passport), agent):
+            yield
+    except Abandoned as abandoned:
+        raise abandoned.error from None
+    except SystemExit as exit:  # CrewAI's answer to a full context window, which would stop the worker.
+        raise RunFailed(str(exit)) from None
+    finally:
+        kickoff.failure = kickoff.failure or RunFailed("the crew has ended")
 
 
 @contextmanager

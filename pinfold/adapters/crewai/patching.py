@@ -1,0 +1,60 @@
+"""How the adapter reaches into CrewAI's classes, and the check that what it reaches for is still there."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Hook = Callable[..., Any]
+"""Takes CrewAI's own method, then that method's arguments."""
+
+
+def require(owner: Any, *names: str) -> None:
+    """An override or a setting of something that CrewAI has renamed would do nothing, and nobody would notice."""
+    for name in names:
+        if not (hasattr(owner, name) or name in getattr(owner, "model_fields", ())):
+            raise AttributeError(f"{owner.__name__} has no `{name}`")
+
+
+def overriding(kind: type[T]) -> type[T]:
+    """For a subclass of one of CrewAI's, each of whose methods takes the place of one of its parent's."""
+    methods = [name for name, each in vars(kind).items() if inspect.isfunction(each) or isinstance(each, staticmethod)]
+    require(kind.__bases__[0], *methods)
+    return kind
+
+
+def hook(owner: type, name: str, replacement: Hook) -> None:
+    native = getattr(owner, name)
+    if getattr(native, "_pinfold_hook", None) is native:
+        return
+
+    @functools.wraps(native)
+    def when_sync(*args: Any, **kwargs: Any) -> Any:
+        return replacement(native, *args, **kwargs)
+
+    @functools.wraps(native)
+    async def when_async(*args: Any, **kwargs: Any) -> Any:
+        return await replacement(native, *args, **kwargs)
+
+    hooked: Any = when_async if inspect.iscoroutinefunction(native) else when_sync
+    hooked._pinfold_hook = hooked  # Not a mere flag, which someone else's wrapper would copy.
+    setattr(owner, name, hooked)
+
+
+def hook_family(base: Any, **replacements: Hook) -> None:
+    """Also in every subclass, whenever it is defined, since each may bring methods of its own."""
+
+    def hook_class(kind: Any) -> None:
+        for name, replacement in replacements.items():
+            hook(kind, name, replacement)
+        for child in kind.__subclasses__():
+            hook_class(child)
+
+    def on_subclass(kind: type, /, **options: Any) -> None:
+        native(kind, **options)
+        hook_class(kind)
+
+    native = base.__init_subclass__.__func__
+    base.__init_subclass__ = classmethod(on_subclass)
+    hook_class(base)
