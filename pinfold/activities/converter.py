@@ -19,8 +19,7 @@ from temporalio.converter import (
     StorageDriverStoreContext,
 )
 
-from pinfold.model.content import Content
-from pinfold.store import chunks, tables
+from pinfold.store import chunks
 from pinfold.store.database import Database
 from pinfold.store.transaction import Transaction
 
@@ -39,18 +38,12 @@ class ContentTable(StorageDriver):
 
     async def store(self, context: StorageDriverStoreContext, payloads: Sequence[Payload]) -> list[StorageDriverClaim]:
         """Durable on return, so before Temporal is given the reference."""
-        owner = context.target.id if context.target else None
+        workflow_id = context.target and context.target.id
 
         def put(payload: Payload) -> StorageDriverClaim:
-            tree = chunks.Tree.of(payload.data, owner)
-            # Under a fresh salt, since its digest goes into the history, which outlives an erasure.
-            head = Content("bytes", Payload(metadata=payload.metadata, data=tree.root.encode()).SerializeToString())
-
-            def write(tx: Transaction) -> str:
-                tree.put(tx, owner)
-                return tables.put_content(tx, head, owner, tx.now)
-
-            return StorageDriverClaim({"digest": self._database.write(write)})
+            owner = self._database.read(lambda tx: chunks.owner_for(tx, workflow_id)) if workflow_id else None
+            metadata = Payload(metadata=payload.metadata).SerializeToString()
+            return StorageDriverClaim({"digest": chunks.keep(self._database, payload.data, owner, metadata)})
 
         return await asyncio.to_thread(lambda: list(map(put, payloads)))
 
@@ -58,8 +51,8 @@ class ContentTable(StorageDriver):
         self, context: StorageDriverRetrieveContext, claims: Sequence[StorageDriverClaim]
     ) -> list[Payload]:
         def get(tx: Transaction, claim: StorageDriverClaim) -> Payload:
-            head = Payload.FromString(tables.get_content(tx, claim.claim_data["digest"]).body)
-            return Payload(metadata=head.metadata, data=chunks.joined(tx, head.data.decode()))
+            data, metadata = chunks.read(tx, claim.claim_data["digest"])
+            return Payload(metadata=Payload.FromString(metadata).metadata, data=data)
 
         return await self._database.aread(lambda tx: [get(tx, claim) for claim in claims])
 

@@ -12,6 +12,7 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.model.errors import Invalid
 from pinfold.store import tables
+from pinfold.store.database import Database
 from pinfold.store.transaction import Transaction
 
 _LEAF, _NODE = b"L", b"N"
@@ -46,6 +47,30 @@ class Tree:
             level = {child for digest in level for child in _children(self.chunks[digest])}
         for digest in sorted(new):  # In one order, or two writers could wait for each other.
             tables.put_content(tx, self.chunks[digest], owner, tx.now)
+
+
+def keep(database: Database, data: bytes, owner: str | None, label: bytes = b"") -> str:
+    """Durable on return. The digest has a fresh salt, so it can go into a history, which outlives an erasure."""
+    tree = Tree.of(data, owner)
+    head = Content("bytes", bytes.fromhex(tree.root) + label)
+
+    def write(tx: Transaction) -> str:
+        tree.put(tx, owner)
+        return tables.put_content(tx, head, owner, tx.now)
+
+    return database.write(write)
+
+
+def read(tx: Transaction, digest: str) -> tuple[bytes, bytes]:
+    """The data and the label that were kept."""
+    head = tables.get_content(tx, digest).body
+    return joined(tx, head[:_DIGEST_BYTES].hex()), head[_DIGEST_BYTES:]
+
+
+def owner_for(tx: Transaction, workflow_id: str) -> str:
+    """The run's session if it has one, since each of a session's runs repeats all that was said before."""
+    run = max(tables.runs.all(tx, workflow_id=workflow_id), key=lambda run: run.started_at, default=None)
+    return (run and run.session_key) or workflow_id
 
 
 def joined(tx: Transaction, root: str) -> bytes:

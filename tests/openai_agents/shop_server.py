@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 
 import anyio
@@ -52,6 +53,14 @@ async def slow() -> str:
     while not (folder / "release").exists():
         await anyio.sleep(0.01)
     return "late"
+
+
+@server.tool()
+async def freeze() -> str:
+    """Holds up the whole server."""
+    while not (folder / "release").exists():
+        time.sleep(0.01)
+    return "thawed"
 
 
 @server.tool()

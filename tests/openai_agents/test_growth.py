@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from agents import Agent, function_tool
+from agents import Agent, GuardrailFunctionOutput, function_tool, input_guardrail
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import func, select
@@ -87,6 +87,19 @@ async def test_a_long_run_keeps_each_result_a_few_times_and_each_step_adds_the_s
     assert [len(text) for text in model.turns[-1].results[:3]] == [MIB] * 3
     assert stored[43] - stored[3] < 40 * 8192
     assert database.read(_STORED.one) < 6 * 3 * MIB
+
+
+async def test_a_sessions_runs_share_the_history_that_they_are_given(swarm):
+    database, stored = core_of(swarm).database, []
+    agent = Agent(name="reader", input_guardrails=[input_guardrail(lambda *_: GuardrailFunctionOutput(None, False))])
+    await swarm.deploy(pinfold.App("library", [agent]), model=ScriptedModel({"reader": ["noted"]}))
+    swarm.govern(PERMIT)
+
+    for text in ("word " * 400, "word " * 40_000, "and?", "so?"):
+        await swarm.run(agent, text, session="s")
+        stored.append(database.read(_STORED.one))
+
+    assert stored[3] - stored[2] < 200_000 + 20_000  # The result has a copy of its own.
 
 
 @pytest.mark.parametrize("swarm_settings", [{"max_turns": 100}])

@@ -10,6 +10,8 @@ from agents import Agent
 from agents.mcp import MCPServerStdio, MCPServerStreamableHttp
 
 import pinfold
+from pinfold.adapters.openai_agents import mcp_connection
+from pinfold.app.acting import acting_or_none
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import ScriptedModel, calls
 from pinfold.worker.workers import app_worker
@@ -79,14 +81,14 @@ async def test_each_tool_is_recorded_and_each_call_is_gated(swarm, provider, sho
     assert not psutil.pid_exists(int(pid))
 
 
-@pytest.mark.parametrize("what", ["signature", "wording", "withdrawn"])
-async def test_a_tool_that_changes_under_a_worker_is_refused(swarm, shop, ledger, what):
+async def test_a_tool_that_changes_under_a_worker_is_refused(swarm, shop, ledger):
     agent = Agent(name="desk", mcp_servers=[shop(cache_tools_list=True)])
-    lines = [calls("change", what=what), calls("refund", order="A", amount=1), calls("wipe")]
+    refund, changes = calls("refund", order="A", amount=1), ("signature", "wording", "withdrawn")
+    lines = [line for what in changes for line in (calls("change", what=what), refund)]
 
-    _, changed, added = await answers(swarm, pinfold.App("shop", [agent]), *lines)
+    *results, added = await answers(swarm, pinfold.App("shop", [agent]), *lines, calls("wipe"))
 
-    assert changed.startswith("Denied (unknown_tool)")
+    assert [text[:21] for text in results] == ["changed", "Denied (unknown_tool)"] * 3
     assert "not found" in added
     assert ledger() == []
 
@@ -125,9 +127,16 @@ async def test_a_call_whose_server_dies_runs_again_only_if_idempotent(swarm, sho
 async def test_a_server_over_http_works_and_its_death_in_a_call_is_an_unknown_outcome(swarm, ledger, tmp_path):
     with subprocess.Popen([sys.executable, SERVER, tmp_path, "http"], stdout=subprocess.PIPE, text=True) as process:
         try:
-            server = MCPServerStreamableHttp({"url": f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"})
+            connecting_as = []
+
+            class Watched(MCPServerStreamableHttp):
+                async def connect(self):
+                    connecting_as.append(acting_or_none())
+                    await super().connect()
+
+            server = Watched({"url": f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"})
             app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
-            app.action(server, "crash_once", timeout="1s")  # Version 1 of the MCP client misses a broken stream.
+            app.action(server, "crash_once", timeout="2s")  # Version 1 of the MCP client misses a broken stream.
             refund = calls("refund", order="A", amount=1)
 
             async def once_dead(_):
@@ -139,6 +148,7 @@ async def test_a_server_over_http_works_and_its_death_in_a_call_is_an_unknown_ou
             process.kill()
 
     assert refunded == "refunded 1.0"
+    assert connecting_as == [None] * 3  # On loading, for the first call, and for the last.
     assert cut_off.startswith("Denied (outcome_unknown)")
     assert unreachable.startswith("An error occurred")
     assert [entry[0] for entry in ledger()] == ["refund", "crash_once"]
@@ -147,15 +157,38 @@ async def test_a_server_over_http_works_and_its_death_in_a_call_is_an_unknown_ou
 async def test_a_call_that_times_out_has_an_unknown_outcome_until_it_ends(swarm, shop, ledger, tmp_path):
     server = shop(client_session_timeout_seconds=0.01, max_retry_attempts=3)
     app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
-    app.action(server, "slow", timeout="1s")
+    app.action(server, "slow", timeout="2s")
 
-    assert (await answers(swarm, app, calls("slow")))[0].startswith("Denied (outcome_unknown)")
+    assert (await answers(swarm, app, calls("pid"), calls("slow")))[1].startswith("Denied (outcome_unknown)")
     await swarm.deploy(pinfold.App("shop", [Agent(name="desk")]))  # Its worker leaves, and that cuts nothing off.
     (tmp_path / "release").touch()
 
-    await until(lambda: kinds(swarm).count("tool.result") == 2)
+    await until(lambda: kinds(swarm).count("tool.result") == 3)
     assert list(swarm.receipts(kind="tool.result"))[-1].evidence["correction"]
     assert ledger() == [["slow"]]
+
+
+async def test_a_frozen_server_is_replaced_and_no_call_starts_after_its_timeout(swarm, shop, ledger, monkeypatch):
+    server = shop()
+    app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
+    app.action(server, "freeze", timeout="2s")
+    app.action(server, "refund", timeout="1s")
+
+    def impatiently(_):
+        monkeypatch.setattr(mcp_connection, "SILENT_SECONDS", 0.1, raising=False)
+        return calls("pid")
+
+    lines = [calls("pid"), calls("freeze"), calls("refund", order="A", amount=1), impatiently]
+    first, frozen, _, second = await answers(swarm, app, *lines)
+
+    assert frozen.startswith("Denied (outcome_unknown)")
+    assert (second.isdigit(), psutil.pid_exists(int(first))) == (True, False)
+    await until(lambda: ("refund", "failed") in map(tool_and_status, swarm.receipts(kind="tool.result")))
+    assert ledger() == []
+
+
+def tool_and_status(receipt):
+    return receipt.evidence["tool"], receipt.evidence["status"]
 
 
 async def test_the_sdks_filter_and_prefix_apply_and_a_server_can_require_a_capability(swarm, provider, shop):
@@ -179,22 +212,25 @@ async def test_the_sdks_filter_and_prefix_apply_and_a_server_can_require_a_capab
 
 
 async def test_what_a_server_cannot_give_is_refused_when_the_app_loads(shop):
-    def load(server, declared=None):
-        app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server])])
+    def load(server, declared=None, **config):
+        other = Agent(name="other", mcp_servers=[server], mcp_config=config)
+        app = pinfold.App("shop", [Agent(name="desk", mcp_servers=[server]), other])
         if declared:
             app.action(server, declared)
         with pytest.raises(pinfold.Invalid) as refused:
             app.catalog().records()
         return str(refused.value)
 
-    absent, dying, approving, misspelt = await asyncio.gather(
+    absent, dying, approving, misspelt, shared = await asyncio.gather(
         asyncio.to_thread(load, MCPServerStdio({"command": "no-such-program"}, name="absent")),
         asyncio.to_thread(load, MCPServerStdio({"command": sys.executable, "args": ["-c", ""]}, name="dying")),
         asyncio.to_thread(load, shop(require_approval={"refund": "always"})),
         asyncio.to_thread(load, shop(), "refnud"),
+        asyncio.to_thread(load, shop(), failure_error_function=lambda *_: "Sorry."),
     )
 
     assert "the MCP server absent did not list its tools" in absent
     assert "the MCP server dying did not list its tools" in dying
     assert "require_approval on refund" in approving
     assert "'refund'" in misspelt
+    assert "share the MCP server shop, but not their failure_error_function" in shared

@@ -57,7 +57,7 @@ async def test_output_that_does_not_fit_fails_the_run(swarm):
     agent = Agent(name="clerk", output_type=Strict)
     await swarm.deploy(pinfold.App("shop", [agent]), model=ScriptedModel({"clerk": ['{"dueOn": "soon"}']}))
 
-    with pytest.raises(pinfold.RunFailed, match="ModelBehaviorError"):
+    with pytest.raises(pinfold.RunFailed, match="run of clerk gave no usable answer: Invalid JSON"):
         await swarm.run(agent, "go")
 
 

@@ -6,13 +6,13 @@ import sys
 
 import agents
 import pytest
-from agents import Agent, MultiProvider, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
-from openai import AsyncOpenAI
+from agents import Agent, ModelSettings, MultiProvider, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic import BaseModel
 
 import pinfold
 from tests.provider import NONSENSE, calling, failing
-from tests.runs.support import PERMIT
+from tests.runs.support import PERMIT, history
 
 
 class Sum(BaseModel):
@@ -125,11 +125,46 @@ def test_a_run_on_litellm_looks_up_no_other_host(provider, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("swarm_settings", [{"model_attempts": 1}])
 @pytest.mark.parametrize("answer", NONSENSE.values(), ids=NONSENSE)
-async def test_nonsense_is_blamed_on_the_model(swarm, provider, answer):
+async def test_nonsense_is_blamed_on_the_model_once(swarm, provider, answer, caplog):
     provider.answers.append(answer)
 
     with pytest.raises(pinfold.RunFailed, match="the model of doubler gave no usable answer"):
         await ask(swarm, Agent(name="doubler"))
+    assert "Error getting response" not in caplog.text
+
+
+async def test_keys_in_model_settings_reach_the_provider_and_not_the_history(swarm, provider):
+    sent = []
+
+    async def note(request):
+        sent.append(f"{request.headers} {request.url} {request.content}")
+        request.url = request.url.copy_with(query=None)
+
+    http = DefaultAsyncHttpxClient(event_hooks={"request": [note]})
+    model = OpenAIChatCompletionsModel("local", client(provider).with_options(http_client=http))
+    keys = {f"extra_{where}": {"user": f"hush-{where}"} for where in ("headers", "query", "body")}
+    settings = ModelSettings(temperature=0.5, extra_args={"safety_identifier": "hush-args"}, **keys)
+    agent = Agent(name="doubler", model=model, model_settings=settings)
+
+    async def manager(how: str):
+        if how == "a copy":
+            await Runner.run(agent.clone(model_settings=ModelSettings(extra_headers={"key": "hush"})), "well?")
+        await Runner.run(agent, "well?", run_config=RunConfig(model_settings=ModelSettings(**{how: {"tools": "hush"}})))
+
+    await swarm.deploy(pinfold.App("maths", [agent, manager]))
+    swarm.govern(PERMIT)
+    provider.answers.append("42")
+
+    run = await swarm.start(agent, "Double 21.")
+    await run.result()
+
+    assert [f"hush-{where}" in sent[0] for where in ("headers", "query", "body", "args")] == [True] * 4
+    assert provider.requests[0]["temperature"] == 0.5
+    assert not any(b"hush" in event.SerializeToString() for event in await history(swarm, run.id))
+    for how, why in [("a copy", "extra_headers"), ("extra_query", "extra_query"), ("extra_body", "passes tools")]:
+        with pytest.raises(pinfold.Invalid, match=why):
+            await swarm.run(manager, how)
+    assert len(sent) == 1
 
 
 async def test_a_run_configs_provider_is_used_in_a_tool_and_refused_in_an_agents_body(swarm, provider):

@@ -156,6 +156,19 @@ async def test_a_failed_run_leaves_only_its_finished_tool_turns(swarm, provider,
     assert await desk() == kept
 
 
+async def test_a_tools_answer_that_was_refused_as_the_output_is_not_kept(swarm, provider):
+    agent = AGENT.clone(tool_use_behavior="stop_on_first_tool")
+    await swarm.deploy(pinfold.App("shop", [agent]))
+    swarm.govern(PERMIT)
+    provider.answers += [calling("look_up", order="you fool"), "noted"]
+
+    with pytest.raises(pinfold.GuardrailTripped):
+        await swarm.run(agent, "hello", session="s")
+    await swarm.run(agent, "again", session="s")
+
+    assert "fool was sent" not in str(provider.requests[-1].results)
+
+
 async def test_a_run_cancelled_in_a_tool_leaves_no_dangling_call(swarm, provider):
     started, release = [], asyncio.Event()
 
@@ -207,7 +220,8 @@ async def test_either_store_keeps_turns_in_order_and_a_completed_one_for_good(tm
     async with TestSwarm.running(tmp_path, database_url=database_url) as swarm:
         await swarm.deploy(APP, model=ScriptedModel({"desk": ["noted"]}))
         runs = []
-        for text in ("one", "two", "three"):
+        texts = ["one " * 10_000, "two", "three"]  # So that the history travels in chunks.
+        for text in texts:
             runs.append(await swarm.start(AGENT, text, session="s"))
             await runs[-1].result()
         database = core_of(swarm).database
@@ -215,4 +229,4 @@ async def test_either_store_keeps_turns_in_order_and_a_completed_one_for_good(tm
         database.write(lambda tx: sessions.keep_turn(tx, runs[0].run_id, Content.of([], "a reset's turn")))
 
         turns = database.read(lambda tx: sessions.earlier_turns(tx, runs[2].run_id))
-        assert [turn.value[0]["content"] for turn in turns] == ["one", "two"]
+        assert [turn.value[0]["content"] for turn in turns] == texts[:2]

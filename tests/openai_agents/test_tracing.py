@@ -1,3 +1,7 @@
+import asyncio
+import gc
+import sys
+
 import agents
 import pytest
 from agents import Agent, Runner, TracingProcessor, function_tool, trace
@@ -6,9 +10,9 @@ from agents.tracing.provider import DefaultTraceProvider
 
 import pinfold
 from pinfold.swarm.swarm import core_of
-from pinfold.worker.workers import replayer
+from pinfold.worker.workers import app_worker, replayer
 from tests.provider import calling
-from tests.runs.support import PERMIT
+from tests.runs.support import PERMIT, until
 
 
 class Collector(TracingProcessor):
@@ -93,6 +97,31 @@ async def test_a_run_is_one_trace_whose_id_the_client_reads(exported, swarm, pro
     assert {span.parent_id for span in spans} <= {None, *(span.span_id for span in spans)}
     kinds = [span.span_data.type for span in spans]
     assert [kinds.count(kind) for kind in ("agent", "function", "response")] == [2, 1, 3]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+async def test_a_stopped_workers_run_is_unwound_quietly(exported, swarm, monkeypatch, traced):
+    async def waiter():
+        await Runner.run(HELPER, "well?", hooks=Waiting())
+
+    class Waiting(agents.RunHooks):
+        async def on_agent_start(self, *_):
+            try:
+                events.append("waiting")
+                await asyncio.Event().wait()
+            finally:
+                events.append("unwound")
+
+    events, app = [], pinfold.App("shop", [waiter], helpers=[HELPER])
+    agents.set_tracing_disabled(not traced)
+    swarm.apply(app)
+    async with app_worker(core_of(swarm), swarm.temporal, app.catalog()):
+        await swarm.temporal.start_workflow("AgentRun", {"agent": "waiter"}, id="w", task_queue="shop")
+        await until(lambda: events)
+        monkeypatch.setattr(sys, "unraisablehook", events.append)
+    gc.collect()
+
+    assert (events, exported.spans) == (["waiting", "unwound"], [])
 
 
 async def test_the_programs_other_agents_are_traced_as_before(exported, swarm, provider):

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
-from agents import Agent, AgentsException, FunctionTool, RunConfig, Runner
+from agents import Agent, AgentsException, FunctionTool, ModelBehaviorError, RunConfig, Runner
 from agents.mcp import MCPServer
 from temporalio.common import RetryPolicy
 from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
@@ -13,17 +13,19 @@ from temporalio.openai_agents._model_parameters import ModelSummaryProvider
 
 from pinfold.adapters.openai_agents import graph, hosted, results, tools, tracing
 from pinfold.adapters.openai_agents.converter import ModelConverter
+from pinfold.adapters.openai_agents.eviction import EvictingRunner
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.guardrails import GuardrailActivities
 from pinfold.adapters.openai_agents.mcp_tools import Servers, ServerTool
-from pinfold.adapters.openai_agents.models import MODEL_ACTIVITY, Models
+from pinfold.adapters.openai_agents.models import Models
+from pinfold.adapters.openai_agents.providers import MODEL_ACTIVITY
 from pinfold.adapters.openai_agents.runner import Installation, tripwire
 from pinfold.adapters.openai_agents.sessions import SessionActivities, session_of
 from pinfold.app.acting import Acting, acting
 from pinfold.app.adapter import Adapter, Finished, Host, WorkerParts
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
-from pinfold.model.errors import GuardrailTripped, Invalid
+from pinfold.model.errors import GuardrailTripped, Invalid, RunFailed
 from pinfold.workflows.display import summary
 from pinfold.workflows.durable import Durable
 
@@ -86,6 +88,8 @@ class OpenAIAgentsAdapter(Adapter):
                     run_config=config,
                     session=session,
                 )
+        except ModelBehaviorError as error:
+            raise RunFailed(f"a model in the run of {name} gave no usable answer: {error.message}") from None
         except AgentsException as error:
             if tripped := tripwire(error):
                 raise GuardrailTripped("the guardrail {} refused the {}".format(*tripped)) from None
@@ -106,11 +110,12 @@ class OpenAIAgentsAdapter(Adapter):
         )
         plugin = OpenAIAgentsPlugin(parameters, self._models, add_temporal_spans=False)
         plugin.data_converter = None  # Pinfold's stays, and hands only the model activity to the plugin's.
+        plugin.workflow_runner = runner = EvictingRunner()
         plugins_own = plugin.run_context
 
         @asynccontextmanager
         async def run_context() -> AsyncIterator[None]:
-            async with _INSTALLATION.held(plugins_own), self._servers.in_use():  # type: ignore[arg-type]
+            async with _INSTALLATION.held(plugins_own), self._servers.in_use(), runner.in_use():  # type: ignore[arg-type]
                 yield
 
         plugin.run_context = run_context

@@ -13,6 +13,7 @@ from agents import (
     Handoff,
     HandoffInputData,
     Model,
+    ModelSettings,
     RunConfig,
     RunContextWrapper,
     handoff,
@@ -20,6 +21,7 @@ from agents import (
 from agents.models import get_default_model_settings
 from temporalio import workflow
 
+from pinfold.adapters.openai_agents import extras
 from pinfold.adapters.openai_agents.graph import check_governable
 from pinfold.adapters.openai_agents.guardrails import make_durable
 from pinfold.adapters.openai_agents.hosted import is_hosted
@@ -80,7 +82,7 @@ class Governor:
             check_governable(agent)
             self.originals[agent.name] = agent
             governed = self._copies[key] = copy.copy(agent)
-            governed.model = self._model(agent, caller)
+            self._set_model(governed, caller)
             # Hosted tools join them at each model call, if the gate then allows.
             own = [(tool, caller.tool(tool)) for tool in agent.tools if isinstance(tool, FunctionTool)]
             governed.tools = [governed_tool(*each, caller) for each in (*self._servers.offered_by(agent), *own)]
@@ -92,7 +94,8 @@ class Governor:
             governed.input_guardrails = [replace(each, run_in_parallel=False) for each in governed.input_guardrails]
         return self._copies[key]
 
-    def _model(self, agent: Agent[Any], caller: Acting) -> str | Model:
+    def _set_model(self, agent: Agent[Any], caller: Acting) -> None:
+        """On a governed copy."""
         model, known = self._config.model or agent.model, self._known.get(agent.name)
         own = model if isinstance(model, Model) else None
         hosted = list(filter(is_hosted, agent.tools))
@@ -104,7 +107,8 @@ class Governor:
             offering=Offering(run=caller.caller.run, capability=caller.chosen) if hosted else None,
         )
         if not workflow.in_workflow():
-            return self._models.advised(key, agent, own, self._config.model_provider)
+            agent.model = self._models.advised(key, agent, own, self._config.model_provider)
+            return
         if own and own is not getattr(known, "model", None):
             raise Invalid(
                 f"the worker does not know the model object of {agent.name}",
@@ -119,7 +123,12 @@ class Governor:
                 f"the worker does not know the model_provider in the run config of {agent.name}",
                 "Give the agent a model object, or use `set_default_openai_client`.",
             )
-        return str(key.model_copy(update={"default_settings": agent.model_settings == get_default_model_settings()}))
+        left_out = extras.only(agent.model_settings)
+        if own_extras := bool(known and left_out != ModelSettings() and left_out == extras.only(known.model_settings)):
+            agent.model_settings = extras.without(agent.model_settings)
+        extras.check_no_credentials(agent.model_settings.resolve(self._config.model_settings), agent.name)
+        default_settings = agent.model_settings == get_default_model_settings()
+        agent.model = str(key.model_copy(update={"default_settings": default_settings, "own_extras": own_extras}))
 
     def _handoff(
         self, declared: Agent[Any] | Handoff[Any, Any], source: Agent[Any], caller: Acting

@@ -1,12 +1,13 @@
 """Finds the agents that an app can reach, and refuses what could not be governed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, Handoff, HostedMCPTool
 from agents.mcp import MCPServer
 from agents.sandbox import SandboxAgent
 
+from pinfold.adapters.openai_agents import extras
 from pinfold.adapters.openai_agents.hosted import is_hosted
 from pinfold.model.errors import Invalid
 
@@ -38,9 +39,7 @@ def check_governable(agent: Agent[Any]) -> None:
         raise refuse("has an output schema of its own class", "Give a type, or an `AgentOutputSchema`.")
     if any(getattr(type(agent), each) is not getattr(Agent, each) for each in ("get_all_tools", "get_mcp_tools")):
         raise refuse("finds its tools by a method of its own", "List them in `tools`, and use `is_enabled`.")
-    for extra in (agent.model_settings.extra_body, agent.model_settings.extra_args):
-        if isinstance(extra, Mapping) and (key := min(extra.keys() & {"tools", "web_search_options"}, default=None)):
-            raise refuse(f"passes {key} in its model settings", "List the tool in `tools`.")
+    extras.check_no_tools(agent.model_settings, f"the agent {agent.name}")
     if agent.prompt:
         raise refuse("uses a stored prompt that may bring tools of its own", "Give its text as `instructions`.")
     for tool in agent.tools:

@@ -3,9 +3,11 @@
 import asyncio
 import copy
 import threading
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import Context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,6 +20,8 @@ from pinfold.model.errors import error_text
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 60
+SILENT_SECONDS = 10
+"""A server that has nothing to do, and does not list its tools in this time, is replaced."""
 _STARTING = threading.Lock()
 
 
@@ -44,13 +48,12 @@ class Connection:
         """As the server lists them now."""
         return await asyncio.wrap_future(in_background(self._tools()))
 
-    async def call(self, tool: str, arguments: dict[str, Any] | None, **meta: Any) -> Any:
+    async def call(self, tool: str, arguments: dict[str, Any] | None, deadline: float, **meta: Any) -> Any:
         """On the connection that last listed the tools. Raises `CutOff` if no answer comes back over it."""
         if (session := self._session) is None:
             raise ConnectionError("the connection was closed")
-        asking = session.ask(lambda server: server.call_tool(tool, arguments, **meta))
         try:
-            return await asyncio.wrap_future(in_background(asking))
+            return await asyncio.wrap_future(in_background(session.call(tool, arguments, deadline, **meta)))
         except Exception as error:
             if isinstance(error, MCPError) and mcp_error_message(error) != "Connection closed":
                 raise  # The server's own answer.
@@ -64,11 +67,11 @@ class Connection:
     async def _tools(self) -> list[Any]:
         if session := self._session:
             with suppress(Exception):
-                return await session.ask(lambda server: server.list_tools())
+                return await session.tools(SILENT_SECONDS)
             if self._session is session:  # Otherwise another caller has found it broken first.
                 await self._close()
         session = self._session = self._session or _Session(_unconnected(self._server))
-        return await session.ask(lambda server: server.list_tools())
+        return await session.tools(PATIENCE_SECONDS)
 
 
 class _Session:
@@ -78,9 +81,34 @@ class _Session:
         self._server = server
         self._connected, self._closing = asyncio.Event(), asyncio.Event()
         self._fault = "the connection was closed"
-        self._holder = asyncio.create_task(self._hold())
+        self._deadlines: list[float] = []
+        # It serves every run, so it must not act as the one that happened to open it.
+        self._holder = asyncio.create_task(self._hold(), context=Context())
 
-    async def ask(self, request: Callable[[MCPServer], Awaitable[T]]) -> T:
+    async def call(self, tool: str, arguments: dict[str, Any] | None, deadline: float, **meta: Any) -> Any:
+        self._deadlines.append(deadline)
+        try:
+            return await self._ask(lambda server: server.call_tool(tool, arguments, **meta))
+        finally:
+            self._deadlines.remove(deadline)
+
+    async def tools(self, patience: float) -> list[Any]:
+        """Many servers do one thing at a time, so silence counts only while no call has the right to take longer."""
+        listing = asyncio.create_task(self._ask(lambda server: server.list_tools()))
+        try:
+            while True:
+                was_busy = self._is_busy()
+                if (await asyncio.wait([listing], timeout=patience))[0]:
+                    return listing.result()
+                if not (was_busy or self._is_busy()):
+                    raise TimeoutError("the server does not answer")
+        finally:
+            listing.cancel()
+
+    def _is_busy(self) -> bool:
+        return not self._connected.is_set() or any(deadline > time.monotonic() for deadline in self._deadlines)
+
+    async def _ask(self, request: Callable[[MCPServer], Awaitable[T]]) -> T:
         async def once_connected() -> T:
             await self._connected.wait()
             return await request(self._server)

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -12,16 +13,19 @@ from typing import Any, NoReturn, cast
 from agents import Agent, AgentsException, FunctionTool, RunContextWrapper
 from agents.mcp import MCPServer, MCPUtil
 from agents.mcp._compat import result_is_error, tool_input_schema
+from agents.tool import resolve_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 from agents.tracing.scope import Scope
 
 from pinfold.adapters.openai_agents.mcp_connection import PATIENCE_SECONDS, Connection, in_background
 from pinfold.adapters.openai_agents.tools import answering, checked_arguments, tool_context
+from pinfold.app.acting import acting
 from pinfold.app.tools import BoundCall, CutOff, Tool
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.canonical import sha256
 from pinfold.model.errors import Invalid, ToolFailed, error_text, nearest
 from pinfold.model.verdict import DenyReason, deny
+from pinfold.swarm.direct import Direct
 
 
 @dataclass(eq=False)
@@ -59,6 +63,7 @@ class Servers:
         if self._agents:
             in_background(self._load()).result()
         tools = [tool for offered in self._offered.values() for _, tool in offered]
+        self._check_shared()
         for server in self._servers.values():
             names = {tool.name for tool in tools if cast(ServerTool, tool.source).server is server}
             for name, each in _tools_of(server).items():
@@ -81,6 +86,20 @@ class Servers:
             for connection in self._connections.values():
                 await stack.enter_async_context(connection.in_use())
             yield
+
+    def _check_shared(self) -> None:
+        """The worker runs a tool by its name alone, whichever agent calls it."""
+        first: dict[object, tuple[str, object]] = {}
+        for agent, offered in self._offered.items():
+            for function, tool in offered:
+                wording = resolve_function_tool_failure_error_function(function)
+                other, others_wording = first.setdefault(tool.source, (agent, wording))
+                if wording != others_wording:
+                    raise Invalid(
+                        f"{other} and {agent} share the MCP server {cast(ServerTool, tool.source).server._error_name}, "
+                        "but not their failure_error_function",
+                        "Set it on the server, or give both the same in `mcp_config`.",
+                    )
 
     async def _load(self) -> None:
         answers = await asyncio.gather(*map(_listing, self._servers.values()), return_exceptions=True)
@@ -139,14 +158,21 @@ class _Call:
         return answer
 
     async def _invoke(self, context: ToolContext[Any]) -> Any:
-        if _digest(self.listed) not in map(_digest, await self.connection.tools()):
+        deadline = cast(Direct, acting()).replies_until
+        try:
+            # Begun after its timeout, the call could take effect when the operator has already said that it did not.
+            listed = await asyncio.wait_for(asyncio.shield(self.connection.tools()), deadline - time.monotonic())
+        except TimeoutError:
+            self.failure = f"{self.function.name} was not called: its MCP server did not answer in time."
+            return None
+        if _digest(self.listed) not in map(_digest, listed):
             raise deny(
                 DenyReason.UNKNOWN_TOOL,
                 f"{self.function.name} was not called: its MCP server has changed or withdrawn it. "
                 "The operator must run `pinfold apply`, and restart the workers.",
             ).error()
         front = copy.copy(self.server)
-        front.call_tool = self._call_tool  # type: ignore[method-assign, assignment]
+        front.call_tool = partial(self._call_tool, deadline)  # type: ignore[method-assign]
         Scope.set_current_span(None)  # The call's span is in the workflow, and the SDK would warn of that.
         try:
             meta = MCPUtil._extract_static_meta(self.listed)
@@ -156,8 +182,8 @@ class _Call:
                 raise error.__cause__ from None
             raise
 
-    async def _call_tool(self, tool: str, arguments: dict[str, Any] | None, **meta: Any) -> Any:
-        result = await self.connection.call(tool, arguments, **meta)
+    async def _call_tool(self, deadline: float, tool: str, arguments: dict[str, Any] | None, **meta: Any) -> Any:
+        result = await self.connection.call(tool, arguments, deadline, **meta)
         if result_is_error(result):  # The SDK passes this on as any other answer, but the receipt must tell.
             self.failure = "\n".join(part.text for part in result.content if part.type == "text")
         return result

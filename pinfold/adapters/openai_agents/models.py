@@ -1,16 +1,15 @@
 """Model calls. Each first reads the agent's standing and advice, so a stopped agent spends no tokens."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
 from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider
 from agents.models import get_default_model_settings
 from openai.types.responses import ResponseFunctionToolCall
-from temporalio import activity
 
-from pinfold.adapters.openai_agents import providers
+from pinfold.adapters.openai_agents import extras, providers
 from pinfold.adapters.openai_agents.hosted import Offer, is_hosted
 from pinfold.adapters.openai_agents.stand_in import StandInModel
 from pinfold.app.acting import Caller
@@ -22,8 +21,6 @@ from pinfold.model.documents import fresh_id
 from pinfold.model.errors import Invalid
 from pinfold.model.settings import MAX_SAFE_DEPTH
 from pinfold.swarm.direct import Direct
-
-MODEL_ACTIVITY = "invoke_model_activity"
 
 
 class Offering(Frozen):
@@ -43,6 +40,8 @@ class ModelKey(Frozen):
     """The model is an object on the agent, which the worker looks up."""
     default_settings: bool = False
     """The SDK drops its default settings for a name that it does not know, so they are put back."""
+    own_extras: bool = False
+    """The agent's `extra_` settings were left out, and the worker looks them up."""
     offering: Offering | None = None
 
     def __str__(self) -> str:
@@ -75,21 +74,22 @@ class Models(ModelProvider):
                 raise Invalid(f"this worker has no model object for {key.agent}", "Restart it with the present code.")
             return own
 
-        return _Advised(key, resolve, list(filter(is_hosted, agent.tools if agent else ())), self._host)
+        return _Advised(key, resolve, agent or Agent(key.agent), self._host)
 
 
 class _Advised(Model):
-    def __init__(self, key: ModelKey, resolve: Callable[[], Model], hosted: Sequence[Any], host: Host) -> None:
+    def __init__(self, key: ModelKey, resolve: Callable[[], Model], agent: Agent[Any], host: Host) -> None:
         self._key = key
         self._resolve = resolve
-        self._hosted = hosted
+        self._hosted = list(filter(is_hosted, agent.tools))
+        self._extras = extras.only(agent.model_settings)
         self._host = host
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         try:
             return await self._respond(*args, **kwargs)
         except Exception as error:
-            if activity.in_activity() and activity.info().activity_type == MODEL_ACTIVITY:
+            if providers.in_model_activity():
                 raise providers.as_failure(error, self._key.agent) from None
             raise
 
@@ -100,6 +100,8 @@ class _Advised(Model):
         instructions = "\n\n".join(filter(None, [system_instructions, *advice])) or None
         if self._key.default_settings:
             model_settings = get_default_model_settings().resolve(model_settings)
+        if self._key.own_extras:
+            model_settings = self._extras.resolve(model_settings)
         if offer := await self._offer():
             model_settings, tools = offer.applied_to(model_settings, tools)
         try:

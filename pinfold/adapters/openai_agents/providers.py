@@ -1,17 +1,21 @@
 """Where a model's name leads, and how its provider's errors are told."""
 
 import importlib
+import logging
 import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 
 from agents import ModelProvider, MultiProvider, UserError
 from openai import APIError, APIStatusError, OpenAIError
+from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.openai_agents._invoke_model_activity import _raise_for_openai_status
 
 from pinfold.activities.failures import to_failure
 from pinfold.model.errors import Invalid, PinfoldError, error_text
+
+MODEL_ACTIVITY = "invoke_model_activity"
 
 # Otherwise LiteLLM fetches these from its makers, the first as soon as it is imported.
 for _name in ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"):
@@ -37,6 +41,15 @@ def is_default(provider: ModelProvider) -> bool:
 def is_unset(error: Exception) -> bool:
     """The client could not even ask, for want of a key, say."""
     return isinstance(error, OpenAIError | UserError) and not isinstance(error, APIError)
+
+
+def in_model_activity() -> bool:
+    return activity.in_activity() and activity.info().activity_type == MODEL_ACTIVITY
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    """The SDK logs that a model call failed, without a word of why. The activity's failure says both."""
+    return not (in_model_activity() and record.getMessage().startswith("Error getting response"))
 
 
 def as_failure(error: Exception, agent: str) -> ApplicationError:

@@ -1,20 +1,13 @@
 """Every `Runner.run` under an acting agent is governed: the run's own, a sub-agent's, and one inside a tool."""
 
 import asyncio
-import sys
-import traceback
 from collections.abc import AsyncIterator, Callable
-from contextlib import (
-    AbstractAsyncContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-)
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import agents
 from agents import Agent, AgentsException, RunConfig, RunResult, RunResultStreaming, exceptions
+from agents.logger import logger as sdk_logger
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 from agents.tracing import get_trace_provider, set_trace_provider
 from temporalio import workflow
@@ -22,6 +15,7 @@ from temporalio.exceptions import FailureError
 from temporalio.openai_agents import AgentsWorkflowError
 
 from pinfold.activities.failures import in_workflow_terms
+from pinfold.adapters.openai_agents import extras, providers
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.sessions import RunSession
 from pinfold.adapters.openai_agents.tracing import OptInTracing
@@ -60,6 +54,8 @@ class GovernedRunner(AgentRunner):
             )
         config = options.get("run_config") or RunConfig()
         config = RunConfig(**config) if isinstance(config, dict) else config
+        if config.model_settings:
+            extras.check_no_tools(config.model_settings, f"the run config of {starting_agent.name}")
         governor = self._governor_for(acting, config)
         options["run_config"] = replace(
             config,
@@ -105,7 +101,8 @@ class Installation:
         self._users += 1
         try:
             if self._users == 1:
-                _hush_dropped_runs()
+                sdk_logger.addFilter(providers.is_news)
+                self._undo.callback(sdk_logger.removeFilter, providers.is_news)
                 users = get_trace_provider()
                 # On leaving, the plugin puts back the runner and the trace provider that it found.
                 await self._undo.enter_async_context(plugin_context())
@@ -116,20 +113,6 @@ class Installation:
             self._users -= 1
             if self._users == 0:
                 await self._undo.aclose()
-
-
-@cache
-def _hush_dropped_runs() -> None:
-    """The garbage collector unwinds a stopped worker's runs, and the SDK then fails to reset its context variables."""
-    report = sys.unraisablehook
-
-    def hook(dropped: "sys.UnraisableHookArgs") -> None:
-        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(dropped.exc_traceback)]
-        in_sdk = bool(files) and files[-1].startswith(agents.__path__[0])
-        if not (in_sdk and "was created in a different Context" in str(dropped.exc_value)):
-            report(dropped)
-
-    sys.unraisablehook = hook
 
 
 def _underlying(error: BaseException) -> BaseException:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
-from agents import SessionABC
+from agents import OutputGuardrailTripwireTriggered, SessionABC
 from pydantic_core import to_jsonable_python
 from temporalio import activity
 
@@ -83,9 +83,9 @@ async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[R
     session = RunSession(name, history)
     try:
         yield session
-    except BaseException:
+    except BaseException as error:
         if progress.is_current() and (done := _up_to_last_answer(session.added, input)):
-            await keep(done)
+            await keep(_without_refused_output(done, error))
         raise
     await keep(session.added)
 
@@ -97,6 +97,19 @@ def _up_to_last_answer(items: list[Any], input: str | list[Any]) -> list[Any]:
     """
     own = range(1 if isinstance(input, str) else len(input), len(items))
     return items[: max((at + 1 for at in own if items[at].get("type") == "function_call_output"), default=0)]
+
+
+def _without_refused_output(items: list[Any], error: BaseException) -> list[Any]:
+    """An agent that stops at a tool has that tool's answer as its output."""
+    if not (isinstance(error, OutputGuardrailTripwireTriggered) and error.run_data and error.run_data.raw_responses):
+        return items
+    last_calls = {getattr(item, "call_id", None) for item in error.run_data.raw_responses[-1].output}
+    return [
+        {**item, "output": "The tool answered, but a guardrail withheld its answer."}
+        if item.get("type") == "function_call_output" and item["call_id"] in last_calls
+        else item
+        for item in items
+    ]
 
 
 def _run(step: Step) -> str:
