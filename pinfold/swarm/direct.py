@@ -36,11 +36,11 @@ logger = logging.getLogger("pinfold")
 # How long to wait for a store that is down: briefly before anything has happened, long once a tool has run.
 _BEFORE_EFFECT_SECONDS = 5
 _AFTER_EFFECT_SECONDS = 300
-_REPLY_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 # A tool stops waiting for a reply in time to say so, rather than be left with an unknown outcome.
 _SHARE_OF_TIMEOUT_FOR_REPLIES = 0.9
 # Attempts outlive their callers, so that a late outcome is still recorded. The loop alone would not keep them.
-_attempts: set[asyncio.Task[Outcome]] = set()
+_attempts: dict[asyncio.Task[Outcome], Core] = {}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Direct(Stepping):
             found = await patiently(look, deadline - time.monotonic())
             if reply := found.settled(timedelta(seconds=round(seconds, 1)) if late else None):
                 return reply
-            await asyncio.sleep(_REPLY_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def run_tool(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
         """Asks the gate, runs the tool, records the outcome. After a timeout the gate says whether to try again."""
@@ -105,8 +105,8 @@ class Direct(Stepping):
                 ),
             )
             attempt = asyncio.create_task(inside._attempt(tool.name, call, body or cast(BoundCall, bound).invoke))
-            _attempts.add(attempt)
-            attempt.add_done_callback(_attempts.discard)
+            _attempts[attempt] = self.core
+            attempt.add_done_callback(_attempts.pop)
             # Never cancelled: a tool stopped halfway has an outcome that nobody knows.
             await asyncio.wait([attempt], timeout=timeout.total_seconds())
             if attempt.done() and not isinstance(attempt.exception(), CutOff):
@@ -189,11 +189,14 @@ class Direct(Stepping):
         self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)
 
 
-async def let_tools_finish(patience: timedelta, notify: Callable[[str], None]) -> None:
+async def let_tools_finish(core: Core, notify: Callable[[str], None]) -> None:
     """Before a worker leaves, so that the tools it has started get their outcomes on record."""
-    if running := [attempt for attempt in tuple(_attempts) if attempt.get_loop() is asyncio.get_running_loop()]:
+    if running := [attempt for attempt, its in _attempts.copy().items() if its is core]:
         notify(f"Waiting for {len(running)} running tool call(s), so that their outcomes are recorded")
-        await asyncio.wait(running, timeout=patience.total_seconds())
+        deadline = time.monotonic() + core.settings.tool_timeout.total_seconds()
+        # Not `asyncio.wait`, since blocking code makes its calls on loops of its own.
+        while not all(attempt.done() for attempt in running) and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
 
 
 async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: Settings) -> Outcome:

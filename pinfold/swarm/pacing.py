@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pinfold.app.adapter import Finished
-from pinfold.app.threads import HOME_LOOP
+from pinfold.app.threads import adopt_default_threads
 from pinfold.model.errors import RunFailed
 from pinfold.model.steps import Entry, Parked
 from pinfold.swarm.journal import Journal
@@ -53,12 +53,12 @@ class Pacer:
 
     def start(self, body: Coroutine[Any, Any, Finished]) -> None:
         async def run() -> None:
-            HOME_LOOP.set(self.loop)
             try:
                 self.end(await body)
             except BaseException as error:
                 self.end(error)
 
+        adopt_default_threads()
         # A context of its own, since the loop outlives the activity that starts it.
         self._body = asyncio.create_task(run(), context=contextvars.Context())
 

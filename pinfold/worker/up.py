@@ -138,5 +138,5 @@ async def _start_workers(
 ) -> None:
     await stack.enter_async_context(enforcing(core, temporal, Wakeups(core, temporal)))
     if catalog:
-        stack.push_async_callback(let_tools_finish, core.settings.tool_timeout, notify)
+        stack.push_async_callback(let_tools_finish, core, notify)
         await stack.enter_async_context(app_worker(core, temporal, catalog))

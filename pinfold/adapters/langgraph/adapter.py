@@ -1,12 +1,9 @@
 """A compiled graph as an agent. It runs as it is, and the hooks make its nodes, tools and model calls steps."""
 
-import asyncio
 import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
-from weakref import WeakSet
 
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
@@ -19,7 +16,6 @@ from langgraph.pregel import Pregel
 
 from pinfold.adapters.langgraph import tools
 from pinfold.adapters.langgraph.actions import Action
-from pinfold.adapters.langgraph.gating import guarding
 from pinfold.adapters.langgraph.nodes import is_plain
 from pinfold.adapters.langgraph.places import Graph
 from pinfold.adapters.langgraph.refusals import check, check_methods, own_name
@@ -34,7 +30,6 @@ from pinfold.model.errors import Invalid, RunFailed
 from pinfold.workflows.paced import PacedAdapter
 
 _ROOT = "__root__"
-_widened: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
 class LangGraphAdapter(PacedAdapter):
@@ -82,13 +77,11 @@ class LangGraphAdapter(PacedAdapter):
 
     async def body(self, name: str, input: Any) -> Finished:
         graph, now = self.members[name], acting()
-        _widen_default_threads()
         # The journal takes the place of both. What they hold could be gone, or be different, on a replay.
         unused = {CONFIG_KEY_CHECKPOINTER: None, CONFIG_KEY_CACHE: None}
         config = RunnableConfig(configurable={"thread_id": now.caller.session or now.caller.run, **unused})
         try:
-            with guarding(now.catalog.tools.values() if now.catalog else ()):
-                state = await graph.ainvoke(_input_for(name, graph, input), config, context=now.caller.context)
+            state = await graph.ainvoke(_input_for(name, graph, input), config, context=now.caller.context)
         except GraphRecursionError as error:
             limit = str(error).partition(" reached")[0].removeprefix("Recursion limit of ")
             raise RunFailed(
@@ -151,10 +144,3 @@ def _output_of(state: Any) -> Any:
     if isinstance(messages, list) and messages and isinstance(messages[-1], BaseMessage):
         return str(messages[-1].text)
     return shown(state)
-
-
-def _widen_default_threads() -> None:
-    """LangGraph runs `def` nodes on the loop's own few threads, where they wait for steps that need another."""
-    if (loop := asyncio.get_running_loop()) not in _widened:
-        _widened.add(loop)
-        loop.set_default_executor(ThreadPoolExecutor(max_workers=32_768, thread_name_prefix="pinfold-node"))
