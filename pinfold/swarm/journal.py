@@ -9,11 +9,14 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid, LimitExceeded, RunCancelled
 from pinfold.model.runs import RunStatus
 from pinfold.model.steps import Entry
-from pinfold.store import tables
+from pinfold.store import chunks, tables
 from pinfold.store.records import StepRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.patience import patiently
+
+# A node often returns all that it was given. In chunks, what such entries have in common is stored once.
+_IN_CHUNKS_BYTES = 4096
 
 
 class Journal:
@@ -30,7 +33,7 @@ class Journal:
     async def find_all(self, steps: Iterable[str]) -> dict[str, Entry]:
         def read(tx: Transaction) -> dict[str, Entry]:
             rows = (tables.steps.find(tx, run=self._run, id=step) for step in steps)
-            return {row.id: _entry(row) for row in rows if row}
+            return {row.id: _entry(tx, row) for row in rows if row}
 
         return await patiently(partial(self._database.read, read))
 
@@ -38,15 +41,21 @@ class Journal:
         """Returns the entry that stands, as it will be read later. Raises `Invalid` for one that cannot be kept."""
         try:
             others = entry.model_dump(mode="json", exclude={"value"}, exclude_none=True)
-            row = StepRow(self._run, step, json.dumps({"value": entry.value, **others}).encode())
+            data = json.dumps({"value": entry.value, **others}).encode()
         except (TypeError, ValueError, RecursionError) as error:
             raise Invalid(f"the result of a step cannot be written as JSON: {error}") from None
-        if len(row.entry) > self._limit:
-            raise LimitExceeded.of(f"the result of a step has {len(row.entry):,} bytes", "max_step_bytes", self._limit)
+        if len(data) > self._limit:
+            raise LimitExceeded.of(f"the result of a step has {len(data):,} bytes", "max_step_bytes", self._limit)
+
+        tree = chunks.Tree.of(data, self._run) if len(data) >= _IN_CHUNKS_BYTES else None
+        row = StepRow(self._run, step, json.dumps(tree.root).encode() if tree else data)
 
         def write(tx: Transaction) -> Entry:
+            if tree:
+                tree.put(tx, self._run)
             tables.steps.insert(tx, row)
-            return _entry(tables.steps.get(tx, run=self._run, id=step))
+            first = tables.steps.get(tx, run=self._run, id=step)
+            return Entry(**json.loads(data)) if first == row else _entry(tx, first)
 
         return await patiently(partial(self._database.write, write))
 
@@ -72,5 +81,6 @@ class Journal:
         return RunCancelled("the run was cancelled") if run.status is RunStatus.CANCELLED else None
 
 
-def _entry(row: StepRow) -> Entry:
-    return Entry(**json.loads(row.entry))
+def _entry(tx: Transaction, row: StepRow) -> Entry:
+    kept = json.loads(row.entry)
+    return Entry(**(json.loads(chunks.joined(tx, kept)) if isinstance(kept, str) else kept))

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from pinfold.app.acting import Steps, ToolUse, Waiting
 from pinfold.app.stepping import Stepping
+from pinfold.app.threads import without_exit
 from pinfold.app.tools import Tool
 from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
@@ -54,6 +55,8 @@ class Paced(Stepping, Waiting):
     receipts: dict[str, dict[str, Stub]]
     """Of each step at the top, until its activity collects them."""
     attempt: _Attempt | None = None
+    tallies: tuple[set[tuple[str, str]], ...] = ()
+    """For each inner step around this code, the deeds done in it, as in `_Attempt.made`."""
 
     @classmethod
     def of(cls, direct: Direct, pacer: Pacer, receipts: dict[str, dict[str, Stub]]) -> "Paced":
@@ -64,13 +67,21 @@ class Paced(Stepping, Waiting):
         step = self.steps.name(self.caller.agent, "step", *intent)
 
         async def entered(inside: Paced) -> Any:
-            with inside.entered():
+            with inside.entered(), without_exit():
                 return await work()
 
         if self._at_top:
             return await self._take(step, what, entered)
+
+        async def tallied() -> Any:
+            made: set[tuple[str, str]] = set()
+            return [await entered(replace(self, steps=Steps(step), tallies=(*self.tallies, made))), sorted(made)]
+
         async with self._inline(step):
-            return await self.pacer.journal.once(step, partial(entered, replace(self, steps=Steps(step))))
+            value, made = await self.pacer.journal.once(step, tallied)
+        for deed, done in made:  # An attempt that skips this step has come to them too.
+            self._tally(deed, done)
+        return value
 
     async def remember(self, name: str, value: Any) -> Any:
         return await self.pacer.journal.remember(name, value)
@@ -124,12 +135,18 @@ class Paced(Stepping, Waiting):
         """Inside a step this needs no entry, since the gate gives a repeated request its first answer."""
         if self._at_top:
             return await self._take(step, f"{self.caller.agent} {deed}", work)
-        if self.attempt and not repeatable:
-            self.attempt.made[deed].add(step)
+        if not repeatable:
+            self._tally(deed, step)
         async with self._inline(step):
             if self.attempt and not repeatable:
                 await self._check_not_second(self.attempt, deed, step)
             return await work(self)
+
+    def _tally(self, deed: str, step: str) -> None:
+        if self.attempt:
+            self.attempt.made[deed].add(step)
+        for tally in self.tallies:
+            tally.add((deed, step))
 
     async def _check_not_second(self, attempt: _Attempt, deed: str, step: str) -> None:
         """With other arguments, a step that runs again would pay again."""
