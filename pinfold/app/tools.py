@@ -78,16 +78,16 @@ def validated(model: type[BaseModel], arguments: str) -> tuple[BaseModel, dict[s
     except ValidationError:
         # Strict mode also refuses 2.0 for an integer, and any date once a validator has seen the text first.
         instance = model.model_validate_json(arguments)
-        if _changed_kind(json.loads(arguments), as_received(instance)):
+        if changed_kind(json.loads(arguments), as_received(instance)):
             raise
     return instance, as_received(instance)
 
 
-def _changed_kind(given: Any, received: Any) -> bool:
+def changed_kind(given: Any, received: Any) -> bool:
     if isinstance(given, dict) and isinstance(received, dict):
-        return any(_changed_kind(given[key], received[key]) for key in given.keys() & received.keys())
+        return any(changed_kind(given[key], received[key]) for key in given.keys() & received.keys())
     if isinstance(given, list) and isinstance(received, list):
-        return any(map(_changed_kind, given, received))
+        return any(map(changed_kind, given, received))
     if isinstance(given, bool) or isinstance(received, bool):
         return type(given) is not type(received)
     return isinstance(given, str) and isinstance(received, int | float)

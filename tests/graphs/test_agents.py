@@ -18,12 +18,13 @@ from langchain_core.messages import ToolMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 from langchain_core.tracers.langchain import LangChainTracer
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import create_react_agent
 from pydantic import BaseModel
 
 import pinfold
-from pinfold.testing import ScriptedModel, calls
+from pinfold.testing import ScriptedModel, TestSwarm, calls
 from tests.graphs.support import Log, activities, answer, at_most_100, chain, deployed, report, said, tool_loop
 from tests.provider import calling, failing, saying
 from tests.runs.support import NO_SECRETS, engine, kinds, offend, until
@@ -228,3 +229,17 @@ def test_outside_a_run_a_graph_runs_as_before(provider, llm, refund, paid):
 
     assert said(agent.invoke({"messages": "Go."})) == "Done."
     assert paid == [("A1", 250)]
+
+
+@pytest.mark.parametrize("responses", [False, True])
+async def test_the_clients_own_retries_do_not_multiply_the_attempts(tmp_path, provider, responses):
+    llm = ChatOpenAI(model="gpt-4o", use_responses_api=responses)
+    graphs = [chain(Log, ("ask", lambda _: llm.invoke("Hello.")), name="a"), create_agent(llm, name="b")]
+    provider.script = lambda _: failing(500)
+    async with TestSwarm.running(tmp_path, model_attempts=1) as swarm:
+        await deployed(swarm, graphs)
+        for name in "ab":
+            with pytest.raises(pinfold.RunFailed, match="500"):
+                await swarm.run(name, {"log": [], "messages": ["Hello."]})
+
+    assert (len(provider.requests), llm.root_client.max_retries) == (2, 2)

@@ -7,11 +7,13 @@ from types import MethodType, ModuleType
 
 import pytest
 from langchain.agents import create_agent
+from langchain.chat_models import init_chat_model
 from langchain_core.language_models import FakeListLLM
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, Tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint
 from langgraph.graph import END, StateGraph
 from langgraph.pregel import _retry
 from langgraph.pregel.remote import RemoteGraph
@@ -150,3 +152,18 @@ def test_a_method_from_before_the_hooks_is_refused_unless_a_tool_wraps_it():
     assert "search" in pinfold.App("desk", [using(Tool("search", early, "Searches."))]).catalog().tools
     with pytest.raises(pinfold.Invalid, match=r"`global\.run` is kept in a variable"):
         pinfold.App("desk", [chain(Log, ("use", lambda state: early("Hello.")))]).catalog()
+
+
+def test_a_model_that_is_chosen_at_run_time_is_not_built_by_loading():
+    model = init_chat_model(temperature=0)
+    graph = chain(Log, ("ask", lambda _: model.invoke("Hello.")), ("again", model))
+
+    assert list(pinfold.App("desk", [graph]).catalog().members) == ["desk"]
+
+
+def test_an_entrypoint_is_named_after_its_function():
+    @entrypoint()
+    def writer(topic):
+        return topic
+
+    assert list(pinfold.App("desk", [writer]).catalog().members) == ["writer"]

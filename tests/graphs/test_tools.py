@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
 from typing import Annotated
@@ -11,7 +10,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, Tool, ToolException, tool
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command, interrupt
@@ -64,7 +62,7 @@ async def test_the_values_judged_are_those_that_the_function_receives(swarm, llm
         paid.append((amount, ticket))
         return "paid"
 
-    lines = [*(calls("pay", amount=each) for each in ("0.5", 2, "inf")), "Done."]
+    lines = [*(calls("pay", amount=each) for each in (0.5, 2, 1e308)), "Done."]
     only_first = 'forbid (principal, action == Yutha::Action::"tool:pay", resource) '
     only_first += "when { context.args has ticket && context.args.ticket > 1 };"
     await deployed(swarm, tool_loop(llm, [pay]), lines, only_first + at_most_100("pay"))
@@ -218,29 +216,15 @@ async def test_capability_required_chooses_for_the_call_and_its_sends(swarm, llm
         notify.invoke({})
 
 
-async def test_a_tool_that_the_app_does_not_know_or_a_thread_without_the_agent_is_refused(swarm, refund, paid):
+async def test_a_tool_that_the_app_does_not_know_is_refused(swarm, refund, paid):
     def improvise(state):
         return {"log": [Tool("refund", paid.append, "A namesake.").invoke("A1")]}
 
-    def threaded(state):
-        with ThreadPoolExecutor() as pool:
-            return {"log": [pool.submit(refund.invoke, "A1").result()]}
-
-    def as_advised(state):
-        with ContextThreadPoolExecutor() as pool:
-            return {"log": [pool.submit(refund.invoke, "A2").result(), *refund.batch(["A3", "A4"])]}
-
-    nodes = {"a": improvise, "b": threaded, "c": as_advised}
-    await deployed(swarm, [chain(Log, node, name=name) for name, node in nodes.items()])
+    await deployed(swarm, chain(Log, improvise))
 
     with pytest.raises(pinfold.PinfoldError, match=r"refund is not a tool of the app desk.*app\.tool"):
-        await swarm.run("a")
-    with pytest.raises(pinfold.PinfoldError, match=r"lost the acting agent.*ContextThreadPoolExecutor"):
-        await swarm.run("b")
+        await swarm.run("desk")
     assert paid == []
-    await swarm.run("c")
-    assert swarm.receipt_counts(kind="tool.call") == {"tool.call": len(paid)} == {"tool.call": 3}
-    assert refund.invoke("A1") == "refunded 10"
 
 
 async def test_a_plain_function_is_one_tool_however_many_graphs_wrap_it(swarm, llm):
@@ -280,3 +264,22 @@ async def test_a_plain_agent_calls_a_tool_only_through_the_gate(swarm, refund, p
     with pytest.raises(pinfold.PinfoldError, match="cannot run in workflow code"):
         await swarm.run(clerk, True)
     assert paid == [("A1", 10)]
+
+
+async def test_arguments_are_validated_strictly(swarm, llm, paid):
+    class Line(BaseModel):
+        count: int
+
+    @tool
+    def book(amount: float = 1, day: date | None = None, lines: tuple[Line, ...] = (), rush: bool = False) -> str:
+        """Books an order."""
+        paid.append(amount)
+        return "booked"
+
+    unfit = [{"amount": "5"}, {"amount": True}, {"lines": [{"count": "2"}]}, {"rush": "yes"}, {"rush": 1}]
+    fit = {"amount": 5, "day": "2030-01-01", "lines": [{"count": 2.0}]}
+    await deployed(swarm, tool_loop(llm, [book]), [*(calls("book", **each) for each in [*unfit, fit]), report])
+
+    *refusals, result = said(await swarm.run("desk", "Go.")).split(" | ")
+    assert [next(iter(each)) in text for each, text in zip(unfit, refusals, strict=True)] == [True] * len(unfit)
+    assert (result, paid) == ("booked", [5])

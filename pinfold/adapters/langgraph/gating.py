@@ -1,8 +1,6 @@
 """What takes the place of `BaseTool.run` and `arun`, through which every call of a LangChain tool goes."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,16 +14,15 @@ from langgraph.types import Command
 from pinfold.adapters.langgraph.calls import Call, NoResult
 from pinfold.adapters.langgraph.handoffs import follow
 from pinfold.adapters.langgraph.places import PLACE, Place
+from pinfold.adapters.langgraph.strays import stepping_for
 from pinfold.adapters.langgraph.survey import unwrapped
-from pinfold.adapters.langgraph.tools import capability_of, identity_of, prepare
+from pinfold.adapters.langgraph.tools import capability_of, prepare
 from pinfold.app.acting import acting
-from pinfold.app.stepping import Stepping, stepping
+from pinfold.app.stepping import Stepping
 from pinfold.app.threads import blocking
-from pinfold.app.tools import Tool
-from pinfold.model.errors import Denied, Invalid, LimitExceeded
+from pinfold.model.errors import Denied, LimitExceeded
 
 _REFUSALS = (Denied, NoResult, LimitExceeded)
-_in_use: Counter[Hashable] = Counter()
 
 
 def run(native: Callable[..., Any], tool: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
@@ -46,25 +43,9 @@ async def arun(native: Callable[..., Any], tool: BaseTool, tool_input: Any, *arg
         return gated.answer(refusal)
 
 
-@contextmanager
-def guarding(tools: Iterable[Tool]) -> Iterator[None]:
-    """While a graph runs, a call of these with no agent acting may come from a thread of its own, and is refused."""
-    keys = [identity_of(tool.source) for tool in tools]
-    _in_use.update(keys)
-    try:
-        yield
-    finally:
-        _in_use.subtract(keys)
-
-
 def _gated(tool: BaseTool, given: Any, call_id: str | None) -> "_Gated | None":
-    if now := stepping():
+    if now := stepping_for(tool.name):
         return _Gated(now, tool, given, call_id)
-    if _in_use[identity_of(tool)]:
-        raise Invalid(
-            f"{tool.name} was called on a thread that has lost the acting agent, so the gate cannot judge it",
-            "Start threads with LangChain's `ContextThreadPoolExecutor` or `asyncio.to_thread`, or use `tool.batch`.",
-        )
     if capability_of(tool):
         acting()  # Raises, as it does for a plain function that needs a capability.
     return None

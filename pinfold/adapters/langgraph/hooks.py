@@ -1,16 +1,19 @@
-"""Every place where the adapter reaches into LangGraph and LangChain. Where no agent is acting, each does as before."""
+"""Every place where the adapter reaches into other code. Where no agent is acting, each does as before."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.tools import BaseTool
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.pregel import Pregel, _runner
 from langgraph.pregel.remote import RemoteGraph
 
-from pinfold.adapters.langgraph import gating, models, tasks, visits
+from pinfold.adapters.langgraph import gating, models, nodes, strays, tasks, visits
 from pinfold.adapters.langgraph.refusals import refuse
 
 _HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
@@ -18,6 +21,9 @@ _HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
     (Pregel, "astream", visits.astream),
     (_runner, "run_with_retry", tasks.run_with_retry),
     (_runner, "arun_with_retry", tasks.arun_with_retry),
+    (RunnableCallable, "ainvoke", nodes.ainvoke),
+    (ThreadPoolExecutor, "submit", strays.submit),
+    (Thread, "start", strays.start),
     (BaseTool, "run", gating.run),
     (BaseTool, "arun", gating.arun),
     (BaseChatModel, "_generate_with_cache", models.generate),

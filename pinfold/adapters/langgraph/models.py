@@ -12,9 +12,10 @@ from langchain_core.outputs import ChatResult
 from pinfold.adapters.langgraph.places import PLACE, failures, holding, named
 from pinfold.adapters.langgraph.refusals import check_model
 from pinfold.adapters.langgraph.stand_in import stand_in_result
+from pinfold.adapters.langgraph.strays import stepping_for
 from pinfold.adapters.langgraph.values import digest, read, written
 from pinfold.app.stand_in import StandIn
-from pinfold.app.stepping import Stepping, stepping
+from pinfold.app.stepping import Stepping
 from pinfold.app.threads import blocking, invoke
 from pinfold.model.errors import Invalid
 
@@ -25,20 +26,20 @@ _ASKING = ContextVar("pinfold_asking", default=False)
 
 
 def generate(native: Callable[..., Any], model: BaseChatModel, messages: list[BaseMessage], **options: Any) -> Any:
-    if _ASKING.get() or (now := stepping()) is None:
+    if _ASKING.get() or (now := stepping_for(type(model).__name__)) is None:
         return native(model, messages, **options)
     return blocking(_ask(now, partial(invoke, native), model, messages, options))
 
 
 async def agenerate(native: Generate, model: BaseChatModel, messages: list[BaseMessage], **options: Any) -> Any:
-    if _ASKING.get() or (now := stepping()) is None:
+    if _ASKING.get() or (now := stepping_for(type(model).__name__)) is None:
         return await native(model, messages, **options)
     return await _ask(now, native, model, messages, options)
 
 
 def should_stream(native: Callable[..., bool], model: BaseChatModel, **options: Any) -> bool:
     """`stream` would go straight to the provider. Told no, it makes an ordinary call and yields one chunk."""
-    return (_ASKING.get() or stepping() is None) and native(model, **options)
+    return (_ASKING.get() or stepping_for(type(model).__name__) is None) and native(model, **options)
 
 
 async def _ask(
@@ -55,11 +56,13 @@ async def _ask(
             result = await stand_in_result(replacement, speaker, advised, options)
         else:
             with holding(_ASKING, True):
-                result = await native(_renamed(model, replacement) if replacement else model, advised, **options)
+                chosen = _renamed(model, replacement) if replacement else model
+                result = await native(_without_retries(chosen), advised, **options)
         return written(result, f"the answer of {type(model).__name__}")
 
-    # By what is asked, since a node may make several calls at once.
-    name = now.steps.name("model", digest(messages))
+    # By who is asked what, since a node may make several calls at once.
+    asked = {key: value for key, value in options.items() if key != "run_manager"}
+    name = now.steps.name("model", digest([getattr(model, _name_field(model) or "name"), messages, asked]))
     answer: ChatResult = read(await named(now, name, failures()[name]).ask_model(speaker, call))
     if place:
         place.last_answer = name
@@ -78,8 +81,23 @@ def _advised(messages: list[BaseMessage], advice: list[str]) -> list[BaseMessage
     return [first.model_copy(update={"content": content}), *messages[1:]]
 
 
+def _without_retries(model: BaseChatModel) -> BaseChatModel:
+    """Those of an OpenAI client, which would multiply Pinfold's. A client of the user's own making is left alone."""
+    clients = {}
+    for root, part in (("root_client", "client"), ("root_async_client", "async_client")):
+        client = vars(model).get(root)
+        if hasattr(client, "with_options") and getattr(vars(model).get(part), "_client", None) is client:
+            clients[root] = vars(model)[root].with_options(max_retries=0)
+            clients[part] = type(vars(model)[part])(clients[root])
+    return model.model_copy(update=clients) if clients else model
+
+
+def _name_field(model: BaseChatModel) -> str | None:
+    return next((each for each in _NAME_FIELDS if each in type(model).model_fields), None)
+
+
 def _renamed(model: BaseChatModel, name: str) -> BaseChatModel:
     """The same provider's, since the tools that are bound to it are already in that provider's format."""
-    if field := next((each for each in _NAME_FIELDS if each in type(model).model_fields), None):
+    if field := _name_field(model):
         return model.model_copy(update={field: name})
     raise Invalid(f"{type(model).__name__} has no model name to replace with {name!r}", "Use a provider's chat model.")

@@ -1,5 +1,7 @@
 """The kinds of node, and what runs in the place of each."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, cast
@@ -14,11 +16,11 @@ from langgraph.pregel._read import PregelNode
 from langgraph.types import PregelExecutableTask
 
 from pinfold.adapters.langgraph.actions import Action, action_at
-from pinfold.adapters.langgraph.places import Graph, Place
+from pinfold.adapters.langgraph.places import PLACE, Graph, Place
 from pinfold.adapters.langgraph.survey import reachable, unwrapped
 from pinfold.app.catalog import Catalog
 from pinfold.app.stepping import Stepping
-from pinfold.app.threads import invoke
+from pinfold.app.threads import invoke, without_exit
 
 _is_blocking: WeakKeyDictionary[RunnableCallable, bool] = WeakKeyDictionary()
 
@@ -51,6 +53,12 @@ def runnable_for(now: Stepping, place: Place) -> Runnable[Any, Any]:
     else:
         return task.proc
     return RunnableSeq(body, *task.writers, trace_policy=node.trace_policy) if task.writers else body
+
+
+async def ainvoke(native: Callable[..., Awaitable[Any]], /, *args: Any, **kwargs: Any) -> Any:
+    """Around a node's function, to which LangGraph gives a task of its own."""
+    with without_exit() if PLACE.get() else nullcontext():
+        return await native(*args, **kwargs)
 
 
 def _node_of(graph: Graph, task: PregelExecutableTask) -> PregelNode | None:

@@ -13,8 +13,8 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
 from pinfold.adapters.langgraph.places import Graph
+from pinfold.adapters.langgraph.strays import stepping_for
 from pinfold.adapters.langgraph.tools import function_of
-from pinfold.app.stepping import stepping
 from pinfold.model.errors import Invalid
 
 _UNNAMED = "LangGraph"
@@ -25,7 +25,10 @@ _HOSTED_OPTIONS = ("web_search_options", "mcp_servers", "search_parameters")
 
 
 def own_name(graph: Graph) -> str | None:
-    return None if graph.name == _UNNAMED else graph.name
+    if graph.name != _UNNAMED:
+        return graph.name
+    is_entrypoint = type(graph) is Pregel and len(graph.nodes) == 1
+    return next(iter(graph.nodes)) if is_entrypoint else None
 
 
 def check(found: object) -> None:
@@ -94,7 +97,7 @@ def ungovernable(found: object) -> Invalid:
 
 def refuse(native: Callable[..., Any], found: object, *args: Any, **kwargs: Any) -> Any:
     """Takes the place of a method that no agent may call."""
-    if stepping():
+    if stepping_for(type(found).__name__):
         raise ungovernable(found)
     return native(found, *args, **kwargs)
 

@@ -1,6 +1,5 @@
 """Finds the tools, models and graphs that a graph can reach, by following what its code refers to."""
 
-import inspect
 import os
 import sys
 import sysconfig
@@ -58,7 +57,7 @@ def _parts(found: Any, own: set[str]) -> Iterable[Any]:
     if issubclass(kind, Pregel):
         bodies = [node.bound for node in found.nodes.values()]
         # An app may well be installed, like the libraries that it uses.
-        functions = [getattr(body, "func", None) or getattr(body, "afunc", None) for body in bodies]
+        functions = [_attribute(body, "func") or _attribute(body, "afunc") for body in bodies]
         own.update(_package(getattr(function, "__module__", None)) for function in functions)
         return [*bodies, *(node.writers for node in found.nodes.values())]
     if issubclass(kind, type):
@@ -67,10 +66,18 @@ def _parts(found: Any, own: set[str]) -> Iterable[Any]:
         return ()
     if issubclass(kind, tuple):
         return list(found)
-    attributes = inspect.getattr_static(found, "__dict__", None) and object.__getattribute__(found, "__dict__")
+    attributes = _attribute(found, "__dict__")
     if Runnable in kind.__mro__ or _is_own(kind.__module__, own) or kind.__module__.startswith("langchain"):
-        return [kind, attributes, getattr(found, "__pydantic_private__", None) if Runnable in kind.__mro__ else None]
+        return [kind, attributes, _attribute(found, "__pydantic_private__")]
     return [attributes.get("__wrapped__")] if isinstance(attributes, dict) else ()
+
+
+def _attribute(found: object, name: str) -> Any:
+    """Never from a `__getattr__`, which in a configurable model builds a client."""
+    try:
+        return object.__getattribute__(found, name)
+    except AttributeError:
+        return None
 
 
 def _referred_to(function: FunctionType, own: set[str]) -> Iterator[Any]:

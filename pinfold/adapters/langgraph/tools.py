@@ -11,13 +11,13 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tools.base import _get_runnable_config_param, _stringify
 from langchain_core.utils.pydantic import model_json_schema
-from pydantic import PydanticUserError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from pinfold.adapters.langgraph.calls import Prepared
-from pinfold.adapters.langgraph.values import Unwritable, read, written
+from pinfold.adapters.langgraph.values import Unwritable, read, shown, written
 from pinfold.app.adapter import Adapter
 from pinfold.app.threads import invoke
-from pinfold.app.tools import BadArguments, BoundCall, Tool
+from pinfold.app.tools import BadArguments, BoundCall, Tool, as_received, changed_kind
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Invalid
 
@@ -68,6 +68,8 @@ def prepare(
     named = {**dict(zip(tool.args, args, strict=False)), **tool._filter_injected_args(kwargs)}
     if args:  # LangChain passes a lone text by position, and leaves the defaults to the function.
         named = {name: each["default"] for name, each in tool.args.items() if "default" in each} | named
+    else:
+        _check_kinds(tool, tool._filter_injected_args(given) if isinstance(given, dict) else {}, named)
 
     async def run(config: RunnableConfig) -> Any:
         result = await _run(tool, args, kwargs, config, manager)
@@ -79,6 +81,17 @@ def prepare(
             return _stringify(result)
 
     return Prepared(named, run)
+
+
+def _check_kinds(tool: BaseTool, given: dict[str, Any], received: dict[str, Any]) -> None:
+    """As for any tool, `true` is no amount and `"5"` is no number, unless a validator of the tool's own says so."""
+    changed = [key for key in given if key in received and changed_kind(given[key], as_received(received[key]))]
+    if changed and isinstance(schema := tool.args_schema, type) and issubclass(schema, BaseModel):
+        try:
+            schema.model_validate_json(json.dumps(shown(given)), strict=True)
+        except ValidationError as error:  # It also misses the injected arguments.
+            for fault in (each for each in error.errors() if each["loc"] and each["loc"][0] in changed):
+                raise BadArguments(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
 
 
 async def _run(tool: BaseTool, args: Any, kwargs: dict[str, Any], config: RunnableConfig, manager: Any) -> Any:

@@ -95,6 +95,8 @@ def is_record(value: Any) -> bool:
 def _essence(value: Any) -> Any:
     if isinstance(value, BaseMessage):
         return _essence([value.type, value.content])
+    if isinstance(value, type):
+        return value.__name__
     if is_record(value):
         return _essence(vars(value))
     if isinstance(value, dict):

@@ -52,9 +52,9 @@ async def astream(
 async def _begin(now: Stepping, graph: Graph, input: Any, options: dict[str, Any]) -> tuple[Stepping, Visit, Any]:
     check_graph(graph, options)
     outer = PLACE.get()
-    # A node may start several graphs at once, and only their inputs tell them apart.
+    # A node may start several graphs at once, and only their names, nodes and inputs tell them apart.
     is_node = outer is not None and getattr(outer.visit.graph.nodes.get(outer.task.name), "bound", None) is graph
-    scope = now.within("graph", graph.name, None if is_node else digest(input))
+    scope = now.within("graph", graph.name, None if is_node else digest([list(graph.nodes), input]))
     inner = await enter(scope, graph, outer)
     speaker = passport_of(now, graph) or own_name(graph) or (outer.visit.speaker if outer else now.caller.agent)
     if not is_node:
