@@ -20,7 +20,7 @@ from pinfold.model.receipt import Stub
 from pinfold.model.runs import GuardrailTrip, InputRequest, RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
-from pinfold.store import search, tables
+from pinfold.store import chunks, search, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
@@ -168,8 +168,10 @@ class RunActivities:
     async def finish(self, finish: Finish) -> Finished:
         database, run, details = self._core.database, finish.caller.run, None
         if finish.details is not None:
-            kept = Content.of(finish.details, "the run's details")
-            details = await database.awrite(lambda tx: tables.put_content(tx, kept, run, tx.now))
+            # In chunks, since they hold all that was said in the run's session.
+            kept = Content.of([finish.details], "the run's details").body
+            row = await database.aread(lambda tx: tables.runs.get(tx, id=run))
+            details = await asyncio.to_thread(chunks.keep, database, kept, row.session_key or run)
         result = Content.of(finish.result, "the run's result")
         fields = {"run": run, "status": finish.status, "result_digest": result.digest}
         verdict = await self._submit(finish.caller.agent, RunFinish, finish.step, result, fields)

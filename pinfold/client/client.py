@@ -1,6 +1,7 @@
 """The client."""
 
 import asyncio
+import json
 import secrets
 from datetime import timedelta
 from typing import Any, Self, TypedDict, Unpack
@@ -20,7 +21,7 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
 from pinfold.model.errors import Invalid, RunFailed, Unavailable
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
-from pinfold.store import tables
+from pinfold.store import chunks, tables
 from pinfold.store.records import RunRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import views
@@ -204,7 +205,7 @@ class RunHandle:
                 if run.status is not RunStatus.COMPLETED:
                     raise RunFailed(stored) from None
                 return Finished(run.agent, stored)
-        details = result.details and await read(lambda tx: tables.get_content(tx, result.details or "").value)
+        details = result.details and await read(lambda tx: json.loads(chunks.read(tx, result.details or "")[0])[0])
         return Finished(result.agent, result.output, details)
 
 

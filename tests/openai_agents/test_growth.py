@@ -99,7 +99,7 @@ async def test_a_sessions_runs_share_the_history_that_they_are_given(swarm):
         await swarm.run(agent, text, session="s")
         stored.append(database.read(_STORED.one))
 
-    assert stored[3] - stored[2] < 200_000 + 20_000  # The result has a copy of its own.
+    assert stored[3] - stored[2] < 20_000
 
 
 @pytest.mark.parametrize("swarm_settings", [{"max_turns": 100}])
