@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from threading import Thread
 from typing import TypedDict
 
 import pytest
@@ -96,18 +97,16 @@ async def test_a_call_that_cannot_be_gated_is_refused(swarm, provider, refund, p
             paid.append(year)
 
     async def check(_):
-        with ThreadPoolExecutor() as pool:
-            ways = {
-                "book is not a tool of the app": lambda: Book(account="cash").run(2020),
-                "overrides `run`": lambda: Bypass(account="cash").run(2020),
-                "structured tool": lambda: refund.to_structured_tool().invoke({"order": "A1", "amount": 5}),
-                "has lost the acting agent": lambda: pool.submit(refund.run, "A1", 5).result(),
-                "`available_functions`": lambda: LLM("gpt-4o").call("Pay.", available_functions={"pay": print}),
-                "`builtin_tools`": lambda: LLM("gpt-4o", api="responses", builtin_tools=["web_search"]).call("Look."),
-            }
-            for message, way in ways.items():
-                with pytest.raises(pinfold.Invalid, match=message):
-                    way()
+        ways = {
+            "book is not a tool of the app": lambda: Book(account="cash").run(2020),
+            "overrides `run`": lambda: Bypass(account="cash").run(2020),
+            "structured tool": lambda: refund.to_structured_tool().invoke({"order": "A1", "amount": 5}),
+            "`available_functions`": lambda: LLM("gpt-4o").call("Pay.", available_functions={"pay": print}),
+            "`builtin_tools`": lambda: LLM("gpt-4o", api="responses", builtin_tools=["web_search"]).call("Look."),
+        }
+        for message, way in ways.items():
+            with pytest.raises(pinfold.Invalid, match=message):
+                way()
         with pytest.raises(pinfold.Invalid, match="overrides `arun`"):
             await AwaitedBypass(account="cash").arun(2020)
         checked.append(True)
@@ -119,6 +118,30 @@ async def test_a_call_that_cannot_be_gated_is_refused(swarm, provider, refund, p
 
     assert (checked, paid, provider.requests) == ([True], [], [])
     assert refund.run("A1", 500) == "Refunded 500.00 on A1."
+
+
+async def test_a_pools_work_is_governed_and_a_bare_threads_is_refused(swarm, provider, refund, paid):
+    refusals = []
+
+    def stray():
+        crew = crew_of(task(agent("Clerk"), "Hi"))
+        for way in (lambda: refund.run("A2", 5), lambda: LLM("gpt-4o").call("Hi"), crew.kickoff):
+            try:
+                way()
+            except pinfold.Invalid as refusal:
+                refusals.append("has lost the acting agent" in str(refusal))
+
+    def callback(_):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(refund.run, "A1", 5).result()
+        (thread := Thread(target=stray)).start()
+        thread.join()
+
+    await deploy(swarm, desk(refund, callback=callback), {"Clerk": ["Done."]})
+
+    await swarm.run("desk", "A1")
+
+    assert (paid, callers(swarm), refusals, provider.requests) == ([("A1", 5)], ["desk"], [True] * 3, [])
 
 
 def test_a_tool_that_needs_a_capability_does_not_run_without_an_agent(refund, paid):

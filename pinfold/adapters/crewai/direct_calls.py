@@ -1,11 +1,8 @@
 """A tool or a model that the user's own code calls. While an agent is acting it is governed, as that agent's."""
 
 import inspect
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import copy_context
-from threading import Lock
 from typing import Any
 
 from crewai import BaseLLM
@@ -22,35 +19,21 @@ from pinfold.adapters.crewai.roster import roster_of
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS
 from pinfold.adapters.crewai.work import kicked_off, now
 from pinfold.app.acting import acting
-from pinfold.app.stepping import stepping
+from pinfold.app.strays import follow_threads, stepping_for
 from pinfold.app.threads import blocking, invoke
 from pinfold.app.verbs import call
 from pinfold.model.errors import Invalid
 
 Native = Callable[..., Any]
 _MODEL_OPTIONS = tuple(inspect.signature(BaseLLM.call).parameters)[1:]
-_in_use: Counter[Hashable] = Counter()
-_counting = Lock()
 
 
 def guard() -> None:
+    follow_threads()
     hook_family(BaseTool, run=_run, arun=_arun)
     hook_family(BaseLLM, call=_call, acall=_acall)
     for method in ("invoke", "ainvoke"):
         hook(CrewStructuredTool, method, _invoke)
-
-
-@contextmanager
-def watching(sources: Iterable[object]) -> Iterator[None]:
-    """While a crew runs, a call of these with no agent acting may come from a thread of its own, and is refused."""
-    keys = [*map(tools.identity_of, sources)]
-    with _counting:
-        _in_use.update(keys)
-    try:
-        yield
-    finally:
-        with _counting:
-            _in_use.subtract(keys)
 
 
 def _run(native: Native, tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
@@ -77,13 +60,8 @@ def _invoke(native: Native, structured: CrewStructuredTool, /, *args: Any, **kwa
 def _needs_gate(tool: Any) -> bool:
     if type(tool) in (tools.GatedTool, *DELEGATION_TOOLS):
         return False
-    if stepping():
+    if stepping_for(getattr(tool, "name", "a tool")):
         return True
-    if isinstance(tool, BaseTool) and _in_use[tools.identity_of(tool)]:
-        raise Invalid(
-            f"{tool.name} was called on a thread that has lost the acting agent, so the gate cannot judge it",
-            "Start threads with `asyncio.to_thread`, or in `contextvars.copy_context()`.",
-        )
     if isinstance(tool, BaseTool) and tools.capability_of(tool):
         acting()  # Raises, as it does for a plain function that needs a capability.
     return False
@@ -110,7 +88,7 @@ async def _acall(native: Native, model: BaseLLM, /, *args: Any, **kwargs: Any) -
 
 
 def _needs_step(model: BaseLLM) -> bool:
-    return not (isinstance(model, SteppedLLM) or ASKING.get()) and stepping() is not None
+    return not (isinstance(model, SteppedLLM) or ASKING.get()) and stepping_for(model.model) is not None
 
 
 def _as_step(model: BaseLLM, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -16,7 +16,6 @@ from crewai.utilities.agent_utils import is_inside_event_loop
 from pydantic_core import to_jsonable_python
 
 from pinfold.adapters.crewai.copying import Copier
-from pinfold.adapters.crewai.direct_calls import watching
 from pinfold.adapters.crewai.governed import GovernedAgent, GovernedCrew
 from pinfold.adapters.crewai.models import SteppedLLM
 from pinfold.adapters.crewai.patching import hook
@@ -27,6 +26,7 @@ from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, Subject, flow_refu
 from pinfold.adapters.crewai.tools import GatedTool
 from pinfold.adapters.crewai.work import Seat, handed, kicked_off, now
 from pinfold.app.stepping import Stepping, stepping
+from pinfold.app.strays import stepping_for
 from pinfold.app.threads import blocking, invoke
 from pinfold.model.errors import Invalid
 
@@ -53,11 +53,11 @@ def _on_copy(subject: Subject, given: Any, start: Callable[[Any], Any]) -> Any:
     check_governable(subject)
     roster = roster_of(now())
     agent = blocking(_enter(now(), subject, roster.passport_of(subject), given))
-    copier, app_tools = Copier(roster), agent.catalog.tools.values() if agent.catalog else ()
+    copier = Copier(roster)
     set_provider(DurableFeedback())
     set_suppress_tracing_messages(True)
     # CrewAI would download any spreadsheet that a task links to.
-    with kicked_off(agent), watching(tool.source for tool in app_tools), no_spreadsheet_urls():
+    with kicked_off(agent), no_spreadsheet_urls():
         return start(copier.crew(subject) if isinstance(subject, Crew) else copier.agent(subject))
 
 
@@ -75,7 +75,7 @@ def _is_ours(subject: Any) -> bool:
 
 
 def _kickoff(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwargs: Any) -> Any:
-    if not stepping() or _is_ours(subject):
+    if not stepping_for("`kickoff`") or _is_ours(subject):
         return native(subject, *args, **kwargs)
     if is_inside_event_loop():
         if isinstance(subject, Agent):
@@ -89,7 +89,7 @@ def _kickoff(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwar
 
 
 async def _kickoff_async(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwargs: Any) -> Any:
-    if not stepping():
+    if not stepping_for("`kickoff`"):
         return await native(subject, *args, **kwargs)
     return await invoke((Crew if isinstance(subject, Crew) else Agent).kickoff, subject, *args, **kwargs)
 

@@ -1,0 +1,58 @@
+"""Threads that an agent's code starts. Python gives them no context, and so no acting agent for the gate to judge.
+
+A pool's work is one agent's, and takes the context along. A bare thread may outlive the run and serve others, so it
+gets only a mark, under which tools and models are refused.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextvars import Context, ContextVar, copy_context
+from functools import cache, partialmethod
+from threading import Thread
+from typing import Any
+
+from pinfold.app.acting import acting_or_none
+from pinfold.app.stepping import Stepping, stepping
+from pinfold.model.errors import Invalid
+
+_STRAY = ContextVar("pinfold_stray", default=False)
+
+
+@cache
+def follow_threads() -> None:
+    """Where no agent is acting, threads start as before."""
+    ThreadPoolExecutor.submit = partialmethod(_submit, ThreadPoolExecutor.submit)  # type: ignore[method-assign,assignment]
+    Thread.start = partialmethod(_start, Thread.start)  # type: ignore[method-assign,assignment]
+
+
+def _submit(pool: Executor, native: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not _is_an_agents():
+        return native(pool, *args, **kwargs)
+    # From an empty context, since the pool's own threads are nobody's.
+    return Context().run(native, pool, copy_context().run, *args, **kwargs)
+
+
+def _start(thread: Thread, native: Callable[[Thread], None]) -> None:
+    if _is_an_agents():
+        run = thread.run
+
+        def marked() -> None:
+            _STRAY.set(True)
+            run()
+
+        thread.run = marked  # type: ignore[method-assign]
+    native(thread)
+
+
+def stepping_for(callee: str) -> Stepping | None:
+    """None only where the call has nothing to do with an agent."""
+    if (now := stepping()) is None and _STRAY.get():
+        raise Invalid(
+            f"{callee} was called on a thread that has lost the acting agent, so it cannot be governed",
+            "Use a `ThreadPoolExecutor` or `asyncio.to_thread` in place of a bare thread.",
+        )
+    return now
+
+
+def _is_an_agents() -> bool:
+    return _STRAY.get() or isinstance(acting_or_none(), Stepping)
