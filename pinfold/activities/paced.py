@@ -145,7 +145,7 @@ class PacedActivities:
                     if cancellation := await asyncio.wait_for(pacer.journal.cancellation(), 5):
                         pacer.end(cancellation)
                 raise
-        outcome = pacer.outcome
+            outcome = pacer.outcome  # Read here, since leaving may close the session, which is no end of the run.
         if isinstance(outcome, Exception) and not isinstance(outcome, Unavailable):
             raise outcome
         if isinstance(outcome, BaseException):
