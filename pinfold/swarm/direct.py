@@ -108,7 +108,11 @@ class Direct(Stepping):
             _attempts[attempt] = self.core
             attempt.add_done_callback(_attempts.pop)
             # Never cancelled: a tool stopped halfway has an outcome that nobody knows.
-            await asyncio.wait([attempt], timeout=timeout.total_seconds())
+            try:
+                await asyncio.wait([attempt], timeout=timeout.total_seconds())
+            finally:
+                if not attempt.done():
+                    attempt.add_done_callback(partial(_ended_late, tool.name))
             if attempt.done() and not isinstance(attempt.exception(), CutOff):
                 return attempt.result()
 
@@ -187,6 +191,12 @@ class Direct(Stepping):
 
     def _collect(self, verdict: Verdict) -> None:
         self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)
+
+
+def _ended_late(tool: str, attempt: asyncio.Task[Outcome]) -> None:
+    """Nobody waits for it any more. One that was cut off stays unknown, as the gate already has it."""
+    if not attempt.cancelled() and (error := attempt.exception()) and not isinstance(error, CutOff):
+        logger.warning("The late outcome of the tool %s was not recorded", tool, exc_info=error)
 
 
 async def let_tools_finish(core: Core, notify: Callable[[str], None]) -> None:

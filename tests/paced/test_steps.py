@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 import uuid
 from collections import Counter
@@ -456,3 +457,29 @@ async def test_a_tool_stops_waiting_for_a_reply_before_its_own_timeout(governed)
     with pytest.raises(pinfold.ToolFailed, match="no reply came within"):
         await governed.run(asker)
     assert governed.unknown_outcomes() == []
+
+
+async def test_a_tool_that_is_cut_off_after_its_timeout_leaves_no_error_behind(governed):
+    released, attempts, complaints = asyncio.Event(), [], []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context["message"]))
+
+    async def remote() -> None:
+        attempts.append(asyncio.current_task())
+        await released.wait()
+        raise CutOff
+
+    @Loop
+    async def worker(_):
+        with pytest.raises(pinfold.Denied, match="outcome_unknown"):
+            await pinfold.call(remote)
+
+    app = pinfold.App("paced", [worker])
+    app.tool(remote, timeout=timedelta(milliseconds=50))
+    await governed.deploy(app)
+    await governed.run(worker)
+    released.set()
+    await asyncio.wait(attempts)
+    attempts.clear()
+    gc.collect()
+
+    assert complaints == []
