@@ -14,7 +14,7 @@ import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage
 from langgraph.types import Command, Overwrite, Send
-from pydantic import BaseModel, ConfigDict, Field, RootModel, field_validator
+from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model, field_validator
 
 import pinfold
 from pinfold.adapters.langgraph import values
@@ -86,3 +86,13 @@ def test_a_value_too_deep_for_the_way_to_the_client_is_refused(depth):
 
     with pytest.raises(pinfold.Invalid, match="the state cannot be stored: it is nested too deeply"):
         values.written(value, "the state")
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_classes_that_a_factory_gave_one_name_are_told_apart(monkeypatch, elsewhere):
+    grade, route = create_model("Output", score=(int, ...)), create_model("Output", next=(str, ...))
+    data = values.written(state := [grade(score=1), route(next="end")], "the state")
+    if elsewhere:
+        monkeypatch.setattr(values, "_classes", {})
+
+    assert [each.model_dump() for each in values.read(data)] == [each.model_dump() for each in state]

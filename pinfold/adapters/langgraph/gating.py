@@ -14,11 +14,11 @@ from langgraph.types import Command
 from pinfold.adapters.langgraph.calls import Call, NoResult
 from pinfold.adapters.langgraph.handoffs import follow
 from pinfold.adapters.langgraph.places import PLACE, Place
-from pinfold.adapters.langgraph.strays import stepping_for
 from pinfold.adapters.langgraph.survey import unwrapped
 from pinfold.adapters.langgraph.tools import capability_of, prepare
 from pinfold.app.acting import acting
 from pinfold.app.stepping import Stepping
+from pinfold.app.strays import stepping_for
 from pinfold.app.threads import blocking
 from pinfold.model.errors import Denied, LimitExceeded
 

@@ -1,10 +1,8 @@
-"""Every place where the adapter reaches into other code. Where no agent is acting, each does as before."""
+"""Every place where the adapter reaches into LangGraph and LangChain. Where no agent is acting, each does as before."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from threading import Thread
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLLM
@@ -13,8 +11,9 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.pregel import Pregel, _runner
 from langgraph.pregel.remote import RemoteGraph
 
-from pinfold.adapters.langgraph import gating, models, nodes, strays, tasks, visits
+from pinfold.adapters.langgraph import gating, models, nodes, tasks, visits
 from pinfold.adapters.langgraph.refusals import refuse
+from pinfold.app.strays import follow_threads
 
 _HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
     (Pregel, "stream", visits.stream),
@@ -22,8 +21,6 @@ _HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
     (_runner, "run_with_retry", tasks.run_with_retry),
     (_runner, "arun_with_retry", tasks.arun_with_retry),
     (RunnableCallable, "ainvoke", nodes.ainvoke),
-    (ThreadPoolExecutor, "submit", strays.submit),
-    (Thread, "start", strays.start),
     (BaseTool, "run", gating.run),
     (BaseTool, "arun", gating.arun),
     (BaseChatModel, "_generate_with_cache", models.generate),
@@ -41,6 +38,7 @@ def install() -> None:
     natives = [getattr(owner, name) for owner, name, _ in _HOOKS]
     for (owner, name, hook), native in zip(_HOOKS, natives, strict=True):
         setattr(owner, name, _hooked(native, hook))
+    follow_threads()
 
 
 def _hooked(native: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:

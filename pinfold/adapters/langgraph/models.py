@@ -12,10 +12,10 @@ from langchain_core.outputs import ChatResult
 from pinfold.adapters.langgraph.places import PLACE, failures, holding, named
 from pinfold.adapters.langgraph.refusals import check_model
 from pinfold.adapters.langgraph.stand_in import stand_in_result
-from pinfold.adapters.langgraph.strays import stepping_for
 from pinfold.adapters.langgraph.values import digest, read, written
 from pinfold.app.stand_in import StandIn
 from pinfold.app.stepping import Stepping
+from pinfold.app.strays import stepping_for
 from pinfold.app.threads import blocking, invoke
 from pinfold.model.errors import Invalid
 

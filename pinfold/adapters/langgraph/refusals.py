@@ -13,8 +13,8 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
 from pinfold.adapters.langgraph.places import Graph
-from pinfold.adapters.langgraph.strays import stepping_for
 from pinfold.adapters.langgraph.tools import function_of
+from pinfold.app.strays import stepping_for
 from pinfold.model.errors import Invalid
 
 _UNNAMED = "LangGraph"

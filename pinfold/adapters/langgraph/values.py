@@ -9,6 +9,7 @@ import importlib
 import json
 import math
 import re
+import sys
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -179,19 +180,29 @@ def _build(kind: type[Any], value: Any, unset: list[str]) -> Any:
 
 
 def _name_of(kind: type[Any]) -> str:
-    _classes[name := f"{kind.__module__}:{kind.__qualname__}"] = kind
+    """With the fields of one that cannot be imported, since a factory may give many classes the same name."""
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    if getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is not kind:
+        name += f":{_shape(kind)}"
+    _classes[name] = kind
     return name
+
+
+def _shape(kind: type[Any]) -> str:
+    tables = ("__pydantic_fields__", "__dataclass_fields__", "_member_map_", "_fields")
+    return ",".join(next((getattr(kind, each) for each in tables if hasattr(kind, each)), ()))
 
 
 def _class_named(name: str) -> type[Any]:
     if name not in _classes:
-        _classes[name] = _find(*name.split(":", 1))
+        _classes[name] = _find(*name.split(":", 2))
     return _classes[name]
 
 
-def _find(module: str, path: str) -> type[Any]:
+def _find(module: str, path: str, shape: str = "") -> type[Any]:
     with suppress(ImportError, AttributeError):
-        if isinstance(found := reduce(getattr, path.split("."), importlib.import_module(module)), type):
+        found = reduce(getattr, path.split("."), importlib.import_module(module))
+        if isinstance(found, type) and shape in ("", _shape(found)):
             return found
     # Defined inside a function, or in a module that another process knows as `__main__`.
     known: list[type[Any]] = [object]
@@ -201,7 +212,7 @@ def _find(module: str, path: str) -> type[Any]:
     if matches := [kind for kind in namesakes if kind.__module__ == module] or [
         kind for kind in namesakes if "__main__" in (kind.__module__, module)
     ]:
-        return matches[-1]
+        return next((kind for kind in reversed(matches) if _shape(kind) == shape), matches[-1])
     raise Invalid(
         f"the run's state holds a {path} of {module}, and this process has no such class",
         "Define it at the top of a module that the app imports, and keep it while runs that use it are open.",
