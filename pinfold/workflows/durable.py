@@ -65,7 +65,7 @@ class Durable(Waiting):
         """An activity that runs a user's code."""
         info = workflow.info()
         if info.get_current_history_length() > MOST_EVENTS or info.get_current_history_size() > _MOST_BYTES:
-            raise RunFailed("the run is as long as a Temporal history can be", "Spread the work over several runs.")
+            raise RunFailed("the run is as long as a Temporal history can be", "Look for an endless loop, or split it.")
         with self.progress.busy(what):
             return await workflow.execute_activity_method(
                 method,

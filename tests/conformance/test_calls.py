@@ -63,7 +63,7 @@ async def test_a_tool_that_raises_is_not_tried_again_and_the_model_hears_why(rig
 
 @pytest.mark.parametrize(
     "arguments",
-    ['{"order": "A1", "amount": ', '{"order": "A1"}', '{"order": "A1", "amount": "250"}'],
+    ['{"order": "A1", "amount": ', '{"order": "A1"}', '{"order": "A1", "amount": "50"}'],
     ids=["broken-json", "missing", "text-for-a-number"],
 )
 async def test_a_call_with_malformed_arguments_runs_nothing(rig, arguments):

@@ -6,9 +6,6 @@ import pinfold
 from tests.conformance.rig import MODEL_ATTEMPTS
 from tests.provider import NONSENSE, calling, failing
 
-# Within one attempt, the `openai` client tries three times by itself unless it is told not to.
-CLIENT_TRIES = 3
-
 
 async def fail_after_a_refund(rig, answer):
     """Gives the run's error, and how many requests got the answer."""
@@ -25,7 +22,7 @@ async def test_an_error_that_may_pass_is_tried_as_often_as_is_set_and_then_fails
     error, tries = await fail_after_a_refund(rig, failing(status))
 
     assert str(status) in error
-    assert tries in (MODEL_ATTEMPTS, MODEL_ATTEMPTS * CLIENT_TRIES)
+    assert tries == MODEL_ATTEMPTS
 
 
 async def test_a_refused_key_fails_the_run_at_once(rig):

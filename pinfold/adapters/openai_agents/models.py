@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider
 from agents.models import get_default_model_settings
+from agents.models._retry_runtime import provider_managed_retries_disabled
 from openai.types.responses import ResponseFunctionToolCall
 
 from pinfold.adapters.openai_agents import extras, providers
@@ -105,7 +106,9 @@ class _Advised(Model):
         if offer := await self._offer():
             model_settings, tools = offer.applied_to(model_settings, tools)
         try:
-            response = await self._resolve().get_response(instructions, input, model_settings, tools, **rest)
+            # Temporal tries the activity again, and the client's own tries would multiply that.
+            with provider_managed_retries_disabled(providers.in_model_activity()):
+                response = await self._resolve().get_response(instructions, input, model_settings, tools, **rest)
         except Exception as error:
             if providers.is_unset(error):
                 raise Invalid(f"the model of {self._key.agent} is not set up: {error}") from None
