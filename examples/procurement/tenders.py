@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat
 
 SAMPLE_RFPS = Path(__file__).with_name("rfps")
 
@@ -17,9 +17,9 @@ class Bid(BaseModel):
 class Criteria(BaseModel):
     """A bid's score is made of these two weights. It gets all of one by meeting that target."""
 
-    price_weight: float
-    budget: float
-    speed_weight: float
+    price_weight: FiniteFloat
+    budget: FiniteFloat
+    speed_weight: FiniteFloat
     delivery_days: int
 
 
@@ -28,7 +28,7 @@ class Rfp(BaseModel):
     title: str
     deadline: AwareDatetime
     criteria: Criteria
-    review_above: float
+    review_above: FiniteFloat
     """A bid for more than this goes to a person."""
 
 
@@ -36,12 +36,12 @@ def read_rfp(id: str) -> Rfp:
     """From its file each time, so that RFPs open and close with no restart."""
     if not (file := _file(id)).exists():
         raise ValueError(f"there is no RFP {id}")
-    return Rfp.model_validate_json(file.read_bytes())
+    return Rfp.model_validate_json(file.read_text(encoding="utf-8-sig"))
 
 
 def publish(rfp: Rfp) -> None:
     draft = _file(rfp.id).with_suffix(".new")
-    draft.write_text(rfp.model_dump_json(indent=2))
+    draft.write_text(rfp.model_dump_json(indent=2), encoding="utf-8")
     draft.replace(_file(rfp.id))  # In one step, since an agent may be reading it.
 
 

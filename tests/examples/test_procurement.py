@@ -168,3 +168,15 @@ async def test_only_a_bid_above_the_threshold_goes_to_a_person_who_may_decline_i
     buyer.answer(prompt.id, "no")
     review = await buyer.client("human_approver").attach(prompt.run)
     assert await review.result() == {"outcome": "vendor_beta's bid for RFP-101 is declined."}
+
+
+def test_an_rfp_saved_on_windows_reads_the_same_and_one_with_no_real_threshold_is_refused(tmp_path, monkeypatch):
+    rfp, text = read_rfp("RFP-101"), (SAMPLE_RFPS / "RFP-101.json").read_text()
+    monkeypatch.setenv("PROCUREMENT_RFPS", str(tmp_path))
+
+    (tmp_path / "RFP-101.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert read_rfp("RFP-101") == rfp
+
+    (tmp_path / "RFP-101.json").write_text(json.dumps({**json.loads(text), "review_above": float("nan")}))
+    with pytest.raises(ValueError, match="review_above"):
+        read_rfp("RFP-101")

@@ -102,10 +102,14 @@ DOCUMENTS = {
         {"tool": names, "parameters_digest": digests, "arguments_digest": digests}, malformed=flags
     ),
     calls.ToolResult: request({"call": digests, "status": st.just("failed"), "result_digest": digests}),
+    calls.ToolOffer: request({"tool": names, "parameters_digest": digests, "arguments_digest": digests}),
+    calls.HostedUse: request({"offer": digests, "status": st.just("returned"), "result_digest": digests}),
     calls.Resolution: request({"call": digests, "happened": flags}),
     runs.RunStart: request({"app": names, "origin_digest": digests}, envelope=digests),
     runs.RunFinish: request({"status": st.sampled_from(runs.RunStatus), "result_digest": digests}),
     runs.GuardrailTrip: request({"guardrail": names, "stage": names}),
+    runs.InputRequest: request({"payload_digest": digests}),
+    runs.InputAnswer: request({"prompt": digests, "payload_digest": digests}),
     Receipt: fields(
         {"time": times, "kind": st.sampled_from(ReceiptKind), "evidence": evidence},
         agent=names,
