@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pinfold.app.adapter import Adapter, Finished
 from pinfold.app.stand_in import StandIn
 from pinfold.app.threads import invoke
-from pinfold.app.tools import BoundCall, Tool, validated
+from pinfold.app.tools import BoundCall, Tool, describing_arguments, validated
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Invalid, describe
 
@@ -57,13 +57,9 @@ class PlainAdapter(Adapter):
             )
             for index, parameter in enumerate(parameters)
         }
-        try:
+        with describing_arguments(name):
             model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             schema = model.model_json_schema()
-        except PydanticUserError:
-            raise Invalid(
-                f"the tool {name} takes an argument that JSON cannot hold", "Use plain types or models."
-            ) from None
 
         def validate(text: str) -> BoundCall:
             instance, arguments = validated(model, text)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pinfold.app.adapter import adapter_for
 from pinfold.app.catalog import Catalog
@@ -22,6 +22,7 @@ from pinfold.model.errors import Invalid
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
 
+T = TypeVar("T")
 HANDOFF_SCHEMA = "type.yutha.dev/v1/HandoffAudit"
 _ACTING: ContextVar[Callable[[], "Acting"]] = ContextVar("pinfold_acting")
 
@@ -178,15 +179,19 @@ class Waiting(Acting):
     async def sleep(self, span: timedelta) -> None: ...
 
 
-@contextmanager
-def following(whose_turn: Callable[[], Acting]) -> Iterator[None]:
+def following(whose_turn: Callable[[], Acting]) -> AbstractContextManager[None]:
     """Asks anew each time, since a framework runs callbacks in tasks that a handoff cannot reach."""
-    token = _ACTING.set(whose_turn)
+    return holding(_ACTING, whose_turn)
+
+
+@contextmanager
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
         with suppress(ValueError):  # The garbage collector closes a dropped coroutine from another context.
-            _ACTING.reset(token)
+            variable.reset(token)
 
 
 def acting_or_none() -> Acting | None:

@@ -3,17 +3,27 @@
 import json
 import math
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, RootModel, Secret, SecretBytes, SecretStr, ValidationError
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    PydanticUserError,
+    RootModel,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    ValidationError,
+)
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from pinfold.model.content import check_depth, check_size
-from pinfold.model.errors import describe
+from pinfold.model.errors import Invalid, describe
 from pinfold.model.settings import Settings
 
 
@@ -69,6 +79,17 @@ class Tool:
             raise BadArguments(f"the arguments are not valid JSON ({error})") from None
         except RecursionError:
             raise BadArguments("the arguments are nested too deeply") from None
+
+
+@contextmanager
+def describing_arguments(tool: str) -> Iterator[None]:
+    """Around making a tool's model or schema."""
+    try:
+        yield
+    except PydanticUserError:
+        raise Invalid(
+            f"the tool {tool} takes an argument that JSON cannot hold", "Use plain types or models."
+        ) from None
 
 
 def validated(model: type[BaseModel], arguments: str) -> tuple[BaseModel, dict[str, Any]]:

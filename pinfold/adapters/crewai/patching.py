@@ -1,9 +1,10 @@
 """How the adapter reaches into CrewAI's classes, and the check that what it reaches for is still there."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from pinfold.app.hooking import hooked
 
 T = TypeVar("T")
 Hook = Callable[..., Any]
@@ -28,18 +29,9 @@ def hook(owner: type, name: str, replacement: Hook) -> None:
     native = getattr(owner, name)
     if getattr(native, "_pinfold_hook", None) is native:
         return
-
-    @functools.wraps(native)
-    def when_sync(*args: Any, **kwargs: Any) -> Any:
-        return replacement(native, *args, **kwargs)
-
-    @functools.wraps(native)
-    async def when_async(*args: Any, **kwargs: Any) -> Any:
-        return await replacement(native, *args, **kwargs)
-
-    hooked: Any = when_async if inspect.iscoroutinefunction(native) else when_sync
-    hooked._pinfold_hook = hooked  # Not a mere flag, which someone else's wrapper would copy.
-    setattr(owner, name, hooked)
+    wrapper: Any = hooked(native, replacement)
+    wrapper._pinfold_hook = wrapper  # Not a mere flag, which someone else's wrapper would copy.
+    setattr(owner, name, wrapper)
 
 
 def hook_family(base: Any, **replacements: Hook) -> None:

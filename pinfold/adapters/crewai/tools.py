@@ -12,14 +12,14 @@ from crewai.tools.base_tool import Tool as FunctionTool
 from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
 from crewai.utilities.string_utils import sanitize_tool_name
-from pydantic import BaseModel, PrivateAttr, PydanticUserError, ValidationError
+from pydantic import BaseModel, PrivateAttr, ValidationError
 
 from pinfold.adapters.crewai.patching import overriding
 from pinfold.adapters.crewai.work import current_work, now, settle
 from pinfold.app.acting import acting_or_none
 from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
-from pinfold.app.tools import BoundCall, Tool, as_received, name_in_schema, validated
+from pinfold.app.tools import BoundCall, Tool, as_received, describing_arguments, name_in_schema, validated
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.calls import Outcome
 from pinfold.model.errors import Denied, Invalid, LimitExceeded, ToolFailed
@@ -36,12 +36,8 @@ def tool_of(source: object, caller: str = "run") -> Tool:
             f"Move that code to `_{entrance}`.",
         )
     work = partial(_answer, source) if caller == "model" else partial(_result, source, f"_{entrance}")
-    try:
+    with describing_arguments(name):
         schema = model.model_json_schema()
-    except PydanticUserError:
-        raise Invalid(
-            f"the tool {name} takes an argument that JSON cannot hold", "Use plain types or models."
-        ) from None
 
     def validate(text: str) -> BoundCall:
         # As CrewAI does it: a tool gets the dump of its arguments, or whatever was sent if it declares none.

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar, cast
 
-from pinfold.app.acting import acting
+from pinfold.app.acting import acting, holding
 from pinfold.app.stepping import Stepping
 from pinfold.app.threads import blocking
 from pinfold.model.calls import Outcome
@@ -94,12 +94,8 @@ def kicked_off(agent: Stepping) -> Iterator[None]:
 
 @contextmanager
 def working(work: Work, agent: Stepping) -> Iterator[None]:
-    token = _WORK.set(work)
-    try:
-        with agent.entered():
-            yield
-    finally:
-        _WORK.reset(token)
+    with holding(_WORK, work), agent.entered():
+        yield
 
 
 def current_work() -> Work:

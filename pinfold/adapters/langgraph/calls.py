@@ -12,8 +12,9 @@ from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS
 from langgraph.errors import ParentCommand
 
 from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
-from pinfold.adapters.langgraph.places import PLACE, Place, failures, holding, named
+from pinfold.adapters.langgraph.places import PLACE, Place, failures, named
 from pinfold.adapters.langgraph.values import digest, read
+from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping
 from pinfold.app.tools import BadArguments, BoundCall, Tool, as_received
 from pinfold.model.calls import Outcome

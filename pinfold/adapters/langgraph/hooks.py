@@ -1,7 +1,6 @@
 """Every place where the adapter reaches into LangGraph and LangChain. Where no agent is acting, each does as before."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from langgraph.pregel.remote import RemoteGraph
 
 from pinfold.adapters.langgraph import gating, models, nodes, tasks, visits
 from pinfold.adapters.langgraph.refusals import refuse
+from pinfold.app.hooking import hooked
 from pinfold.app.strays import follow_threads
 
 _HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
@@ -37,17 +37,5 @@ def install() -> None:
     """Raises `AttributeError`, having changed nothing, if one of them has moved."""
     natives = [getattr(owner, name) for owner, name, _ in _HOOKS]
     for (owner, name, hook), native in zip(_HOOKS, natives, strict=True):
-        setattr(owner, name, _hooked(native, hook))
+        setattr(owner, name, hooked(native, hook))
     follow_threads()
-
-
-def _hooked(native: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(native)
-    def when_sync(*args: Any, **kwargs: Any) -> Any:
-        return hook(native, *args, **kwargs)
-
-    @functools.wraps(native)
-    async def when_async(*args: Any, **kwargs: Any) -> Any:
-        return await hook(native, *args, **kwargs)
-
-    return when_async if inspect.iscoroutinefunction(native) else when_sync

@@ -9,10 +9,11 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.outputs import ChatResult
 
-from pinfold.adapters.langgraph.places import PLACE, failures, holding, named
+from pinfold.adapters.langgraph.places import PLACE, failures, named
 from pinfold.adapters.langgraph.refusals import check_model
 from pinfold.adapters.langgraph.stand_in import stand_in_result
 from pinfold.adapters.langgraph.values import digest, read, written
+from pinfold.app.acting import holding
 from pinfold.app.stand_in import StandIn
 from pinfold.app.stepping import Stepping
 from pinfold.app.strays import stepping_for

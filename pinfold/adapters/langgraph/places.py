@@ -1,11 +1,9 @@
 """Where in which graph the running code is. LangGraph hands context variables on to its tasks and threads."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from langgraph.pregel import Pregel
 from langgraph.types import PregelExecutableTask
@@ -14,7 +12,6 @@ from pinfold.app.acting import Steps, acting
 from pinfold.app.stepping import Stepping
 from pinfold.model.canonical import fingerprint
 
-T = TypeVar("T")
 Graph = Pregel[Any, Any, Any, Any]
 
 
@@ -74,13 +71,3 @@ def named(now: Stepping, *name: Any) -> Stepping:
 
 def failures() -> Counter[str]:
     return place.failures if (place := PLACE.get()) else Counter()
-
-
-@contextmanager
-def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # The garbage collector closes a dropped coroutine from another context.
-            variable.reset(token)

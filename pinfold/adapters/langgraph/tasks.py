@@ -33,8 +33,9 @@ from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kin
 from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
 from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
 from pinfold.adapters.langgraph.nodes import is_step, runnable_for
-from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, WatchedSteps, holding, in_graph, named
+from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, WatchedSteps, in_graph, named
 from pinfold.adapters.langgraph.values import read, written
+from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking, invoke
 

@@ -8,9 +8,10 @@ from langgraph.constants import START
 
 from pinfold.adapters.langgraph.handoffs import enter, passport_of
 from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
-from pinfold.adapters.langgraph.places import PLACE, VISIT, Graph, Visit, holding
+from pinfold.adapters.langgraph.places import PLACE, VISIT, Graph, Visit
 from pinfold.adapters.langgraph.refusals import check_graph, own_name
 from pinfold.adapters.langgraph.values import digest
+from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking
 
