@@ -1,10 +1,12 @@
 """An OpenAI-compatible server on loopback, for the Responses API and chat completions, whose answers a test chooses.
 
-An answer is `saying(...)`, `calling(...)`, a list of those, `failing(status)`, any `(status, body)`, or `Held(answer)`.
+An answer is `saying(...)`, `calling(...)`, a list of those, `failing(status)`, any `(status, body)`, or one of these
+in `Held(...)` or `Broken(...)`. A request with `stream: true` is answered in server-sent events, a word to a delta.
 """
 
 import hashlib
 import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -37,13 +39,38 @@ def failing(status):
 
 
 class Held:
-    """An answer that is kept back until `release()`. `arrived` is set once a request is waiting for it."""
+    """An answer that is kept back until `release()`. `arrived` is set once a request is waiting for it.
 
-    def __init__(self, answer):
-        self.answer, self.arrived, self.released = answer, threading.Event(), threading.Event()
+    With `after`, a stream first sends that many deltas of its text.
+    """
+
+    def __init__(self, answer, after=None):
+        self.answer, self.after = answer, after
+        self.arrived, self.released = threading.Event(), threading.Event()
 
     def release(self):
         self.released.set()
+
+    def wait(self):
+        self.arrived.set()
+        self.released.wait()
+
+
+@dataclass(frozen=True)
+class Broken:
+    """An answer whose connection breaks: in a stream, `after` that many deltas of its text.
+
+    With `quietly`, the stream ends there as if it were whole, the way a proxy may end it.
+    """
+
+    answer: object
+    after: int = 0
+    quietly: bool = False
+
+
+def deltas(text):
+    """The pieces in which a text is streamed."""
+    return re.findall(r"\s*\S+|\s+", text or "")
 
 
 class Request(dict):
@@ -130,48 +157,130 @@ def _response(request, id, text, calls):
     }
 
 
-def _stream(request, body):
-    """The whole answer in one piece, as server-sent events."""
-    if request.is_chat:
-        (choice,) = body["choices"]
-        delta = choice.pop("message")
-        for index, call in enumerate(delta.get("tool_calls", [])):
-            call["index"] = index
-        event = {**body, "object": "chat.completion.chunk", "choices": [{**choice, "delta": delta}]}
+def _chunks(request, completion):
+    (choice,) = completion["choices"]
+    head = {**completion, "object": "chat.completion.chunk", "usage": None}
+
+    def chunk(finish_reason=None, **delta):
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+    yield chunk(role="assistant", content="")
+    for piece in deltas(choice["message"]["content"]):
+        yield chunk(content=piece)
+    for index, call in enumerate(choice["message"].get("tool_calls", [])):
+        yield chunk(tool_calls=[{**call, "index": index, "function": {**call["function"], "arguments": ""}}])
+        for piece in deltas(call["function"]["arguments"]):
+            yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+    yield chunk(choice["finish_reason"])
+    if (request.get("stream_options") or {}).get("include_usage"):
+        yield {**head, "choices": [], "usage": completion["usage"]}
+
+
+def _item_events(item, at):
+    """Gives (type, fields) for each event of one item of a response."""
+    inside = {**at, "item_id": item.get("id")}
+    if item["type"] == "message":
+        yield "output_item.added", {**at, "item": {**item, "status": "in_progress", "content": []}}
+        for index, part in enumerate(item["content"]):
+            place = {**inside, "content_index": index}
+            yield "content_part.added", {**place, "part": {**part, "text": ""}}
+            for piece in deltas(part.get("text")):
+                yield "output_text.delta", {**place, "delta": piece, "logprobs": []}
+            yield "output_text.done", {**place, "text": part.get("text"), "logprobs": []}
+            yield "content_part.done", {**place, "part": part}
+    elif item["type"] == "function_call":
+        yield "output_item.added", {**at, "item": {**item, "arguments": ""}}
+        for piece in deltas(item["arguments"]):
+            yield "function_call_arguments.delta", {**inside, "delta": piece}
+        yield "function_call_arguments.done", {**inside, "name": item["name"], "arguments": item["arguments"]}
     else:
-        event = {"type": "response.completed", "sequence_number": 0, "response": body}
-    return f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n".encode()
+        yield "output_item.added", {**at, "item": item}
+    yield "output_item.done", {**at, "item": item}
+
+
+def _response_events(response):
+    begun = {"response": {**response, "status": "in_progress", "output": [], "usage": None}}
+    events = [("created", begun), ("in_progress", begun)]
+    for index, item in enumerate(response["output"]):
+        events += _item_events(item, {"output_index": index})
+    events.append((response.get("status", "completed"), {"response": response}))
+    for number, (kind, fields) in enumerate(events):
+        yield {"type": f"response.{kind}", "sequence_number": number, **fields}
+
+
+def _stream(request, body):
+    """Gives each server-sent event, and whether it is a delta of the text."""
+    if request.is_chat:
+        for chunk in _chunks(request, body):
+            yield f"data: {json.dumps(chunk)}\n\n", any(choice["delta"].get("content") for choice in chunk["choices"])
+        yield "data: [DONE]\n\n", False
+    else:
+        for event in _response_events(body):
+            yield f"event: {event['type']}\ndata: {json.dumps(event)}\n\n", event["type"].endswith("output_text.delta")
 
 
 def _render(request, answer):
-    """Gives the status, the content type and the body."""
+    """Gives the status and the body."""
     if isinstance(answer, tuple):
-        status, body = answer
-        return status, "application/json", body if isinstance(body, bytes) else json.dumps(body).encode()
+        return answer
     parts = answer if isinstance(answer, list) else [answer]
     # Ids differ from turn to turn, yet two runs of one conversation send the same requests.
     id = hashlib.sha256(json.dumps([request.instructions, request.conversation]).encode()).hexdigest()[:16]
     text = "".join(part for part in parts if isinstance(part, str))
     calls = {f"call_{id}_{index}": part for index, part in enumerate(parts) if isinstance(part, Call)}
-    body = (_completion if request.is_chat else _response)(request, id, text, calls)
-    if request.get("stream"):
-        return 200, "text/event-stream", _stream(request, body)
-    return _render(request, (200, body))
+    return 200, (_completion if request.is_chat else _response)(request, id, text, calls)
 
 
 class _Handler(BaseHTTPRequestHandler):
+    # Only a chunked body lets a client tell a broken stream from a finished one.
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self):
         request = Request(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         request.path = self.path
-        status, content_type, body = _render(request, self.server.answer(request))
+        answer = self.server.answer(request)
+        stop = answer if isinstance(answer, Held | Broken) else None
+        status, body = _render(request, stop.answer if stop else answer)
+        streams = request.get("stream") and isinstance(body, dict) and ("choices" in body or "output" in body)
+        self.close_connection = True
         # The client may have been killed or cancelled meanwhile.
         with suppress(ConnectionError):
-            self.send_response(status)
-            self.send_header("content-type", content_type)
-            self.send_header("content-length", str(len(body)))
-            self.send_header("retry-after-ms", "1")
-            self.end_headers()
-            self.wfile.write(body)
+            if stop and (not streams or stop.after is None):
+                if isinstance(stop, Broken):
+                    return
+                stop.wait()
+                stop = None
+            if streams:
+                self._send_stream(_stream(request, body), stop)
+            else:
+                body = body if isinstance(body, bytes) else json.dumps(body).encode()
+                self._send_head(status, {"content-type": "application/json", "content-length": str(len(body))})
+                self.wfile.write(body)
+
+    def _send_head(self, status, headers):
+        self.send_response(status)
+        for name, value in {**headers, "retry-after-ms": "1", "connection": "close"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _send_stream(self, events, stop):
+        self._send_head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        sent = 0
+        for event, is_text in events:
+            if stop and sent == stop.after:
+                if isinstance(stop, Held):
+                    stop.wait()
+                elif stop.quietly:
+                    break
+                else:
+                    return
+            self._send_chunk(event.encode())
+            sent += is_text
+        self._send_chunk(b"")
+
+    def _send_chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def log_message(self, *_):
         pass
@@ -198,12 +307,9 @@ class Provider(ThreadingHTTPServer):
     def answer(self, request):
         self.requests.append(request)
         answer = self.answers.pop(0) if self.answers else self.script(request)
-        if not isinstance(answer, Held):
-            return answer
-        self._held.append(answer)
-        answer.arrived.set()
-        answer.released.wait()
-        return answer.answer
+        if isinstance(answer, Held):
+            self._held.append(answer)
+        return answer
 
 
 @contextmanager
