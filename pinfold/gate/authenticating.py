@@ -24,7 +24,9 @@ class Authenticator:
         self._settings = settings
         self._keys: dict[str, KeyRow] = {}
 
-    def authenticate(self, procedure: type[Procedure[Any]], request: Q, content: Content | None) -> Submission[Q]:
+    def authenticate(
+        self, procedure: type[Procedure[Any]], request: Q, content: Content | None, facts: Content | None = None
+    ) -> Submission[Q]:
         as_json = request.to_json()
         signed = signed_bytes(as_json)
         self._check_signature(request, signed)

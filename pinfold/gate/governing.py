@@ -1,16 +1,17 @@
-"""Activating a constitution, and recording the apps and tools that it is checked against."""
+"""Activating a constitution, and recording the apps, tools and facts that it is checked against."""
 
 import json
 from collections.abc import Iterable
 from typing import Any
 
+from pinfold.gate.informing import recorded_facts
 from pinfold.gate.procedure import Procedure
 from pinfold.model.constitution import Constitution, Deployment, Source, ToolRecord
 from pinfold.model.content import check_tags
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.settings import Settings
-from pinfold.rules.constitution import Checked, check_constitution
+from pinfold.rules.constitution import Checked, check_constitution, check_fact
 from pinfold.store import tables
 from pinfold.store.records import AppRow, ConstitutionRow, ToolRow
 from pinfold.store.transaction import Transaction
@@ -23,7 +24,8 @@ def signatures(tools: Iterable[ToolRecord]) -> dict[str, dict[str, Any]]:
 def _check(tx: Transaction, constitution: Constitution, settings: Settings) -> Checked:
     policy = Source(constitution.policy_file, constitution.policy)
     engine = Source(constitution.engine_file, constitution.engine)
-    return check_constitution(policy, engine, signatures(row.record for row in tables.tools.all(tx)), settings)
+    tools = signatures(row.record for row in tables.tools.all(tx))
+    return check_constitution(policy, engine, tools, settings, recorded_facts(tx))
 
 
 class Activate(Procedure[Constitution]):
@@ -34,7 +36,7 @@ class Activate(Procedure[Constitution]):
     def take_effect(self) -> str:
         constitution, constitution_id, before = self.request, self.submission.id, self.ledger.swarm
         if _check(self.tx, constitution, self.ledger.settings).cedar_schema != constitution.cedar_schema:
-            raise Invalid("the swarm's tools changed while the constitution was being checked", "Try again.")
+            raise Invalid("the swarm's tools or facts changed while the constitution was being checked", "Try again.")
         if previous := tables.constitutions.find(self.tx, version=before.constitution_version):
             self.causes.append(previous.receipt_id)
         version = before.constitution_version + 1
@@ -52,10 +54,11 @@ class Deploy(Procedure[Deployment]):
 
     def take_effect(self) -> str:
         manifest = self.request.manifest
-        self._tools_before = tables.tools.all(self.tx)
+        self._tools_before, self._facts_before = tables.tools.all(self.tx), recorded_facts(self.tx)
         self._version_before = self.ledger.swarm.constitution_version
         self._assign_agents()
         self._forget(manifest.app)
+        self._check_facts()
         tables.apps.insert(self.tx, AppRow(manifest.app, manifest))
         for tool in manifest.tools:
             check_tags(tool.tags, self.ledger.settings)
@@ -71,12 +74,26 @@ class Deploy(Procedure[Deployment]):
 
     def after_batch(self) -> None:
         version = self.ledger.swarm.constitution_version
-        if version and version == self._version_before and tables.tools.all(self.tx) != self._tools_before:
+        new_tools = tables.tools.all(self.tx) != self._tools_before
+        if version and version == self._version_before and (new_tools or recorded_facts(self.tx) != self._facts_before):
             try:
                 _check(self.tx, tables.constitutions.get(self.tx, version=version).document, self.ledger.settings)
             except Invalid as error:
-                message = f"the active constitution does not fit the app's tools: {error.message}"
-                raise Invalid(message, f"{error.advice} Change the rule and the tool in one apply.".strip()) from None
+                what = "tool" if new_tools else "fact"
+                message = f"the active constitution does not fit the app's {what}s: {error.message}"
+                raise Invalid(message, f"{error.advice} Change the rule and the {what} in one apply.".strip()) from None
+
+    def _check_facts(self) -> None:
+        manifest = self.request.manifest
+        others = {fact.name: (app.name, fact) for app in tables.apps.all(self.tx) for fact in app.manifest.facts}
+        for fact in manifest.facts:
+            check_fact(fact)
+            app, other = others.get(fact.name, (manifest.app, fact))
+            if other != fact:
+                raise Invalid(
+                    f"the apps {manifest.app} and {app} have different facts named {fact.name!r}",
+                    "Rules know a fact by its name alone, so rename one.",
+                )
 
     def _assign_agents(self) -> None:
         manifest = self.request.manifest

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pinfold.model.base import Digest, Frozen, Name
 from pinfold.model.documents import Presenting, Request
 from pinfold.model.errors import Denied, ToolFailed, error_text
+from pinfold.model.facts import Informed
 from pinfold.model.times import Duration
 from pinfold.model.verdict import Denial, Verdict
 
@@ -17,7 +18,7 @@ class CallState(StrEnum):
     """An attempt died or timed out. The tool is refused in that run or session until the operator resolves it."""
 
 
-class ToolRequest(Presenting):
+class ToolRequest(Informed):
     tool: Name
     parameters_digest: Digest
     """Of the signature that the caller validated against. It must be the recorded one."""

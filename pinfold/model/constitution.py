@@ -5,6 +5,7 @@ from typing import Literal
 
 from pinfold.model.base import Digest, Frozen, Label, Name, Names, Tags
 from pinfold.model.documents import Request
+from pinfold.model.facts import FactRecord
 from pinfold.model.times import Duration
 
 
@@ -41,6 +42,7 @@ class Manifest(Frozen):
     agents: Names
     listeners: Names
     tools: tuple[ToolRecord, ...]
+    facts: tuple[FactRecord, ...] = ()
     constitution_files: Digest | None = None
     """A fingerprint of the files as last applied. An unchanged pair is not activated again."""
 

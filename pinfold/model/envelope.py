@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from pinfold.model.base import Digest, Frozen, Label, Name, Tags
-from pinfold.model.documents import Presenting
+from pinfold.model.facts import Informed
 from pinfold.model.times import Duration, Time
 
 
@@ -87,7 +87,7 @@ class Draft(Heading):
     automatic: bool = False
 
 
-class Envelope(Presenting, Heading):
+class Envelope(Informed, Heading):
     type: Literal["pinfold.envelope"] = "pinfold.envelope"
     payload_digest: Digest
     expires_at: Time | None = None

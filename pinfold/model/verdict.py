@@ -30,6 +30,7 @@ class DenyReason(StrEnum):
     FORBID_RULE_MATCHED = "forbid_rule_matched"
     NO_PERMIT = "no_permit"
     EVALUATION_ERROR = "evaluation_error"
+    FACT_UNAVAILABLE = "fact_unavailable"
     NO_CONSTITUTION = "no_constitution"
     UNKNOWN_TOOL = "unknown_tool"
     INVALID_ARGUMENTS = "invalid_arguments"
@@ -53,6 +54,7 @@ CONSTITUTION_REASONS = frozenset(
         DenyReason.FORBID_RULE_MATCHED,
         DenyReason.NO_PERMIT,
         DenyReason.EVALUATION_ERROR,
+        DenyReason.FACT_UNAVAILABLE,
         DenyReason.NO_CONSTITUTION,
         DenyReason.UNKNOWN_TOOL,
         DenyReason.INVALID_ARGUMENTS,

@@ -1,36 +1,47 @@
 """The constitution: Cedar rules that judge each request, and the enforcement rules that watch the verdicts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pinfold.model.constitution import Source
+from pinfold.model.constitution import Source, ToolRecord
 from pinfold.model.engine import Engine
 from pinfold.model.errors import Invalid, LimitExceeded
+from pinfold.model.facts import FactRecord
 from pinfold.model.settings import Settings
 from pinfold.rules.cedar.activation import check_policy
 from pinfold.rules.cedar.policy import Policy
 from pinfold.rules.cedar.questions import (
     Question,
     attenuate_question,
+    can_hold,
     issue_question,
     revoke_question,
     send_question,
     tool_question,
+    with_answers,
 )
+from pinfold.rules.cedar.schema import applicable
+from pinfold.rules.cedar.shapes import Untyped
+from pinfold.rules.cedar.signatures import recorded_shape
 from pinfold.rules.engine_file import check_engine, parse_engine
 
 __all__ = [
     "Checked",
     "Policy",
     "Question",
+    "applicable",
+    "argument_names",
     "attenuate_question",
+    "can_hold",
     "check_constitution",
+    "check_fact",
     "issue_question",
     "parse_engine",
     "revoke_question",
     "send_question",
     "tool_question",
+    "with_answers",
 ]
 
 
@@ -44,13 +55,32 @@ class Checked:
 
 
 def check_constitution(
-    policy: Source, engine: Source, tools: Mapping[str, dict[str, Any]], settings: Settings
+    policy: Source,
+    engine: Source,
+    tools: Mapping[str, dict[str, Any]],
+    settings: Settings,
+    facts: Collection[FactRecord] = (),
 ) -> Checked:
     """Raises `Invalid` for the first fault, with its file and line. `tools` holds each tool's JSON Schema by name."""
     for source in (policy, engine):
         _check_text(source, settings.max_policy_bytes)
-    checked = check_policy(policy, tools, settings)
+    checked = check_policy(policy, tools, facts, settings)
     return Checked(checked.schema, checked.rule_ids, checked.agent_names, check_engine(engine, checked.forbid_ids))
+
+
+def check_fact(fact: FactRecord) -> None:
+    fields = recorded_shape(fact.returns).fields
+    if list(fields) != [fact.name]:
+        raise Invalid(f"the record of the fact {fact.name} describes something else")
+    if isinstance(shape := fields[fact.name], Untyped):
+        raise Invalid(
+            f"the fact {fact.name} has no Cedar type, because {shape.because}",
+            "Annotate its provider to return one type: text, a number, a bool, a list, a model or a dataclass.",
+        )
+
+
+def argument_names(tool: ToolRecord) -> Collection[str]:
+    return recorded_shape(tool.parameters).fields
 
 
 def _check_text(source: Source, limit: int) -> None:

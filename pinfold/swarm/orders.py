@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 
 from pinfold.app.catalog import Member
 from pinfold.gate.governing import signatures
+from pinfold.gate.informing import recorded_facts
 from pinfold.model.constitution import Constitution, Source, ToolRecord
 from pinfold.model.documents import Author, Request, agent_signer, fresh_id
 from pinfold.model.errors import Denied, Invalid, LimitExceeded, nearest
+from pinfold.model.facts import FactRecord
 from pinfold.model.identity import Passport
 from pinfold.model.keys import PrivateKey
 from pinfold.model.settings import Settings
@@ -79,8 +81,12 @@ def present_engine(tx: Transaction) -> Source:
     return Source(active.document.engine_file, active.document.engine) if active else NO_ENGINE
 
 
-def check(core: Core, policy: Source, engine: Source, tools: Iterable[ToolRecord]) -> Checked:
-    return check_constitution(policy, engine, signatures(tools), core.settings)
+def check(
+    core: Core, policy: Source, engine: Source, tools: Iterable[ToolRecord], facts: list[FactRecord] | None = None
+) -> Checked:
+    """Without `facts`, against those that are recorded."""
+    facts = core.database.read(recorded_facts) if facts is None else facts
+    return check_constitution(policy, engine, signatures(tools), core.settings, facts)
 
 
 def constitution(core: Core, policy: Source, engine: Source, checked: Checked) -> Constitution:

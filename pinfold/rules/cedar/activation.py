@@ -1,6 +1,6 @@
 """Checks policy text before it becomes the constitution."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,10 @@ from cedarpy import Schema
 
 from pinfold.model.constitution import Source
 from pinfold.model.errors import Invalid, LimitExceeded
+from pinfold.model.facts import FactRecord
 from pinfold.model.settings import Settings
 from pinfold.rules.cedar.depth import count_operators, line_past_depth
+from pinfold.rules.cedar.fact_reads import check_fact_names, check_facts_apply
 from pinfold.rules.cedar.names import NameCheck, entities_in
 from pinfold.rules.cedar.rule import Rule, parse_rules
 from pinfold.rules.cedar.schema import AGENT, actions_for, schema_text
@@ -31,8 +33,11 @@ class CheckedPolicy:
     agent_names: tuple[str, ...]
 
 
-def check_policy(source: Source, tools: Mapping[str, Mapping[str, Any]], settings: Settings) -> CheckedPolicy:
-    actions = actions_for(tools)
+def check_policy(
+    source: Source, tools: Mapping[str, Mapping[str, Any]], facts: Collection[FactRecord], settings: Settings
+) -> CheckedPolicy:
+    actions = actions_for(tools, facts)
+    facts_by_name = {fact.name: fact for fact in facts}
     schema = schema_text(actions)
     parsed_schema = Schema.from_json_str(schema)
     lines_by_id: dict[str, int] = {}
@@ -41,7 +46,11 @@ def check_policy(source: Source, tools: Mapping[str, Mapping[str, Any]], setting
     try:
         for statement, rule in parse_rules(_statements_within_limits(source, settings)):
             _check_id(statement, rule, lines_by_id)
-            NameCheck(statement, rule, actions).run()
+            check_fact_names(statement, rule, facts_by_name)
+            names = NameCheck(statement, rule, actions)
+            names.check_entities()
+            check_facts_apply(statement, rule, facts_by_name, actions, parsed_schema)
+            names.check_attributes()
             validate(statement, parsed_schema)
             lines_by_id[rule.id] = statement.line_of("@", "id")
             if rule.tree.effect == "forbid" and "id" in rule.tree.annotations:

@@ -42,18 +42,20 @@ class NameCheck:
         self.tree = rule.tree
         self.actions = actions
         self.concerned = [action for name, action in actions.items() if rule.concerns(name)]
+        self.expressions = list(walk(self.tree))
 
-    def run(self) -> None:
-        expressions = list(walk(self.tree))
+    def check_entities(self) -> None:
         for entity in entities_in(self.tree):
             self._check_entity(entity)
-        for node in (self.tree.principal, self.tree.resource, *expressions):
+        for node in (self.tree.principal, self.tree.resource, *self.expressions):
             if isinstance(node, pst.ScopeIs | pst.ScopeIsIn | pst.Is):
                 self._check_type(node.entity_type)
-        self._check_call_tool(expressions)
+        self._check_call_tool(self.expressions)
         if not self.concerned:
             raise Fault(self.statement.line_of("resource"), "the rule's scope can never apply", RESOURCE_ADVICE)
-        for expression in expressions:
+
+    def check_attributes(self) -> None:
+        for expression in self.expressions:
             if isinstance(expression, pst.GetAttr | pst.HasAttr):
                 self._shapes(expression)
             elif isinstance(expression, pst.BinaryOp):
@@ -152,8 +154,8 @@ class NameCheck:
             (line for before, line in self.statement.lines_of(name) if before in _ACCESSORS), self.statement.line
         )
         if untyped:
-            what = f"the argument {name!r} has no Cedar type, because {untyped[0].because}"
-            raise Fault(line, what, "Give it one type in the tool's signature, or leave it out of the rule.")
+            what = f"the attribute {name!r} has no Cedar type, because {untyped[0].because}"
+            raise Fault(line, what, "Give it one type in the signature, or leave it out of the rule.")
         elsewhere = [key for key, action in self.actions.items() if name in action.context.fields]
         if elsewhere and any(record is action.context for record in records[:1] for action in self.concerned):
             advice = f"It belongs to the context of {CALL_TOOL if name == 'args' else elsewhere[0]}."

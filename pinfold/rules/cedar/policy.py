@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from cedarpy import Entities, PolicySet, is_authorized, pst
+from cedarpy import AuthzResult, Entities, PolicySet, is_authorized, pst
 
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules.cedar.questions import Question
-from pinfold.rules.cedar.reads import Read, failing_at, only_read, parts_read, reads_of, spoilt_reads
+from pinfold.rules.cedar.reads import Read, fact_of, failing_at, only_read, parts_read, spoilt_reads
 from pinfold.rules.cedar.rule import Rule, parse_rules
-from pinfold.rules.cedar.schema import ATTENUATE, CAPABILITY, ISSUE, REVOKE, SEND, TOOL_PREFIX
+from pinfold.rules.cedar.schema import ATTENUATE, CAPABILITY, FACTS, ISSUE, REVOKE, SEND, TOOL_PREFIX
 from pinfold.rules.cedar.tokens import split_statements
 
 _MOST_RULE_IDS = 16
@@ -19,7 +19,13 @@ _MOST_RULES_IN_MESSAGE = 3
 _LONGEST_ADVICE = 300
 _FAILED_RULE = re.compile(r"error while evaluating policy `(\d+)`")
 _DEEDS = {ISSUE: "issuing this capability", ATTENUATE: "narrowing this capability", REVOKE: "revoking this capability"}
-_GRAVEST_FIRST = (DenyReason.FORBID_RULE_MATCHED, DenyReason.NO_PERMIT, DenyReason.EVALUATION_ERROR)
+_GRAVEST_FIRST = (
+    DenyReason.FORBID_RULE_MATCHED,
+    DenyReason.NO_PERMIT,
+    DenyReason.FACT_UNAVAILABLE,
+    DenyReason.EVALUATION_ERROR,
+)
+_CEDAR_FAILS = (ValueError, TypeError, LookupError, RecursionError)
 _ASK_OPERATOR = "Ask the operator to check the constitution."
 
 
@@ -34,8 +40,15 @@ class Policy:
         """None if the request is allowed."""
         try:
             return self._slice(question.action["id"]).judge(question)
-        except (ValueError, TypeError, LookupError, RecursionError):
+        except _CEDAR_FAILS:
             return _not_judged(question)
+
+    def facts_needed(self, question: Question) -> set[str]:
+        """Of each rule that gets as far as a fact without an answer, all such facts. No other rule depends on any."""
+        try:
+            return self._slice(question.action["id"]).facts_needed(question)
+        except _CEDAR_FAILS:
+            return set()
 
     def judge_all(self, questions: Iterable[Question]) -> Denial | None:
         """One refusal refuses all. A rule that one question breaks does not hide behind another's refusal."""
@@ -56,34 +69,57 @@ class _Slice:
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = rules
-        self.reads = frozenset(read for rule in rules for read in reads_of(rule.tree))
+        self.reads = frozenset(read for rule in rules for read in rule.reads)
         self.parts_read = parts_read([read.path for read in self.reads])
+        self.facts = frozenset(filter(None, (fact_of(read.path) for read in self.reads)))
+        self.has_facts = any(read.path[:1] == (FACTS,) for read in self.reads)
         self.compiled = lru_cache(maxsize=32)(self._compile)
 
     def judge(self, question: Question) -> Denial | None:
-        spoilt = spoilt_reads(self.reads, question.unreadable) if question.unreadable else frozenset()
-        # Parsing the context is much of Cedar's work, so it gets only what a rule reads.
-        context = only_read(question.context, self.parts_read)
+        result, spoilt = self._evaluate(question)
+        errors = result.diagnostics.errors
+        # A match comes before an error, or an agent could hide an offence behind one.
+        if not result.allowed and (forbids := self._rules_at(result.diagnostics.reasons)):
+            advice = " ".join(dict.fromkeys(filter(None, map(_advice, forbids[:_MOST_RULES_IN_MESSAGE]))))
+            message = f"The constitution forbids {_deed(question)} ({_listed(forbids)})."
+            return _denial(DenyReason.FORBID_RULE_MATCHED, f"{message} {advice or 'Do not repeat it.'}", forbids)
+        if question.asked and (failed := self.facts.intersection(n for n, ok in question.asked.items() if not ok)):
+            readers = [rule for rule in self.rules if not failed.isdisjoint(fact_of(read.path) for read in rule.reads)]
+            return _fact_unavailable(question, failed, readers)
+        # Even if it allows, since Cedar skips a forbid that fails.
+        if errors:
+            return self._failure(question, errors, spoilt)
+        if result.allowed:
+            return None
+        message = f"No rule of the constitution permits {_deed(question)}. Do without it, or ask the operator."
+        return deny(DenyReason.NO_PERMIT, message)
+
+    def facts_needed(self, question: Question) -> set[str]:
+        if not self.facts:
+            return set()
+        failed = self._failed(self._evaluate(question)[0].diagnostics.errors)
+        return self._unanswered(question).intersection(fact_of(read.path) for rule in failed for read in rule.reads)
+
+    def _unanswered(self, question: Question) -> set[str]:
+        return {name for name in self.facts if not (question.asked and question.asked.get(name))}
+
+    def _evaluate(self, question: Question) -> tuple[AuthzResult, frozenset[Read]]:
+        context, unreadable = question.context, question.unreadable
+        if self.has_facts:
+            context = {FACTS: {}, **context}
+            unreadable += tuple((FACTS, name) for name in self._unanswered(question))
+        spoilt = spoilt_reads(self.reads, unreadable) if unreadable else frozenset()
         request = {
             "principal": question.principal,
             "action": question.action,
             "resource": question.resource,
-            "context": context,
+            # Parsing the context is much of Cedar's work, so it gets only what a rule reads.
+            "context": only_read(context, self.parts_read),
         }
-        result = is_authorized(request, self.compiled(spoilt), _entities(question.entities))
-        errors = result.diagnostics.errors
-        if result.allowed:
-            # Cedar skips a forbid that fails.
-            return self._failure(question, errors, spoilt) if errors else None
-        # A match comes before an error, or an agent could hide an offence behind one.
-        if forbids := self._rules_at(result.diagnostics.reasons):
-            advice = " ".join(dict.fromkeys(filter(None, map(_advice, forbids[:_MOST_RULES_IN_MESSAGE]))))
-            message = f"The constitution forbids {_deed(question)} ({_listed(forbids)})."
-            return _denial(DenyReason.FORBID_RULE_MATCHED, f"{message} {advice or 'Do not repeat it.'}", forbids)
-        if errors:
-            return self._failure(question, errors, spoilt)
-        message = f"No rule of the constitution permits {_deed(question)}. Do without it, or ask the operator."
-        return deny(DenyReason.NO_PERMIT, message)
+        return is_authorized(request, self.compiled(spoilt), _entities(question.entities)), spoilt
+
+    def _failed(self, errors: Sequence[str]) -> list[Rule]:
+        return self._rules_at(found[1] for error in errors if (found := _FAILED_RULE.match(error)))
 
     def _compile(self, spoilt: frozenset[Read]) -> PolicySet:
         trees = {
@@ -94,11 +130,13 @@ class _Slice:
 
     def _failure(self, question: Question, errors: Sequence[str], spoilt: frozenset[Read]) -> Denial:
         """Cedar's own text is never passed on, since it may quote an argument."""
-        failed = self._rules_at(found[1] for error in errors if (found := _FAILED_RULE.match(error)))
+        failed = self._failed(errors)
         if not failed:
             return _not_judged(question)
-        paths = sorted({".".join(read.path) for rule in failed for read in reads_of(rule.tree) if read in spoilt})
-        if paths:
+        unread = {read.path for rule in failed for read in rule.reads if read in spoilt}
+        if facts := {".".join(path[1:]) for path in unread if fact_of(path)}:
+            return _fact_unavailable(question, facts, failed)
+        if paths := sorted(map(".".join, unread)):
             advice = (
                 f"It cannot read {', '.join(paths[:3])[:_LONGEST_ADVICE] or 'the arguments'}: give a value of the "
                 "declared type, and numbers of at most 14 digits and 4 decimal places."
@@ -121,6 +159,14 @@ def _entities(entities: tuple[str, ...]) -> Entities:
 
 def _denial(reason: DenyReason, message: str, rules: Sequence[Rule]) -> Denial:
     return Denial(deny_reason=reason, message=message, rule_ids=tuple(rule.id for rule in rules[:_MOST_RULE_IDS]))
+
+
+def _fact_unavailable(question: Question, facts: Iterable[str], rules: Sequence[Rule]) -> Denial:
+    message = (
+        f"The application could not supply {', '.join(sorted(facts)[:3])[:_LONGEST_ADVICE]}, which the constitution "
+        f"needs in order to judge {_deed(question)} ({_listed(rules)}), so it is refused. It may work later."
+    )
+    return _denial(DenyReason.FACT_UNAVAILABLE, message, rules)
 
 
 def _not_judged(question: Question) -> Denial:

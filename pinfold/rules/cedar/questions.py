@@ -1,15 +1,15 @@
 """Builds the complete Cedar input for one request."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
 
+from pinfold.model.facts import Answer, FactRecord
 from pinfold.model.times import EPOCH, MICROSECOND, format_time
 from pinfold.rules.cedar import schema
-from pinfold.rules.cedar.shapes import Record
-from pinfold.rules.cedar.signatures import argument_shape
+from pinfold.rules.cedar.signatures import recorded_shape
 from pinfold.rules.cedar.values import Path, cedar_decimal, cedar_value
 from pinfold.rules.facts import AgentFacts, CapabilityFacts, Situation
 
@@ -29,9 +29,11 @@ class Question:
     """The JSON text of each, under which its parsed form is cached."""
     unreadable: tuple[Path, ...] = ()
     """The parts of the context that Cedar cannot hold."""
+    asked: Mapping[str, bool] | None = None
+    """The facts that were asked for, and whether each was answered. No rule can read any other."""
 
     def to_json(self) -> str:
-        parts = {name: part for name, part in vars(self).items() if name != "entities"}
+        parts = {name: part for name, part in vars(self).items() if name != "entities" and part is not None}
         return f'{_encode(parts)[:-1]},"entities":[{",".join(self.entities)}]}}'
 
     @classmethod
@@ -39,7 +41,28 @@ class Question:
         """Takes what `to_json` wrote, parsed."""
         entities = tuple(map(_encode, stored["entities"]))
         unreadable = tuple(tuple(path) for path in stored["unreadable"])
-        return cls(stored["principal"], stored["action"], stored["resource"], stored["context"], entities, unreadable)
+        request = stored["principal"], stored["action"], stored["resource"], stored["context"]
+        return cls(*request, entities, unreadable, stored.get("asked"))
+
+
+def can_hold(fact: FactRecord, value: Any) -> bool:
+    """True also if only a field of it is unreadable, which no rule may reach."""
+    unreadable: list[Path] = []
+    cedar_value(recorded_shape(fact.returns), {fact.name: value}, (), unreadable)
+    return (fact.name,) not in unreadable
+
+
+def with_answers(question: Question, answers: Iterable[tuple[FactRecord, Answer]]) -> Question:
+    held: dict[str, Any] = {}
+    asked = {}
+    unreadable = list(question.unreadable)
+    for fact, answer in answers:
+        if answer.failure is None:
+            held |= cedar_value(recorded_shape(fact.returns), {fact.name: answer.value}, (schema.FACTS,), unreadable)
+        asked[fact.name] = answer.failure is None
+    return replace(
+        question, context={**question.context, schema.FACTS: held}, unreadable=tuple(unreadable), asked=asked
+    )
 
 
 def send_question(
@@ -54,7 +77,7 @@ def send_question(
 def tool_question(situation: Situation, tool: str, parameters: dict[str, Any], arguments: dict[str, Any]) -> Question:
     """`arguments` are those that the tool receives, as JSON, and `parameters` is their JSON Schema."""
     unreadable: list[Path] = []
-    held = cedar_value(_shape(json.dumps(parameters)), arguments, ("args",), unreadable)
+    held = cedar_value(recorded_shape(json.dumps(parameters)), arguments, ("args",), unreadable)
     context = {} if held is None else {"args": held}
     action = schema.TOOL_PREFIX + tool
     return _question(situation, action, _uid(schema.TOOL, tool), context, _tool(tool), tuple(unreadable))
@@ -117,11 +140,6 @@ def _question(
         entities=(swarm, _agent(situation.principal, situation.swarm_id), *entities),
         unreadable=unreadable,
     )
-
-
-@lru_cache(maxsize=1024)
-def _shape(parameters: str) -> Record:
-    return argument_shape(json.loads(parameters))
 
 
 @lru_cache(maxsize=4096)

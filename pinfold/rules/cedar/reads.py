@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from cedarpy import pst
 
 from pinfold.rules.cedar.expressions import operands, with_operands
+from pinfold.rules.cedar.schema import FACTS
 from pinfold.rules.cedar.values import Path
 
 _FAILURE = pst.GetAttr(pst.Record(pst.FrozenMap()), "unreadable")
@@ -33,6 +34,10 @@ def reads_of(rule: pst.Template) -> Iterator[Read]:
             yield read
         else:
             waiting.extend(operands(expression))
+
+
+def fact_of(path: Path) -> str | None:
+    return path[1] if len(path) > 1 and path[0] == FACTS else None
 
 
 def parts_read(paths: Collection[Path]) -> Parts:

@@ -4,11 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from cedarpy import PolicySet, policies_to_pst, pst
 
 from pinfold.model.errors import nearest
 from pinfold.rules.cedar.positions import first_failing_condition, first_failing_line
+from pinfold.rules.cedar.reads import Read, reads_of
 from pinfold.rules.cedar.schema import CALL_TOOL, TOOL, TOOL_PREFIX
 from pinfold.rules.cedar.tokens import Fault, Statement
 
@@ -37,6 +39,10 @@ class Rule:
     id: str
     """Its `@id`, or else a name made from its line."""
     tree: pst.Template
+
+    @cached_property
+    def reads(self) -> frozenset[Read]:
+        return frozenset(reads_of(self.tree))
 
     def concerns(self, action: str) -> bool:
         """False only if the scope alone keeps the rule from every request for that action."""

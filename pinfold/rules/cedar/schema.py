@@ -1,14 +1,15 @@
 """The entities and actions that a constitution can name, and the attributes of each."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pinfold.model.envelope import Performative
+from pinfold.model.facts import FactRecord
 from pinfold.model.identity import Tier
 from pinfold.rules.cedar.shapes import BOOLEAN, DECIMAL, LONG, STRING, STRINGS, Record, Scalar, Shape, cedar_type
-from pinfold.rules.cedar.signatures import argument_shape
+from pinfold.rules.cedar.signatures import argument_shape, recorded_shape
 
 NAMESPACE = "Yutha"
 ACTION = "Yutha::Action"
@@ -23,6 +24,7 @@ ATTENUATE = "AttenuateCapability"
 REVOKE = "RevokeCapability"
 CALL_TOOL = "CallTool"
 TOOL_PREFIX = "tool:"
+FACTS = "facts"
 
 RESOURCE_ADVICE = "The resource is an Agent for a send, the action's own Tool for a call, and otherwise a Capability."
 # A capability's recipients or tools where nothing limits them. An empty set or a missing attribute would slip past a
@@ -63,6 +65,11 @@ class Action:
     resource_type: str
     context: Record
 
+    @property
+    def facts(self) -> Collection[str]:
+        held = self.context.fields.get(FACTS)
+        return held.fields if isinstance(held, Record) else ()
+
 
 def _action(resource_type: str, **context: Shape) -> Action:
     shared: dict[str, Shape] = {
@@ -75,8 +82,31 @@ def _action(resource_type: str, **context: Shape) -> Action:
     return Action(resource_type, Record({**shared, **context}))
 
 
-def actions_for(tools: Mapping[str, Mapping[str, Any]]) -> dict[str, Action]:
+def actions_for(tools: Mapping[str, Mapping[str, Any]], facts: Collection[FactRecord] = ()) -> dict[str, Action]:
     """The actions that a request can have, by id."""
+    actions = _own_actions(tools)
+    return {name: _with_facts(action, facts) for name, action in actions.items()} if facts else actions
+
+
+def applicable(facts: Iterable[FactRecord], arguments: Collection[str]) -> list[FactRecord]:
+    """The facts of a tool that declares these arguments. A send has none."""
+    return [fact for fact in facts if all(name in arguments for name in fact.arguments)]
+
+
+def _with_facts(action: Action, facts: Iterable[FactRecord]) -> Action:
+    arguments = action.context.fields.get("args")
+    # A capability is handled outside any run, where there is no provider to ask.
+    usable = () if action.resource_type == CAPABILITY else facts
+    shapes = [
+        recorded_shape(fact.returns)
+        for fact in applicable(usable, arguments.fields if isinstance(arguments, Record) else ())
+    ]
+    fields = {name: field for shape in shapes for name, field in shape.fields.items()}
+    optional = frozenset(name for shape in shapes for name in shape.optional)
+    return Action(action.resource_type, Record({**action.context.fields, FACTS: Record(fields, optional)}))
+
+
+def _own_actions(tools: Mapping[str, Mapping[str, Any]]) -> dict[str, Action]:
     performative = Scalar("String", choices=tuple(each.value for each in Performative))
     calls = {TOOL_PREFIX + name: _action(TOOL, args=argument_shape(tools[name])) for name in sorted(tools)}
     return {

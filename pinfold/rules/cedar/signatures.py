@@ -1,8 +1,10 @@
 """Reads the JSON Schema of a tool's arguments as Cedar types."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -32,6 +34,11 @@ def argument_shape(parameters: Mapping[str, Any]) -> Record:
         with suppress(_TooLarge):
             return _Reader(parameters, depth).arguments()
     return _Reader(parameters, 1).arguments()
+
+
+@lru_cache(maxsize=1024)
+def recorded_shape(schema: str) -> Record:
+    return argument_shape(json.loads(schema))
 
 
 def is_encodable(text: str) -> bool:
