@@ -14,11 +14,11 @@ from pinfold.model.capability import CALL, ActionDescriptor
 from pinfold.model.constitution import ToolRecord
 from pinfold.model.content import Content
 from pinfold.model.errors import Invalid, Unavailable
+from pinfold.model.events import Happening
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
 from pinfold.rules.constitution import Question, tool_question
-from pinfold.rules.standing import check_standing
 from pinfold.store import tables
 from pinfold.store.records import CallRow
 
@@ -112,6 +112,7 @@ class CallTool(AboutTool[ToolCall]):
             started_at=self.ledger.now,
         )
         tables.calls.insert(self.tx, call)
+        self.tell("tool_call", call.arguments_digest, tool=call.tool, call=call.id)
         return call.id
 
     def repeat(self, first: Verdict) -> Verdict:
@@ -150,7 +151,7 @@ class CallTool(AboutTool[ToolCall]):
         return as_judged and call.attempts < self.ledger.settings.tool_attempts
 
     def _recheck(self, call: CallRow) -> Denial | None:
-        denial = check_standing(self.agent.name, self.agent.standing(self.ledger.now))
+        denial = self.check_standing()
         if denial or call.capability_id is None:
             return denial
         chain = load_chain(self.ledger, tables.capabilities.get(self.tx, id=call.capability_id), self.agent.name)
@@ -177,6 +178,8 @@ class RecordResult(Procedure[ToolResult]):
             "correction": not on_time or None,
         }
         receipt_id = self.settle(ReceiptKind.TOOL_RESULT, evidence)
+        status = {"status": self.request.status}
+        self.tell("tool_result", self.request.result_digest, tool=call.tool, call=call.id, data=status)
         # A late outcome does not lift the block: the model was told that nobody knows, and may try again.
         if call.state is not CallState.DONE:
             state = CallState.DONE if on_time else call.state
@@ -224,6 +227,10 @@ def mark_unknown(ledger: Ledger, call: CallRow) -> None:
             ReceiptKind.TOOL_RESULT, call.agent, evidence, causes=[call.receipt_id], run=call.run
         )
         tables.calls.update(ledger.tx, {"id": call.id}, receipt_id=receipt_id)
+        status = {"status": evidence["status"]}
+        ledger.tell(
+            call.run, Happening(kind="tool_result", agent=call.agent, tool=call.tool, call=call.id, data=status)
+        )
 
 
 def _outcome_unknown(call: CallRow) -> Denial:

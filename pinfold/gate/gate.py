@@ -115,7 +115,7 @@ class Gate:
 
         self._transact(close)
 
-    def advice(self, name: str) -> list[str]:
+    def advice(self, name: str, run: str | None = None) -> list[str]:
         """What an agent's model is to be told before its next call. Raises `Denied` for an agent that is stopped."""
 
         def read(tx: Transaction) -> list[str]:
@@ -150,7 +150,7 @@ class Gate:
         def in_ledger(tx: Transaction) -> tuple[T, bool]:
             ledger = Ledger(tx, self._log, self._settings, self._constitution)
             result = work(ledger)
-            ledger.write_receipts()
+            ledger.close()
             return result, ledger.woke
 
         result, woke = self._database.write(in_ledger)
@@ -189,7 +189,7 @@ def _decide(procedure: Procedure[Any]) -> Verdict:
     if actor:
         # 3. Standing.
         if procedure.needs_standing:
-            denial = check_standing(actor.name, actor.standing(ledger.now))
+            denial = procedure.check_standing()
         if denial and denial.deny_reason is DenyReason.SUBJECT_QUARANTINED:
             enforcing.note_relapse(procedure)
         # 4. Capability.

@@ -11,11 +11,12 @@ from pinfold.model.content import Content
 from pinfold.model.documents import Author
 from pinfold.model.engine import Engine
 from pinfold.model.errors import Invalid, LimitExceeded, nearest
+from pinfold.model.events import Happening
 from pinfold.model.receipt import Receipt, ReceiptKind, Stub
 from pinfold.model.settings import Settings
 from pinfold.model.times import format_time
 from pinfold.rules.constitution import Policy, parse_engine
-from pinfold.store import tables
+from pinfold.store import streams, tables
 from pinfold.store.records import AgentRow, SwarmRow, WakeupRow
 from pinfold.store.transaction import Transaction
 
@@ -51,6 +52,7 @@ class Ledger:
         self.receipts: list[Stub] = []
         self.woke = False
         self._unwritten: list[dict[str, Any]] = []
+        self._untold: dict[str, list[streams.Told]] = {}
         self._log = log
         self._parsed = parsed
 
@@ -100,8 +102,15 @@ class Ledger:
         self.receipts.append(Stub(id=receipt_id, kind=kind, agent=agent, time=now, evidence=evidence))
         return receipt_id
 
-    def write_receipts(self) -> None:
-        """All at once, as the transaction's last statement."""
+    def tell(self, run: str | None, happening: Happening, content_digest: str | None = None) -> None:
+        """Adds to the run's events, if there is a run."""
+        if run:
+            self._untold.setdefault(run, []).append(streams.Told(happening, content_digest))
+
+    def close(self) -> None:
+        """Writes the events and receipts, as the transaction's last statements."""
+        for run in sorted(self._untold):
+            streams.append(self.tx, run, self._untold[run])
         self.tx.execute_for_each(tables.append_receipt, self._unwritten)
 
     def keep(self, content: Content, run: str | None = None) -> str:

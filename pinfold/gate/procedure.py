@@ -10,10 +10,12 @@ from pinfold.gate.ledger import Ledger
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
 from pinfold.model.errors import Invalid
+from pinfold.model.events import EventKind, Happening
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import CONSTITUTION_REASONS, Denial, DenyReason, Verdict, deny
 from pinfold.rules.constitution import Question
 from pinfold.rules.facts import AgentFacts, Situation
+from pinfold.rules.standing import check_standing
 from pinfold.store import tables
 from pinfold.store.records import AgentRow, RunRow
 
@@ -75,6 +77,9 @@ class Procedure(ABC, Generic[Q]):
     def repeat(self, first: Verdict) -> Verdict:
         return first
 
+    def check_standing(self) -> Denial | None:
+        return check_standing(self.agent.name, self.agent.standing(self.ledger.now))
+
     def check_capability(self) -> Denial | None:
         return None
 
@@ -129,6 +134,17 @@ class Procedure(ABC, Generic[Q]):
         evidence = {"deny_reason": denial.deny_reason.value, "rule_ids": list(denial.rule_ids) or None}
         kind = ReceiptKind.CONSTITUTION_DENY if at_step_5 else ReceiptKind.CAPABILITY_DENY
         self.settle(kind, {**self.summary(), **evidence, **self.judged})
+        self.tell_denial(denial)
+
+    def tell(self, kind: EventKind, content_digest: str | None = None, **fields: Any) -> None:
+        """Adds to the events of the request's run, if it has one."""
+        if self.request.run:
+            self.ledger.tell(self.request.run, Happening(kind=kind, agent=self.agent.name, **fields), content_digest)
+
+    def tell_denial(self, denial: Denial) -> None:
+        asked = self.summary()
+        data = {"deny_reason": denial.deny_reason.value, "rule_ids": list(denial.rule_ids), **asked}
+        self.tell("denial", text=denial.message, tool=data.pop("tool", None), data=data)
 
     def situation(self, tags: Iterable[str] = (), capability_id: str | None = None) -> Situation:
         swarm = self.ledger.swarm

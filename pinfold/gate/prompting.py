@@ -21,6 +21,7 @@ class RequestInput(Procedure[InputRequest]):
         receipt_id = self.settle(ReceiptKind.INPUT_REQUEST, {"prompt": prompt})
         row = PromptRow(prompt, self.run.id, self.agent.name, self.request.payload_digest, receipt_id, self.ledger.now)
         tables.prompts.insert(self.tx, row)
+        self.tell("wait", row.question_digest, data={"for": "person", "prompt": prompt})
         return prompt
 
 

@@ -11,7 +11,7 @@ from pinfold.model.envelope import Purpose
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.runs import GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
-from pinfold.store import tables
+from pinfold.store import lines, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 
 
@@ -66,6 +66,11 @@ class StartRun(Procedure[RunStart]):
         )
         tables.runs.insert(self.tx, row)
         tables.run_agents.insert(self.tx, RunAgentRow(run, name))
+        streams.begin(self.tx, run)
+        if place := row.place:
+            lines.join(self.tx, place)
+            if lines.must_wait(self.tx, run):
+                self.tell("wait", data={"for": "turn"})
         return run
 
 
@@ -85,7 +90,9 @@ class TripGuardrail(Procedure[GuardrailTrip]):
     needs_standing = False
 
     def take_effect(self) -> None:
-        self.settle(ReceiptKind.GUARDRAIL_TRIP, {"guardrail": self.request.guardrail, "stage": self.request.stage})
+        tripped = {"guardrail": self.request.guardrail, "stage": self.request.stage}
+        self.settle(ReceiptKind.GUARDRAIL_TRIP, tripped)
+        self.tell("guardrail", data=tripped)
 
 
 def close_orphan(ledger: Ledger, run_id: str, status: RunStatus, why: str) -> None:
@@ -106,6 +113,9 @@ def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str) -
     for call in unheard:
         mark_unknown(ledger, call)
     tables.runs.update(ledger.tx, {"id": run.id}, status=status, finished_at=ledger.now, result_digest=result_digest)
+    if place := run.place:
+        ledger.woke |= lines.leave(ledger.tx, place)
+    streams.end(ledger.tx, run.id)
     asked = tables.deliveries.find(ledger.tx, envelope_id=run.envelope_id, agent=run.agent)
     if asked and asked.sender_run and asked.heading.purpose is Purpose.QUESTION and status is not RunStatus.COMPLETED:
         ledger.wake(WakeupRow("reply", asked.sender_run))  # So that it learns that no answer is coming.

@@ -95,3 +95,8 @@ class InputAnswer(Request):
 def run_id(execution: str) -> str:
     """The id that receipts hold. It hides the execution id, which salts the ids of the run's requests."""
     return fingerprint("run", execution)[:32]
+
+
+def session_key(app: str, session: str, on_behalf_of: str | None) -> str:
+    """The same name is another session in another app, or for another end user."""
+    return fingerprint(app, session, on_behalf_of)

@@ -6,13 +6,13 @@ from decimal import Decimal
 from typing import Literal
 
 from pinfold.model.calls import CallState, OutcomeStatus
-from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import Capability
 from pinfold.model.constitution import Constitution, Manifest, ToolRecord
 from pinfold.model.envelope import Message
+from pinfold.model.events import Happening
 from pinfold.model.identity import AdmissionMode, Standing, Tier
 from pinfold.model.receipt import Receipt
-from pinfold.model.runs import RunStatus
+from pinfold.model.runs import RunStatus, session_key
 from pinfold.model.verdict import Verdict
 
 
@@ -180,8 +180,11 @@ class RunRow:
 
     @property
     def session_key(self) -> str | None:
-        """The same name is another session in another app, or for another end user."""
-        return self.session and fingerprint(self.app, self.session, self.on_behalf_of)
+        return self.session and session_key(self.app, self.session, self.on_behalf_of)
+
+    @property
+    def place(self) -> "PlaceRow | None":
+        return PlaceRow(key, self.id, self.workflow_id) if (key := self.session_key) else None
 
 
 @dataclass(frozen=True)
@@ -217,6 +220,46 @@ class TurnRow:
 
 
 @dataclass(frozen=True)
+class SessionRow:
+    key: str
+    last: str | None = None
+
+
+@dataclass(frozen=True)
+class SessionNameRow:
+    key: str
+    session_key: str
+
+
+@dataclass(frozen=True)
+class PlaceRow:
+    session_key: str
+    run: str
+    workflow_id: str
+    ended: Literal[True] | None = None
+    seq: int = 0
+
+
+@dataclass(frozen=True)
+class StreamRow:
+    run: str
+    length: int = 0
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class EventRow:
+    run: str
+    number: int
+    time: datetime
+    happening: Happening
+    content_digest: str | None
+    call: str | None
+    """Only where an attempt at a model call begins, like `attempt`."""
+    attempt: str | None
+
+
+@dataclass(frozen=True)
 class CallRow:
     id: str
     agent: str
@@ -247,8 +290,8 @@ class OffenceRow:
 class WakeupRow:
     """Something for a worker to tell Temporal. It is deleted only after Temporal has heard it."""
 
-    kind: Literal["chain", "delivery", "reply", "cancel"]
+    kind: Literal["chain", "delivery", "turn", "reply", "cancel"]
     target: str
-    """A chain, an envelope, or for the last two kinds a run."""
+    """A chain, an envelope, a workflow, or for the last two kinds a run."""
     agent: str | None = None
     seq: int | None = None

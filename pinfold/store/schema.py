@@ -10,6 +10,7 @@ from pinfold.model.chain import Stage
 from pinfold.model.constitution import Constitution, Manifest, ToolRecord
 from pinfold.model.engine import EnforcementRule
 from pinfold.model.envelope import Message
+from pinfold.model.events import Happening
 from pinfold.model.identity import AdmissionMode, Standing, Tier
 from pinfold.model.receipt import Receipt
 from pinfold.model.runs import RunStatus
@@ -226,6 +227,44 @@ turns = Table(
     _required("items_digest"),
     UniqueConstraint("run", name="turns_by_run"),
     Index("turns_by_session", "session_key", "seq"),
+)
+
+sessions = Table("sessions", metadata, _key("key"), _optional("last"))
+
+session_names = Table("session_names", metadata, _key("key"), _required("session_key"))
+
+places = Table(
+    "places",
+    metadata,
+    _key("seq", Serial),
+    _required("session_key"),
+    _required("run"),
+    _required("workflow_id"),
+    _optional("ended", Flag),
+    UniqueConstraint("run", name="places_by_run"),
+    _partial("places_in_line", "session_key", "seq", where="ended IS NULL"),
+)
+
+streams = Table(
+    "streams",
+    metadata,
+    _key("run"),
+    _required("length", Integer),
+    _optional("ended_at", Instant),
+    _partial("streams_ended", "ended_at", where="ended_at IS NOT NULL"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _key("run"),
+    _key("number", Integer),
+    _required("time", Instant),
+    _required("happening", Model(Happening)),
+    _optional("content_digest"),
+    _optional("call"),
+    _optional("attempt"),
+    _partial("events_by_call", "run", "call", "number", where="call IS NOT NULL"),
 )
 
 calls = Table(

@@ -31,6 +31,11 @@ run_agents = Rows(schema.run_agents, records.RunAgentRow, insert_once=True)
 steps = Rows(schema.steps, records.StepRow, insert_once=True)
 prompts = Rows(schema.prompts, records.PromptRow)
 turns = Rows(schema.turns, records.TurnRow)
+sessions = Rows(schema.sessions, records.SessionRow, insert_once=True)
+session_names = Rows(schema.session_names, records.SessionNameRow, insert_once=True)
+places = Rows(schema.places, records.PlaceRow, insert_once=True)
+streams = Rows(schema.streams, records.StreamRow)
+events = Rows(schema.events, records.EventRow)
 calls = Rows(schema.calls, records.CallRow)
 offences = Rows(schema.offences, records.OffenceRow)
 chains = Rows(schema.chains, Chain)
@@ -85,6 +90,27 @@ _open_prompts = prompts.select(
 open_prompts = prompts.query(_open_prompts)
 open_prompts_of = prompts.query(_open_prompts.where(prompts.c.run == bindparam("run")))
 
+locked_session = sessions.query(sessions.select(sessions.c.key == bindparam("key")).with_for_update())
+_in_line = places.select(places.c.ended.is_(None))
+first_in_line = places.query(
+    _in_line.where(places.c.session_key == bindparam("session_key")).order_by(places.c.seq).limit(1)
+)
+unstarted_places = places.query(_in_line.where(~runs.select(runs.c.id == places.c.run).exists()))
+
+locked_stream = streams.query(streams.select(streams.c.run == bindparam("run")).with_for_update())
+ended_streams = streams.query(streams.select(streams.c.ended_at < bindparam("before")).limit(_limit))
+_of_run = events.c.run == bindparam("run")
+events_after = events.query(
+    events.select(_of_run, events.c.number > bindparam("after")).order_by(events.c.number).limit(_limit)
+)
+latest_attempt = Query(
+    str,
+    select(events.c.attempt)
+    .where(_of_run, events.c.call == bindparam("call"))
+    .order_by(events.c.number.desc())
+    .limit(1),
+)
+
 blocking_call = calls.query(
     calls.select(
         calls.c.state == CallState.UNKNOWN,
@@ -112,9 +138,11 @@ latest_deliveries = deliveries.query(
     .limit(_limit)
 )
 
-# A statement is compiled once, so a list of digests is asked for in batches of one size.
-_SLOTS = [f"digest_{index}" for index in range(32)]
-_among = contents.c.digest.in_([bindparam(slot) for slot in _SLOTS])
+# A statement is compiled once, so a list of keys is asked for in batches of one size.
+_SLOTS = [f"key_{index}" for index in range(32)]
+_keys = [bindparam(slot, type_=Text) for slot in _SLOTS]
+streams_among = streams.query(streams.select(streams.c.run.in_(_keys)))
+_among = contents.c.digest.in_(_keys)
 _contents_among = contents.query(contents.select(_among))
 _digests_among = Query(str, select(contents.c.digest).where(_among))
 
@@ -134,16 +162,16 @@ def get_content(tx: Executor, digest: str) -> Content:
 
 def get_contents(tx: Executor, digests: Iterable[str]) -> dict[str, Content]:
     """Those that are stored."""
-    rows = (row for batch in _batches(digests) for row in _contents_among.all(tx, **batch))
+    rows = (row for batch in batches(digests) for row in _contents_among.all(tx, **batch))
     return {row.digest: Content(row.encoding, row.body, row.salt) for row in rows}
 
 
 def stored_contents(tx: Executor, digests: Iterable[str]) -> set[str]:
-    return {digest for batch in _batches(digests) for digest in _digests_among.all(tx, **batch)}
+    return {digest for batch in batches(digests) for digest in _digests_among.all(tx, **batch)}
 
 
-def _batches(digests: Iterable[str]) -> Iterator[dict[str, str]]:
-    distinct = list(set(digests))
+def batches(keys: Iterable[str]) -> Iterator[dict[str, str]]:
+    distinct = list(set(keys))
     for start in range(0, len(distinct), len(_SLOTS)):
         yield dict.fromkeys(_SLOTS, "") | dict(zip(_SLOTS, distinct[start : start + len(_SLOTS)], strict=False))
 

@@ -113,6 +113,8 @@ class Wakeups:
         try:
             if wakeup.kind == "delivery":
                 await self.start_run(wakeup.target, wakeup.agent)
+            elif wakeup.kind == "turn":
+                await self._temporal.get_workflow_handle(wakeup.target).signal("wake")
             elif wakeup.kind == "chain":
                 chain = await read(partial(tables.chains.get, id=wakeup.target))
                 if chain.closed_at:

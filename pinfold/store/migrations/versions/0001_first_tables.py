@@ -193,6 +193,40 @@ def upgrade() -> None:
         sa.UniqueConstraint("run", name="turns_by_run"),
     )
     op.create_index("turns_by_session", "turns", ["session_key", "seq"])
+    op.create_table("sessions", sa.Column("key", sa.Text, primary_key=True), sa.Column("last", sa.Text))
+    op.create_table(
+        "session_names",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("session_key", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "places",
+        sa.Column("seq", SERIAL, primary_key=True),
+        sa.Column("session_key", sa.Text, nullable=False),
+        sa.Column("run", sa.Text, nullable=False),
+        sa.Column("workflow_id", sa.Text, nullable=False),
+        sa.Column("ended", sa.Boolean),
+        sa.UniqueConstraint("run", name="places_by_run"),
+    )
+    partial_index("places_in_line", "places", ["session_key", "seq"], "ended IS NULL")
+    op.create_table(
+        "streams",
+        sa.Column("run", sa.Text, primary_key=True),
+        sa.Column("length", sa.Integer, nullable=False),
+        sa.Column("ended_at", sa.BigInteger),
+    )
+    partial_index("streams_ended", "streams", ["ended_at"], "ended_at IS NOT NULL")
+    op.create_table(
+        "events",
+        sa.Column("run", sa.Text, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("time", sa.BigInteger, nullable=False),
+        sa.Column("happening", sa.Text, nullable=False),
+        sa.Column("content_digest", sa.Text),
+        sa.Column("call", sa.Text),
+        sa.Column("attempt", sa.Text),
+    )
+    partial_index("events_by_call", "events", ["run", "call", "number"], "call IS NOT NULL")
     op.create_table(
         "calls",
         sa.Column("id", sa.Text, primary_key=True),
