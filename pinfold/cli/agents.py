@@ -8,13 +8,15 @@ import typer
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.capabilities import capability_table
-from pinfold.cli.options import AgentName, Expires, Json, named
+from pinfold.cli.options import AgentName, Expires, Json, Limit, named
 from pinfold.cli.output import Output, short, when
 
 if TYPE_CHECKING:
-    from pinfold.swarm.views import AgentInfo, ChainInfo
+    from pinfold.swarm.views import AgentInfo, CaseInfo, ChainInfo
 
 Framework = Annotated[str, named("--framework", "NAME", "What it is built with, for rules to read.")]
+OnBehalfOf = Annotated[str | None, named("--on-behalf-of", "USER", "As it acts for this end user: an id or pseudonym.")]
+_SHOWN_CASES = 20
 
 
 def add(
@@ -67,14 +69,15 @@ def list_agents(as_json: Json = False) -> None:
     )
 
 
-def show(name: AgentName, as_json: Json = False) -> None:
-    """Show an agent's standing, open chains and capabilities."""
+def show(name: AgentName, on_behalf_of: OnBehalfOf = None, limit: Limit = _SHOWN_CASES, as_json: Json = False) -> None:
+    """Show an agent's standing, open chains and capabilities, and the latest end users that it has a case with."""
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm:
-        agent, held = swarm.agent_info(name), swarm.capabilities(name)
+        agent, held = swarm.agent_info(name, on_behalf_of=on_behalf_of), swarm.capabilities(name)
+        cases = [] if on_behalf_of else swarm.cases(name, limit)
         fields = _fields(swarm, agent)
     facts = {
-        "Agent": agent.name,
+        "Agent": _who(agent.name, on_behalf_of),
         "Standing": agent.standing,
         "Reputation": agent.reputation,
         "Tier": agent.tier,
@@ -87,10 +90,16 @@ def show(name: AgentName, as_json: Json = False) -> None:
         "Open chains": len(agent.chains) or "none",
     }
     out.result(
-        {**fields, "capabilities": [capability.model_dump(mode="json") for capability in held]},
+        {
+            **fields,
+            "capabilities": [capability.model_dump(mode="json") for capability in held],
+            "latest_cases": [case.model_dump(mode="json") for case in cases],
+        },
         *(f"{heading:<14}{value}" for heading, value in facts.items()),
         *(f"  {_chain_line(name, chain)}" for chain in agent.chains),
     )
+    if cases and not as_json:
+        _case_table(out, cases, agent.cases)
     if held and not as_json:
         out.say("")
         capability_table(out, held)
@@ -107,15 +116,16 @@ def revoke(name: AgentName, as_json: Json = False) -> None:
 def release(
     name: AgentName,
     rule: Annotated[str | None, named("--rule", "RULE", "End only the chain of this enforcement rule.")] = None,
+    on_behalf_of: OnBehalfOf = None,
     as_json: Json = False,
 ) -> None:
-    """End an agent's enforcement chains, and so its quarantine."""
+    """End an agent's enforcement chains, and so its quarantine. For one end user, an eviction too."""
     with pinfold.Swarm.open() as swarm:
-        swarm.release(name, rule)
-        agent = swarm.agent_info(name)
+        swarm.release(name, rule, on_behalf_of=on_behalf_of)
+        agent = swarm.agent_info(name, on_behalf_of=on_behalf_of)
         Output(as_json).result(
             _fields(swarm, agent),
-            f"Released {name}{f' from {rule}' if rule else ''}. It is {agent.standing}.",
+            f"Released {_who(name, on_behalf_of)}{f' from {rule}' if rule else ''}. It is {agent.standing}.",
             *(f"Still open: {_chain_line(name, chain)}" for chain in agent.chains),
         )
 
@@ -132,15 +142,16 @@ def readmit(name: AgentName, expires: Expires = None, as_json: Json = False) -> 
 def countersign(
     name: AgentName,
     supervisor: Annotated[str, named("--as", "SUPERVISOR", "Another agent, of the supervisor tier.")],
+    on_behalf_of: OnBehalfOf = None,
     as_json: Json = False,
 ) -> None:
     """Agree, as a supervisor, to an agent's eviction."""
     with pinfold.Swarm.open() as swarm:
-        chain = asyncio.run(swarm.agent(supervisor).countersign(name))
-        agent = swarm.agent_info(name)
+        chain = asyncio.run(swarm.agent(supervisor).countersign(name, on_behalf_of=on_behalf_of))
+        agent = swarm.agent_info(name, on_behalf_of=on_behalf_of)
     Output(as_json).result(
         {"id": chain, "agent": name, "supervisor": supervisor, "standing": agent.standing},
-        f"{supervisor} countersigned the eviction of {name}, which is {agent.standing}.",
+        f"{supervisor} countersigned the eviction of {_who(name, on_behalf_of)}, which is {agent.standing}.",
         *(_chain_line(name, each) for each in agent.chains),
     )
 
@@ -151,7 +162,33 @@ def _fields(swarm: "pinfold.Swarm", agent: "AgentInfo") -> dict[str, Any]:
     return {**agent.model_dump(mode="json"), "key_file": str(core_of(swarm).keyring.agent_file(agent.key_id))}
 
 
+def _who(name: str, on_behalf_of: str | None) -> str:
+    return f"{name} for {on_behalf_of}" if on_behalf_of else name
+
+
+def _case_table(out: Output, cases: "list[CaseInfo]", total: int) -> None:
+    from pinfold.model.end_users import NOBODY
+
+    def row(case: "CaseInfo") -> tuple[str, ...]:
+        whom = "(no end user)" if case.acting_for == NOBODY else case.acting_for
+        chains = "; ".join(
+            f"{chain.rule}: {chain.stage}{', needs a countersignature' if chain.awaits_countersign else ''}"
+            for chain in case.chains
+        )
+        return whom, case.on_behalf_of or "-", case.standing, when(case.changed_at), chains or "-"
+
+    out.say(
+        f"{'Cases':<14}{total:,}{f' (the latest {len(cases)}; raise --limit for more)' if total > len(cases) else ''}"
+    )
+    out.say("")
+    out.table(("PSEUDONYM", "END USER", "STANDING", "CHANGED", "OPEN CHAINS"), list(map(row, cases)), "")
+
+
 def _chain_line(name: str, chain: "ChainInfo") -> str:
+    from pinfold.model.end_users import ANYONE, end_user_in, in_words
+
+    whose = "" if chain.acting_for == ANYONE else f" ({in_words(name, chain.acting_for)})"
     coming = f"{chain.next} at {when(chain.due)}" if chain.due else "nothing, until the operator releases it"
-    needs = f" Eviction needs `pinfold countersign {name} --as SUPERVISOR`." if chain.awaits_countersign else ""
-    return f"{chain.rule}: {chain.stage} since {when(chain.since)}. Next: {coming}.{needs}"
+    option = f" --on-behalf-of {chain.acting_for}" if end_user_in(chain.acting_for) else ""
+    needs = f" Eviction needs `pinfold countersign {name} --as SUPERVISOR{option}`." if chain.awaits_countersign else ""
+    return f"{chain.rule}{whose}: {chain.stage} since {when(chain.since)}. Next: {coming}.{needs}"

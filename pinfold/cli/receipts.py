@@ -26,6 +26,9 @@ def receipts(
     ] = None,
     agent: Annotated[str | None, named("--agent", "AGENT", "Only those about this agent.")] = None,
     run: Annotated[str | None, named("--run", "ID", "Only those of this run or workflow.")] = None,
+    on_behalf_of: Annotated[
+        str | None, named("--on-behalf-of", "USER", "Only those of this end user: an id or pseudonym.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep printing new ones, until Ctrl-C.")] = False,
     count: Annotated[bool, typer.Option("--count", help="Print how many there are of each kind.")] = False,
     as_json: Json = False,
@@ -36,19 +39,20 @@ def receipts(
     out, nothing = Output(as_json), "There are no such receipts."
     with pinfold.Swarm.open() as swarm:
         if count:
-            counts = swarm.receipt_counts(kind=kind, agent=agent, run=run)
+            counts = swarm.receipt_counts(kind=kind, agent=agent, run=run, on_behalf_of=on_behalf_of)
             if as_json:
                 out.json(counts)
             else:
                 out.table(("KIND", "COUNT"), [(name, str(number)) for name, number in counts.items()], nothing)
             return
         receipt = None
-        for receipt in swarm.receipts(kind=kind, agent=agent, run=run, follow=follow):
+        for receipt in swarm.receipts(kind=kind, agent=agent, run=run, on_behalf_of=on_behalf_of, follow=follow):
             if as_json:
                 out.json({"id": receipt.id, **receipt.to_json()})
             else:
+                for_whom = f" for={receipt.end_user}" if receipt.end_user else ""
                 in_run = f" run={short(receipt.run)}" if receipt.run else ""
-                out.say(f"{short(receipt.id)}  {when(receipt.time)}  {in_words(receipt)}{in_run}")
+                out.say(f"{short(receipt.id)}  {when(receipt.time)}  {in_words(receipt)}{for_whom}{in_run}")
         if receipt is None and not as_json:
             out.note(nothing)
 

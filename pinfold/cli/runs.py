@@ -19,7 +19,7 @@ from pinfold.cli.options import (
 from pinfold.cli.output import Output, as_text, short, when
 
 if TYPE_CHECKING:
-    from pinfold.swarm.views import UnknownOutcome
+    from pinfold.swarm.views import RunInfo, UnknownOutcome
 
 _LONGEST_ARGUMENTS = 500
 
@@ -45,25 +45,44 @@ def run(
     raise typer.Exit(run_once(Output(as_json), app, agent, text, {**options, "context": parsed}))
 
 
-def list_runs(limit: Limit = DEFAULT_LIMIT, as_json: Json = False) -> None:
+def list_runs(
+    on_behalf_of: Annotated[
+        str | None, named("--on-behalf-of", "USER", "Only the runs of this end user: an id or pseudonym.")
+    ] = None,
+    limit: Limit = DEFAULT_LIMIT,
+    as_json: Json = False,
+) -> None:
     """List runs, and tool calls whose outcome is unknown."""
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm:
-        found, unknown = swarm.runs(limit + 1), swarm.unknown_outcomes()
+        found, unknown = swarm.runs(limit + 1, on_behalf_of=on_behalf_of), swarm.unknown_outcomes()
+    if on_behalf_of:
+        theirs = {each.id for each in found}
+        unknown = [call for call in unknown if call.run in theirs]
     if as_json:
         for each in found[-limit:]:
             out.json(each.model_dump(mode="json"))
     else:
-        out.table(
-            ("RUN", "STARTED", "AGENT", "STATUS", "ERROR"),
-            [(short(r.id), when(r.started_at), r.agent, r.status, r.error or "") for r in found[-limit:]],
-            "There are no runs.",
-        )
+        _run_table(out, found[-limit:])
     if len(found) > limit:
         out.note(f"These are only the latest {limit}. Raise --limit for more.")
     for call in unknown:
         for line in ("", *unknown_outcome_lines(call)):
             (out.note if as_json else out.say)(line)
+
+
+def _run_table(out: Output, runs: "list[RunInfo]") -> None:
+    columns = {
+        "RUN": [short(each.id) for each in runs],
+        "STARTED": [when(each.started_at) for each in runs],
+        "AGENT": [each.agent for each in runs],
+        "END USER": [each.on_behalf_of or "-" for each in runs],
+        "STATUS": [str(each.status) for each in runs],
+        "ERROR": [each.error or "" for each in runs],
+    }
+    if not any(each.on_behalf_of for each in runs):
+        del columns["END USER"]
+    out.table(list(columns), list(zip(*columns.values(), strict=True)), "There are no runs.")
 
 
 def resolve(

@@ -154,8 +154,8 @@ class CallTool(AboutTool[ToolCall]):
         denial = self.check_standing()
         if denial or call.capability_id is None:
             return denial
-        chain = load_chain(self.ledger, tables.capabilities.get(self.tx, id=call.capability_id), self.agent.name)
-        return check_held(chain, self.agent.name)
+        held = tables.capabilities.get(self.tx, id=call.capability_id)
+        return check_held(load_chain(self.ledger, held, self.agent.name, self.end_user), self.agent.name)
 
     def _refused(self, first: Verdict, denial: Denial) -> Verdict:
         return Verdict(outcome="deny", id=first.id, denial=denial, receipts=(*first.receipts, *self.ledger.receipts))

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from pinfold.gate.ledger import Ledger
-from pinfold.gate.membership import end_passport
+from pinfold.gate.membership import end_passport, end_work
 from pinfold.gate.procedure import Procedure
 from pinfold.model.chain import Chain, ChainProgress, Stage
 from pinfold.model.content import Content
 from pinfold.model.documents import fresh_id
+from pinfold.model.end_users import ANYONE, NOBODY, end_user_in, in_words
 from pinfold.model.engine import EnforcementRule
 from pinfold.model.envelope import Message, Performative
 from pinfold.model.errors import Invalid
@@ -17,7 +18,7 @@ from pinfold.model.receipt import ReceiptKind, Stub
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules import enforcement
 from pinfold.rules.enforcement import Step, awaits_countersign, next_step
-from pinfold.store import tables
+from pinfold.store import cases, tables
 from pinfold.store.records import DeliveryRow, OffenceRow, WakeupRow
 
 # A detection cites its latest offences. Citing all of them could outgrow a receipt.
@@ -48,12 +49,12 @@ def note_relapse(procedure: Procedure[Any]) -> None:
     Its requests stop before the constitution sees them, so without this every agent would seem to comply.
     """
     ledger = procedure.ledger
-    for chain in tables.open_chains_of.all(ledger.tx, agent=procedure.agent.name):
+    for chain in cases.open_chains(ledger.tx, procedure.agent.name, procedure.end_user):
         check = chain.rule.quarantine and chain.rule.quarantine.compliance_check
         if check and chain.quarantined_at and ledger.constitution:
             denials = filter(None, map(ledger.constitution.policy.judge, procedure.rehearse()))
             if any(d.deny_reason is DenyReason.FORBID_RULE_MATCHED and check.no_more_of in d.rule_ids for d in denials):
-                tables.chains.update(ledger.tx, {"id": chain.id}, relapsed_at=ledger.now)
+                _change(ledger, chain, relapsed_at=ledger.now)
                 procedure.judged["relapse"] = check.no_more_of
 
 
@@ -66,6 +67,7 @@ def advance(ledger: Ledger, chain_id: str) -> ChainProgress:
         step = next_step(chain)
     return ChainProgress(
         agent=chain.agent,
+        acting_for=chain.acting_for,
         rule=chain.rule_name,
         stage=chain.stage,
         open=chain.closed_at is None,
@@ -80,11 +82,17 @@ class ReleaseAgent(Procedure[Release]):
     by_operator = True
 
     def take_effect(self) -> None:
-        agent, rule = self.ledger.lock_agent(self.request.agent), self.request.rule
-        chains = [c for c in tables.open_chains_of.all(self.tx, agent=agent.name) if rule in (None, c.rule_name)]
-        if not chains:
-            advice = "" if agent.status is Standing.ACTIVE else f"It is {agent.status}: readmit it instead."
-            raise Invalid(f"{agent.name} has no open enforcement chain{f' for {rule}' if rule else ''}", advice)
+        agent, rule, end_user = self.ledger.lock_agent(self.request.agent), self.request.rule, self.request.end_user
+        chains = []
+        for acting_for in [end_user] if end_user else [ANYONE, NOBODY]:
+            chains += tables.open_chains_for.all(self.tx, agent=agent.name, acting_for=acting_for)
+            if evicted_by := _evicted_by(self.ledger, agent.name, acting_for):
+                chains.append(tables.chains.get(self.tx, id=evicted_by))
+        if not (chains := [chain for chain in chains if rule in (None, chain.rule_name)]):
+            advice = "For an end user's, give --on-behalf-of." if agent.cases and not end_user else ""
+            advice = advice if agent.status is Standing.ACTIVE else f"It is {agent.status}: readmit it instead."
+            who = in_words(agent.name, end_user or ANYONE)
+            raise Invalid(f"{who} has no open enforcement chain{f' for {rule}' if rule else ''}", advice)
         for chain in chains:
             _take(self.ledger, chain, Step(Stage.REVERSE, self.ledger.now, "release"), self.submission.json)
             self.ledger.wake(WakeupRow("chain", chain.id))
@@ -104,10 +112,9 @@ class Countersign(Procedure[Countersignature]):
         if chain.agent != self.request.agent or chain.closed_at or not awaits_countersign(chain) or too_late:
             raise Invalid(f"no eviction of {self.request.agent} is waiting for a countersignature")
         self.causes.append(chain.receipt_id)
-        evidence = {"chain": chain.id, "rule": chain.rule_name, "supervisor": self.agent.name}
-        receipt_id = self.settle(ReceiptKind.COUNTERSIGN, evidence, about=chain.agent)
-        signed = {"countersigned_at": self.ledger.now, "countersign_receipt_id": receipt_id}
-        tables.chains.update(self.tx, {"id": chain.id}, **signed)
+        signed = {"supervisor": self.agent.name}
+        receipt_id = _record(self.ledger, ReceiptKind.COUNTERSIGN, chain, signed, self.causes, self.submission.json)
+        _change(self.ledger, chain, countersigned_at=self.ledger.now, countersign_receipt_id=receipt_id)
         advance(self.ledger, chain.id)
         self.ledger.wake(WakeupRow("chain", chain.id))
         return chain.id
@@ -121,73 +128,99 @@ def _locked_chain(ledger: Ledger, chain_id: str) -> Chain:
     return tables.chains.get(ledger.tx, id=chain_id)
 
 
+def _evicted_by(ledger: Ledger, name: str, acting_for: str) -> str | None:
+    case = tables.cases.find(ledger.tx, agent=name, acting_for=acting_for)
+    return case.evicted_by if case else None
+
+
 def _count_offence(ledger: Ledger, rule: EnforcementRule, name: str, receipt: Stub) -> None:
-    tx, offender = ledger.tx, {"agent": name, "rule_name": rule.name}
-    if ledger.lock_agent(name).status is not Standing.ACTIVE:
+    tx, agent = ledger.tx, ledger.lock_agent(name)
+    acting_for = enforcement.counts_for(rule, receipt, agent.standing(ledger.now))
+    if acting_for is None or agent.status is not Standing.ACTIVE or _evicted_by(ledger, name, acting_for):
         return
-    if any(chain.rule_name == rule.name for chain in tables.open_chains_of.all(tx, agent=name)):
+    if any(each.rule_name == rule.name for each in tables.open_chains_for.all(tx, agent=name, acting_for=acting_for)):
         return
+    offender = {"agent": name, "acting_for": acting_for, "rule_name": rule.name}
     tx.execute(tables.forget_offences, {**offender, "since": ledger.now - rule.detect.time_window})
-    tables.offences.insert(tx, OffenceRow(name, rule.name, ledger.now, receipt.id))
+    tables.offences.insert(tx, OffenceRow(**offender, at=ledger.now, receipt_id=receipt.id))
     if (count := tables.count_offences.one(tx, **offender)) < rule.detect.count_threshold:
         return
     causes = [offence.receipt_id for offence in tables.offences.all(tx, **offender)[-_MAX_CAUSES:]]
     tables.offences.delete(tx, **offender)
-    chain_id = fresh_id()[:32]
-    evidence = {"chain": chain_id, "rule": rule.name, "severity": rule.severity, "offences": count}
-    receipt_id = ledger.record(ReceiptKind.DETECT, name, evidence, causes=causes)
-    tables.chains.insert(tx, Chain(chain_id, name, rule.name, rule, Stage.DETECT, ledger.now, receipt_id))
-    _adjust(ledger, name, reputation=-enforcement.DETECT_PENALTY)
-    ledger.wake(WakeupRow("chain", chain_id))
+    chain = Chain(fresh_id()[:32], name, acting_for, rule.name, rule, Stage.DETECT, ledger.now, receipt.id)
+    tables.chains.insert(tx, chain)
+    receipt_id = _record(ledger, ReceiptKind.DETECT, chain, {"severity": rule.severity, "offences": count}, causes)
+    _change(ledger, chain, receipt_id=receipt_id)
+    _adjust(ledger, chain, reputation=-enforcement.DETECT_PENALTY)
+    ledger.wake(WakeupRow("chain", chain.id))
 
 
 def _take(ledger: Ledger, chain: Chain, step: Step, request: dict[str, Any] | None = None) -> None:
-    name, now = chain.agent, ledger.now
-    evidence: dict[str, Any] = {"chain": chain.id, "rule": chain.rule_name, "why": step.why}
-    causes = [chain.receipt_id]
+    name, now, is_own = chain.agent, ledger.now, chain.acting_for == ANYONE
+    evidence: dict[str, Any] = {"why": step.why}
+    changes: dict[str, Any] = {"stage": step.stage, "stage_at": now}
+    causes, reputation, quarantines = [chain.receipt_id], 0, 0
     if step.stage is Stage.COACH:
-        chain = replace(chain, advice=enforcement.guidance(chain.rule, name))
-        evidence["advice_digest"] = ledger.keep(Content.of(chain.advice, "the advice"))
+        changes["advice"] = enforcement.guidance(chain.rule, name)
+        evidence["advice_digest"] = ledger.keep(Content.of(changes["advice"], "the advice"))
     elif step.stage is Stage.QUARANTINE:
-        chain = replace(chain, quarantined_at=now)
-        _adjust(ledger, name, reputation=-enforcement.QUARANTINE_PENALTY, quarantines=1)
+        changes["quarantined_at"], reputation, quarantines = now, -enforcement.QUARANTINE_PENALTY, 1
     elif step.stage is Stage.EVICT:
-        chain = replace(chain, closed_at=now)
+        changes["closed_at"], reputation = now, -100
         causes += filter(None, [chain.countersign_receipt_id])
-        evidence |= end_passport(ledger, ledger.lock_agent(name), Standing.EVICTED)
-        _adjust(ledger, name, reputation=-100)
+        if is_own:
+            evidence |= end_passport(ledger, ledger.lock_agent(name), Standing.EVICTED)
+        else:
+            evidence |= end_work(ledger, name, chain.acting_for)
     elif step.stage is Stage.REVERSE:
-        chain = replace(chain, closed_at=now)
+        changes["closed_at"] = now
         if chain.quarantined_at:
-            _adjust(ledger, name, reputation=enforcement.RELEASE_CREDIT, quarantines=-1)
-            for held in tables.waiting_deliveries_of.all(ledger.tx, agent=name, now=now):
+            reputation, quarantines = enforcement.RELEASE_CREDIT, -1
+            for held in tables.waiting_deliveries_of.all(ledger.tx, chain.acting_for, agent=name, now=now):
                 ledger.wake(WakeupRow("delivery", held.envelope_id, name))
 
-    receipt_id = ledger.record(ReceiptKind(f"enforcement.{step.stage}"), name, evidence, causes=causes, request=request)
-    if step.stage is Stage.COACH:
+    receipt_id = _record(ledger, ReceiptKind(f"enforcement.{step.stage}"), chain, evidence, causes, request)
+    # The inbox is read in every end user's runs, so advice for one of them stays out of it.
+    if step.stage is Stage.COACH and is_own:
         heading = Message(
             id=receipt_id, sender=None, recipient=name, time=now, performative=Performative.ADVISE, payload=None
         )
         tables.deliveries.insert(
             ledger.tx, DeliveryRow(receipt_id, name, heading, evidence["advice_digest"], receipt_id)
         )
-    tables.chains.update(
-        ledger.tx,
-        {"id": chain.id},
-        stage=step.stage,
-        stage_at=now,
-        receipt_id=receipt_id,
-        advice=chain.advice,
-        quarantined_at=chain.quarantined_at,
-        closed_at=chain.closed_at,
-    )
+    _adjust(ledger, _change(ledger, chain, **changes, receipt_id=receipt_id), reputation, quarantines)
 
 
-def _adjust(ledger: Ledger, name: str, reputation: int, quarantines: int = 0) -> None:
-    agent = ledger.lock_agent(name)
+def _record(
+    ledger: Ledger,
+    kind: ReceiptKind,
+    chain: Chain,
+    evidence: dict[str, Any],
+    causes: list[str],
+    request: dict[str, Any] | None = None,
+) -> str:
+    group_by = None if chain.acting_for == ANYONE else chain.rule.detect.group_by
+    evidence = {"chain": chain.id, "rule": chain.rule_name, "group_by": group_by, **evidence}
+    end_user = end_user_in(chain.acting_for)
+    return ledger.record(kind, chain.agent, evidence, causes=causes, end_user=end_user, request=request)
+
+
+def _change(ledger: Ledger, chain: Chain, **changes: Any) -> Chain:
+    chain = replace(chain, **changes)
+    step = next_step(chain)
+    tables.chains.update(ledger.tx, {"id": chain.id}, **changes, due_at=step and step.due)
+    return chain
+
+
+def _adjust(ledger: Ledger, chain: Chain, reputation: int, quarantines: int = 0) -> None:
+    """Lets a chain's new stage tell on the agent or, if the chain is not the agent's own, only on its case."""
+    if chain.acting_for != ANYONE:
+        cases.review(ledger.tx, chain.agent, chain.acting_for, chain.id if chain.stage is Stage.EVICT else None)
+        return
+    agent = ledger.lock_agent(chain.agent)
     tables.agents.update(
         ledger.tx,
-        {"name": name},
+        {"name": agent.name},
         reputation_percent=min(100, max(0, agent.reputation_percent + reputation)),
         quarantines=agent.quarantines + quarantines,
     )

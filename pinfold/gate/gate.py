@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pinfold.gate import calling, enforcing, governing, granting, membership, offering, prompting, running, sending
 from pinfold.gate.authenticating import Authenticator
 from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
-from pinfold.gate.procedure import Procedure, Submission
+from pinfold.gate.procedure import Procedure, Submission, standing_denial
 from pinfold.model import calls, capability, constitution, identity, runs
 from pinfold.model.canonical import fingerprint
 from pinfold.model.chain import ChainProgress
@@ -17,8 +17,7 @@ from pinfold.model.envelope import Envelope
 from pinfold.model.errors import Invalid, NotAuthentic
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason, Verdict
-from pinfold.rules.standing import check_standing
-from pinfold.store import tables
+from pinfold.store import cases, tables
 from pinfold.store.database import Database
 from pinfold.store.records import AnswerRow
 from pinfold.store.transaction import SWARM, Transaction
@@ -47,7 +46,7 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     runs.InputRequest: prompting.RequestInput,
     runs.InputAnswer: prompting.AnswerInput,
 }
-_SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest"}
+_SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest", "facts_digest"}
 _VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SALTED}
 
 
@@ -68,17 +67,17 @@ class Gate:
         """The time for a signer to put in a request. Decisions read the store's clock instead."""
         return self._database.clock() if self._database.clock else datetime.now(UTC)
 
-    def submit(self, request: Request, content: Content | None = None) -> Verdict:
+    def submit(self, request: Request, content: Content | None = None, facts: Content | None = None) -> Verdict:
         """Decides one request. The verdict and its receipts are durable on return."""
-        return self._submit([(request, content)])[0]
+        return self._submit([(request, content, facts)])[0]
 
     def submit_together(self, requests: Sequence[Request]) -> list[Verdict]:
         """Decides requests in one transaction: if one raises, none takes effect. Durable on return."""
-        return self._submit([(request, None) for request in requests])
+        return self._submit([(request, None, None) for request in requests])
 
-    def call(self, request: calls.ToolCall, arguments: Content) -> calls.Claim:
+    def call(self, request: calls.ToolCall, arguments: Content, facts: Content | None = None) -> calls.Claim:
         """Decides a tool call and claims it for this attempt. Durable on return, so before the tool starts."""
-        submission = self._authenticator.authenticate(calling.CallTool, request, arguments)
+        submission = self._authenticator.authenticate(calling.CallTool, request, arguments, facts)
 
         def claim(ledger: Ledger) -> calls.Claim:
             procedure = _open(ledger, calling.CallTool, submission)
@@ -116,23 +115,27 @@ class Gate:
         self._transact(close)
 
     def advice(self, name: str, run: str | None = None) -> list[str]:
-        """What an agent's model is to be told before its next call. Raises `Denied` for an agent that is stopped."""
+        """What an agent's model is to be told before its next call in `run`.
+
+        Raises `Denied` for an agent that is stopped, altogether or for the run's end user.
+        """
 
         def read(tx: Transaction) -> list[str]:
             agent = tables.agents.find(tx, name=name) or no_such_agent(tx, name)
-            if denial := check_standing(name, agent.standing(tx.now)):
+            end_user = tables.runs.get(tx, id=run).end_user if run and agent.cases else None
+            if denial := standing_denial(tx, agent, end_user):
                 raise denial.error()
-            return [chain.advice for chain in tables.open_chains_of.all(tx, agent=name) if chain.advice]
+            return [chain.advice for chain in cases.open_chains(tx, name, end_user) if chain.advice]
 
         return self._database.read(read)
 
-    def _submit(self, requests: Sequence[tuple[Request, Content | None]]) -> list[Verdict]:
+    def _submit(self, requests: Sequence[tuple[Request, Content | None, Content | None]]) -> list[Verdict]:
         # 1. Authenticate, before any lock is taken.
         submissions = []
-        for request, content in requests:
+        for request, content, facts in requests:
             if (kind := PROCEDURES.get(type(request))) is None:
                 raise Invalid(f"the gate takes no {request.type} here")
-            submissions.append((kind, self._authenticator.authenticate(kind, request, content)))
+            submissions.append((kind, self._authenticator.authenticate(kind, request, content, facts)))
 
         def decide_each(ledger: Ledger) -> list[Verdict]:
             decided = []

@@ -37,7 +37,7 @@ class Issue(Procedure[Capability]):
         if capability.name:
             self._check_name_is_free(capability.name)
         self.parent = tables.capabilities.find(self.tx, id=capability.parent) if capability.parent else None
-        self.parents = load_chain(self.ledger, self.parent, self.agent.name) if self.parent else []
+        self.parents = load_chain(self.ledger, self.parent, self.agent.name, self.end_user) if self.parent else []
         if self.subject.status is not Standing.ACTIVE and self.subject.name != capability.signing_agent:
             raise Invalid(
                 f"{self.subject.name} is {self.subject.status}, and can hold no capability", "Readmit it first."
@@ -151,7 +151,7 @@ class CheckCapability(Procedure[CapabilityCheck]):
             tool=check.tool,
             values=self.submission.value,
         )
-        chain = load_chain(self.ledger, self.row, name)
+        chain = load_chain(self.ledger, self.row, name, self.end_user)
         return capabilities.check_use(chain, name, action, self.ledger.now, self.ledger.swarm.constitution_version)
 
     def take_effect(self) -> str:

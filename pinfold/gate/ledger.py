@@ -51,6 +51,8 @@ class Ledger:
         self.settings = settings
         self.receipts: list[Stub] = []
         self.woke = False
+        self.end_users: dict[str, str | None] = {}
+        """The pseudonym for each run that has been read."""
         self._unwritten: list[dict[str, Any]] = []
         self._untold: dict[str, list[streams.Told]] = {}
         self._log = log
@@ -71,6 +73,12 @@ class Ledger:
     def lock_agent(self, name: str) -> AgentRow:
         return self.tx.lock([name]).get(name) or no_such_agent(self.tx, name)
 
+    def end_user_of(self, run: str) -> str | None:
+        if run not in self.end_users:
+            row = tables.runs.find(self.tx, id=run)
+            self.end_users[run] = row.end_user if row else None
+        return self.end_users[run]
+
     def record(
         self,
         kind: ReceiptKind,
@@ -79,10 +87,14 @@ class Ledger:
         *,
         causes: Iterable[str | None] = (),
         run: str | None = None,
+        end_user: str | None = None,
         request: dict[str, Any] | None = None,
     ) -> str:
-        """Signs a receipt and returns its id. It is durable when the transaction commits."""
-        now = self.tx.now
+        """Signs a receipt and returns its id. It is durable when the transaction commits.
+
+        One of a run always has that run's end user.
+        """
+        now, end_user = self.tx.now, self.end_user_of(run) if run else end_user
         evidence = {name: value for name, value in evidence.items() if value is not None}
         receipt_id, text = self._log.sign_json(
             Receipt,
@@ -90,6 +102,7 @@ class Ledger:
             kind=kind,
             agent=agent,
             run=run,
+            end_user=end_user,
             causes=tuple(dict.fromkeys(filter(None, causes))),
             evidence=evidence,
             request=request,
@@ -97,9 +110,9 @@ class Ledger:
         if len(text) > self.settings.max_receipt_bytes:
             what = f"the {kind} receipt would have {len(text):,} bytes"
             raise LimitExceeded.of(what, "max_receipt_bytes", self.settings.max_receipt_bytes)
-        row = {"id": receipt_id, "kind": str(kind), "agent": agent, "run": run, "time": now, "document": text.decode()}
-        self._unwritten.append(row)
-        self.receipts.append(Stub(id=receipt_id, kind=kind, agent=agent, time=now, evidence=evidence))
+        about: dict[str, Any] = {"id": receipt_id, "agent": agent, "end_user": end_user, "time": now}
+        self._unwritten.append({**about, "kind": str(kind), "run": run, "document": text.decode()})
+        self.receipts.append(Stub(**about, kind=kind, evidence=evidence))
         return receipt_id
 
     def tell(self, run: str | None, happening: Happening, content_digest: str | None = None) -> None:

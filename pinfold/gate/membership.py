@@ -3,6 +3,7 @@
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.model.documents import agent_signer
+from pinfold.model.end_users import ANYONE
 from pinfold.model.errors import Invalid, NotAuthentic
 from pinfold.model.identity import Admission, AdmissionMode, Passport, Revocation, Standing, Tier
 from pinfold.model.receipt import ReceiptKind
@@ -39,7 +40,7 @@ class Admit(Procedure[Admission]):
         agent = self.ledger.lock_agent(passport.name)
         standing = agent.standing(self.ledger.now)
         if standing in (Standing.ACTIVE, Standing.QUARANTINED) or agent.passport_id != self.request.replaces:
-            advice = "Release it instead." if standing is Standing.QUARANTINED else ""
+            advice = "Release it instead." if standing is Standing.QUARANTINED or agent.cases else ""
             raise Invalid(f"{agent.name} is {standing}, and its passport needs no successor", advice)
         _add_key(self.ledger, passport)
         # Its mandates stay: coming back must not free it from presenting capabilities.
@@ -83,22 +84,28 @@ def self_register(ledger: Ledger, passport: Passport) -> None:
 
 
 def end_passport(ledger: Ledger, agent: AgentRow, status: Standing) -> dict[str, int]:
-    """Stops a locked agent for good: its capabilities, chains, waiting mail and runs. Returns the evidence."""
+    """Stops a locked agent for good. Its cases stay, so that a new passport frees no end user. Returns the evidence."""
     tx = ledger.tx
     tables.agents.update(tx, {"name": agent.name}, status=status, quarantines=0)
-    tables.offences.delete(tx, agent=agent.name)
     held = tables.live_capabilities.all(tx, subject=agent.name)
     for capability in held:
         tables.capabilities.update(tx, {"id": capability.id}, ended="with_passport")
-    for chain in tables.open_chains_of.all(tx, agent=agent.name):
-        tables.chains.update(tx, {"id": chain.id}, closed_at=ledger.now)
+    return {"capabilities_revoked": len(held), **end_work(ledger, agent.name, ANYONE)}
+
+
+def end_work(ledger: Ledger, name: str, acting_for: str) -> dict[str, int]:
+    """Ends a locked agent's counts, chains, waiting mail and runs, for one end user or all. Returns the evidence."""
+    tx, pair = ledger.tx, {"agent": name, "acting_for": acting_for}
+    tables.offences.delete(tx, **pair)
+    for chain in tables.open_chains_for.all(tx, **pair):
+        tables.chains.update(tx, {"id": chain.id}, closed_at=ledger.now, due_at=None)
         ledger.wake(WakeupRow("chain", chain.id))
-    for delivery in tables.waiting_deliveries_of.all(tx, agent=agent.name, now=ledger.now):
+    for delivery in tables.waiting_deliveries_of.all(tx, **pair, now=ledger.now):
         tables.deliveries.update(tx, {"seq": delivery.seq}, waiting_for_app=None)
-    runs = tables.open_runs_of.all(tx, agent=agent.name)
+    runs = tables.open_runs_of.all(tx, **pair)
     for run in runs:
-        ledger.wake(WakeupRow("cancel", run.id, agent.name))
-    return {"capabilities_revoked": len(held), "runs_cancelled": len(runs)}
+        ledger.wake(WakeupRow("cancel", run.id, name))
+    return {"runs_cancelled": len(runs)}
 
 
 def _enrol(ledger: Ledger, passport: Passport, self_registered: bool) -> None:

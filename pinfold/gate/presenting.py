@@ -16,7 +16,7 @@ from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules import capabilities
 from pinfold.rules.capabilities import Link
 from pinfold.rules.constitution import Question
-from pinfold.store import tables
+from pinfold.store import cases, tables
 from pinfold.store.records import CapabilityRow, UseRow
 from pinfold.store.transaction import Transaction
 
@@ -41,7 +41,7 @@ def lineage(tx: Transaction, row: CapabilityRow) -> list[CapabilityRow]:
     return rows
 
 
-def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str) -> list[Link]:
+def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str, end_user: str | None = None) -> list[Link]:
     """The chain as it stands once every holder is locked, so that no revocation or quarantine can slip past.
 
     The presenter is locked already, and its own standing is the third step's concern.
@@ -55,7 +55,7 @@ def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str) -> list[Link
     for row in rows:
         rate = row.document.caveats.rate
         uses = tables.count_uses.one(tx, capability_id=row.id, since=ledger.now - rate.per) if rate else 0
-        holder = Standing.ACTIVE if row.subject == presenter else others[row.subject].standing(ledger.now)
+        holder = Standing.ACTIVE if row.subject == presenter else cases.standing(tx, others[row.subject], end_user)
         chain.append(Link(row.id, row.document, bool(row.ended), holder, uses))
     return chain
 
@@ -130,7 +130,7 @@ class Presents(Procedure[P]):
         return [row for row in held if action.action in row.document.scope.actions]
 
     def _try(self, row: CapabilityRow, action: ActionDescriptor) -> Denial | None:
-        chain = load_chain(self.ledger, row, self.agent.name)
+        chain = load_chain(self.ledger, row, self.agent.name, self.end_user)
         version = self.ledger.swarm.constitution_version
         if denial := capabilities.check_use(chain, self.agent.name, action, self.ledger.now, version):
             return denial

@@ -15,9 +15,10 @@ from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import CONSTITUTION_REASONS, Denial, DenyReason, Verdict, deny
 from pinfold.rules.constitution import Question
 from pinfold.rules.facts import AgentFacts, Situation
-from pinfold.rules.standing import check_standing
-from pinfold.store import tables
+from pinfold.rules.standing import check_standing_for
+from pinfold.store import cases, tables
 from pinfold.store.records import AgentRow, RunRow
+from pinfold.store.transaction import Transaction
 
 Q = TypeVar("Q", bound=Request)
 
@@ -32,6 +33,8 @@ class Submission(Generic[Q]):
     """The request as it was verified, for its receipt."""
     content: Content | None = None
     value: Any = None
+    facts: Content | None = None
+    """What the application's fact providers answered."""
 
 
 class Procedure(ABC, Generic[Q]):
@@ -67,7 +70,14 @@ class Procedure(ABC, Generic[Q]):
             raise Invalid("the operator takes no part in runs")
         if not tables.run_agents.find(self.tx, run=self.request.run, agent=self.agent.name):
             raise Invalid(f"{self.agent.name} takes no part in the run {self.request.run}")
-        return tables.runs.get(self.tx, id=self.request.run)
+        run = tables.runs.get(self.tx, id=self.request.run)
+        self.ledger.end_users[run.id] = run.end_user
+        return run
+
+    @property
+    def end_user(self) -> str | None:
+        """The pseudonym of whom the request is made for."""
+        return self.run.end_user if self.run else None
 
     def load(self) -> None:
         """Reads what the steps need, and raises `Invalid` if the request makes no sense."""
@@ -78,7 +88,7 @@ class Procedure(ABC, Generic[Q]):
         return first
 
     def check_standing(self) -> Denial | None:
-        return check_standing(self.agent.name, self.agent.standing(self.ledger.now))
+        return standing_denial(self.tx, self.agent, self.end_user)
 
     def check_capability(self) -> Denial | None:
         return None
@@ -113,8 +123,8 @@ class Procedure(ABC, Generic[Q]):
 
     def settle(self, kind: ReceiptKind, evidence: dict[str, Any], about: str | None = None) -> str:
         """Writes the receipt that settles the request, and so carries the actor's own signature."""
-        if self.submission.content:
-            self.ledger.keep(self.submission.content, self.request.run)
+        for content in filter(None, (self.submission.content, self.submission.facts)):
+            self.ledger.keep(content, self.request.run)
         if not self.embeds_request:
             signed = {"id": self.submission.id, "key_id": self.request.key_id, "signature": self.request.signature}
             evidence = {**evidence, "signed": signed}
@@ -173,6 +183,10 @@ class Procedure(ABC, Generic[Q]):
             "input_digest": self.ledger.keep(cedar_input, self.request.run),
         }
         return constitution.policy.judge_all(questions)
+
+
+def standing_denial(tx: Transaction, agent: AgentRow, end_user: str | None) -> Denial | None:
+    return check_standing_for(agent.name, agent.standing(tx.now), cases.standing(tx, agent, end_user), end_user)
 
 
 def agent_facts(agent: AgentRow) -> AgentFacts:

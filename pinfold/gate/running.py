@@ -7,6 +7,7 @@ from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.model.calls import CallState
 from pinfold.model.content import Content
+from pinfold.model.end_users import is_pseudonym, pseudonym
 from pinfold.model.envelope import Purpose
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
@@ -24,6 +25,23 @@ class StartRun(Procedure[RunStart]):
         self.origin = RunOrigin.checked("the run", **self.submission.value)
         if self.request.run != run_id(self.origin.execution):
             raise Invalid("the run's id does not derive from its execution")
+        self.on_behalf_of = self._on_behalf_of()
+        self.ledger.end_users[run_id(self.origin.execution)] = self.end_user
+
+    @property
+    def end_user(self) -> str | None:
+        return self.on_behalf_of and pseudonym(self.ledger.swarm.pseudonym_key, self.on_behalf_of)
+
+    def _on_behalf_of(self) -> str | None:
+        if self.request.envelope:
+            # Passing work to another agent must not shed the end user's limits.
+            delivery = tables.deliveries.find(self.tx, envelope_id=self.request.envelope, agent=self.agent.name)
+            sender_run = tables.runs.find(self.tx, id=delivery.sender_run) if delivery else None
+            return sender_run.on_behalf_of if sender_run else None
+        if is_pseudonym(self.origin.on_behalf_of or ""):
+            # A search takes either, so this end user would be shown another's receipts.
+            raise Invalid("on_behalf_of has the form of a pseudonym", "Give the end user's own id.")
+        return self.origin.on_behalf_of
 
     def summary(self) -> dict[str, Any]:
         return {"action": ReceiptKind.RUN_START.value, "app": self.request.app}
@@ -34,7 +52,7 @@ class StartRun(Procedure[RunStart]):
             raise Invalid(f"{name} is not recorded as an agent of the app {start.app}", "Run `pinfold apply`.")
         if tables.runs.find(self.tx, id=run):
             raise Invalid(f"the run {run} has already started")
-        depth, on_behalf_of = 0, self.origin.on_behalf_of
+        depth = 0
         if start.envelope:
             delivery = {"envelope_id": start.envelope, "agent": name}
             if not tables.deliveries.update(
@@ -45,9 +63,7 @@ class StartRun(Procedure[RunStart]):
             if claimed.expires_at and claimed.expires_at <= self.ledger.now:
                 raise Invalid(f"the envelope {start.envelope[:12]} expired before a run of {name} could read it")
             self.causes.append(claimed.receipt_id)
-            # Passing work to another agent must not shed the end user's limits.
-            sender_run = tables.runs.find(self.tx, id=claimed.sender_run)
-            depth, on_behalf_of = claimed.depth, sender_run.on_behalf_of if sender_run else None
+            depth = claimed.depth
         receipt_id = self.settle(ReceiptKind.RUN_START, {"app": start.app, "envelope": start.envelope})
         row = RunRow(
             id=run,
@@ -56,7 +72,8 @@ class StartRun(Procedure[RunStart]):
             workflow_id=self.origin.workflow_id,
             execution=self.origin.execution,
             session=self.origin.session,
-            on_behalf_of=on_behalf_of,
+            on_behalf_of=self.on_behalf_of,
+            end_user=self.end_user,
             intent=self.origin.intent,
             envelope_id=start.envelope,
             depth=depth,

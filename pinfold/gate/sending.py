@@ -12,7 +12,7 @@ from pinfold.model.identity import Standing
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules.constitution import Question, send_question
-from pinfold.store import tables
+from pinfold.store import cases, tables
 from pinfold.store.records import AgentRow, DeliveryRow, RunAgentRow, WakeupRow
 
 
@@ -93,7 +93,7 @@ class Send(Presents[Envelope]):
             found = [agent for agent in found if agent.name != self.agent.name]
         # A quarantined agent still receives mail, but cannot take over a run.
         able = {Standing.ACTIVE} if self.request.purpose is Purpose.HANDOFF else {Standing.ACTIVE, Standing.QUARANTINED}
-        return [agent for agent in found if agent.standing(self.ledger.now) in able]
+        return [agent for agent in found if cases.standing(self.tx, agent, self.end_user) in able]
 
     def _deliver(self, recipient: AgentRow, sent: str) -> None:
         envelope, envelope_id, parent = self.request, self.submission.id, self.parent
@@ -126,6 +126,7 @@ class Send(Presents[Envelope]):
             depth=self.depth,
             expires_at=envelope.expires_at,
             sender_run=envelope.run,
+            end_user=self.end_user,
             answers=envelope.in_reply_to if awaited else None,
             waiting_for_app=recipient.app if starts_run else None,
         )

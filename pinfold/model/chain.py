@@ -1,10 +1,11 @@
-"""The state of one enforcement chain: one rule against one offender."""
+"""The state of one enforcement chain: one rule against one agent, perhaps only as it acts for one end user."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
 from pinfold.model.base import Frozen
+from pinfold.model.end_users import ANYONE
 from pinfold.model.engine import EnforcementRule
 from pinfold.model.receipt import Stub
 from pinfold.model.times import Duration
@@ -23,6 +24,8 @@ class Stage(StrEnum):
 class Chain:
     id: str
     agent: str
+    acting_for: str
+    """An end user's pseudonym, `ANYONE` or `NOBODY`."""
     rule_name: str
     rule: EnforcementRule
     """As it stood at detection. A new constitution does not change a chain that is under way."""
@@ -36,6 +39,8 @@ class Chain:
     countersigned_at: datetime | None = None
     countersign_receipt_id: str | None = None
     closed_at: datetime | None = None
+    due_at: datetime | None = None
+    """Of its next step, so that late chains can be found without reading the rest."""
 
     @property
     def workflow_id(self) -> str:
@@ -46,6 +51,7 @@ class ChainProgress(Frozen):
     """Where a chain stands, and what it waits for."""
 
     agent: str
+    acting_for: str = ANYONE
     rule: str
     stage: Stage
     open: bool

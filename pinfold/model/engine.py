@@ -20,7 +20,7 @@ class Detect(Frozen):
     trigger: Trigger
     count_threshold: Count
     time_window: Duration
-    group_by: Literal["principal"] = "principal"
+    group_by: Literal["principal", "on_behalf_of"] = "principal"
 
 
 class Coach(Frozen):

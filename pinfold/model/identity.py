@@ -61,11 +61,13 @@ class Revocation(Request):
 
 
 class Release(Request):
-    """The operator ends an agent's open chains, or the one for `rule`."""
+    """The operator ends an agent's open chains, or the one for `rule`, and any eviction for `end_user`."""
 
     type: Literal["pinfold.release"] = "pinfold.release"
     agent: Name
     rule: Name | None = None
+    end_user: Name | None = None
+    """A pseudonym. Without one, the chains are the agent's own and those of its work for no end user."""
 
 
 class Countersignature(Request):

@@ -50,6 +50,8 @@ class Receipt(Document):
     kind: ReceiptKind
     agent: str | None = None
     run: str | None = None
+    end_user: str | None = None
+    """The pseudonym of the end user of its run or chain."""
     causes: tuple[str, ...] = ()
     """The ids of earlier receipts."""
     evidence: dict[str, Any]
@@ -64,5 +66,6 @@ class Stub:
     id: str
     kind: ReceiptKind
     agent: str | None = None
+    end_user: str | None = None
     time: Time
     evidence: dict[str, Any]

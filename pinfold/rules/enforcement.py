@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pinfold.model.chain import Chain, Stage
+from pinfold.model.end_users import ANYONE, NOBODY
 from pinfold.model.engine import EnforcementRule, Trigger
 from pinfold.model.envelope import Purpose
+from pinfold.model.identity import Standing
 from pinfold.model.receipt import Stub
 from pinfold.model.verdict import STANDING_REASONS, DenyReason
 
@@ -18,6 +20,7 @@ RELEASE_CREDIT = 15
 # already in force, perhaps on whoever delegated to it. They count only for a trigger that names them.
 BLAMELESS = STANDING_REASONS | {
     DenyReason.EVALUATION_ERROR,
+    DenyReason.FACT_UNAVAILABLE,
     DenyReason.NO_CONSTITUTION,
     DenyReason.UNKNOWN_TOOL,
     DenyReason.INVALID_ARGUMENTS,
@@ -50,6 +53,15 @@ def is_offence(trigger: Trigger, receipt: Stub) -> bool:
     if reason and receipt.evidence.get("purpose") == Purpose.ANSWER:
         return False  # Otherwise anyone could get a listener evicted, by asking what it may not answer.
     return reason == trigger.deny_reason if trigger.deny_reason else reason not in BLAMELESS
+
+
+def counts_for(rule: EnforcementRule, offence: Stub, own: Standing) -> str | None:
+    """Whose count an offence joins, given the agent's own standing. None if it joins no count of this rule."""
+    if rule.detect.group_by == "on_behalf_of":
+        return offence.end_user or NOBODY
+    # Otherwise a customer who is stopped could, just by trying again, have the agent stopped for everyone.
+    stopped_for_one = own is Standing.ACTIVE and offence.evidence.get("deny_reason") in STANDING_REASONS
+    return None if (offence.end_user and stopped_for_one) or "group_by" in offence.evidence else ANYONE
 
 
 def guidance(rule: EnforcementRule, agent: str) -> str | None:

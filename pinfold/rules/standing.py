@@ -16,3 +16,11 @@ def check_standing(who: str, standing: Standing) -> Denial | None:
         return None
     reason, predicate = _REFUSALS[standing]
     return deny(reason, f"{who} {predicate}.")
+
+
+def check_standing_for(who: str, own: Standing, here: Standing, end_user: str | None) -> Denial | None:
+    """`here` is the agent's standing as it acts for the end user. The sentence may reach them, and names nobody."""
+    if here is own:
+        return check_standing(who, own)
+    whom = "this end user" if end_user else "work without an end user"
+    return deny(_REFUSALS[here][0], f"{who} is {here} for {whom}, and may do nothing there until it is released.")

@@ -1,6 +1,6 @@
 """Rows as the rest of Pinfold sees them. Each field is a column of the same name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal
@@ -24,6 +24,8 @@ class SwarmRow:
     """0 until the first activation."""
     constitution_id: str | None
     created_at: datetime
+    pseudonym_key: str = field(repr=False)
+    """A secret. Here, since every gate needs it and it must outlast every signing key."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ class AgentRow:
     status: Standing = Standing.ACTIVE
     """Active, evicted or revoked. `standing` adds what chains and the clock say."""
     quarantines: int = 0
-    """How many open chains hold it in quarantine."""
+    """How many of its own open chains hold it in quarantine."""
+    cases: int = 0
+    """How many it has. While there are none, no request needs to look for one."""
     reputation_percent: int = 100
     mandates: tuple[str, ...] = ()
     """The actions and tools for which it must present a capability."""
@@ -138,6 +142,7 @@ class ReceiptRow:
     run: str | None
     time: datetime
     document: Receipt
+    end_user: str | None = None
     seq: int | None = None
 
 
@@ -152,6 +157,8 @@ class DeliveryRow:
     depth: int = 0
     expires_at: datetime | None = None
     sender_run: str | None = None
+    end_user: str | None = None
+    """Of the sender's run."""
     answers: str | None = None
     """The question that this is an awaited reply to."""
     waiting_for_app: str | None = None
@@ -169,6 +176,8 @@ class RunRow:
     execution: str
     session: str | None
     on_behalf_of: str | None
+    end_user: str | None
+    """The pseudonym of `on_behalf_of`."""
     intent: str | None
     envelope_id: str | None
     depth: int
@@ -279,8 +288,21 @@ class CallRow:
 
 
 @dataclass(frozen=True)
+class CaseRow:
+    """An agent acting for one end user, or for `NOBODY`, while that pair has an open chain or is evicted."""
+
+    agent: str
+    acting_for: str
+    standing: Standing
+    changed_at: datetime
+    evicted_by: str | None = None
+    """A chain."""
+
+
+@dataclass(frozen=True)
 class OffenceRow:
     agent: str
+    acting_for: str
     rule_name: str
     at: datetime
     receipt_id: str

@@ -45,6 +45,7 @@ swarm = Table(
     _required("constitution_version", Integer),
     _optional("constitution_id"),
     _required("created_at", Instant),
+    _required("pseudonym_key"),
     # The same in every row, so that of two racing creates only one inserts.
     Column("sole", Integer, nullable=False, server_default="1"),
     UniqueConstraint("sole", name="one_swarm"),
@@ -75,6 +76,7 @@ agents = Table(
     _required("self_registered", Flag),
     _required("status", Choice(Standing)),
     _required("quarantines", Integer),
+    _required("cases", Integer),
     _required("reputation_percent", Integer),
     _required("mandates", Strings),
     _optional("app"),
@@ -151,10 +153,12 @@ receipts = Table(
     _optional("run"),
     _required("time", Instant),
     _required("document", Model(Receipt)),
+    _optional("end_user"),
     # Searches scan this instead of the documents. It grows at one end, so a request's receipts share a page of it;
     # an index by kind, agent or id would cost a page each to write and sync.
     Index("receipts_in_brief", "seq", "kind", "agent"),
     _partial("receipts_by_run", "run", "seq", where="run IS NOT NULL"),
+    _partial("receipts_by_end_user", "end_user", "seq", where="end_user IS NOT NULL"),
 )
 
 deliveries = Table(
@@ -169,13 +173,14 @@ deliveries = Table(
     _required("depth", Integer),
     _optional("expires_at", Instant),
     _optional("sender_run"),
+    _optional("end_user"),
     _optional("answers"),
     _optional("waiting_for_app"),
     _optional("run"),
     UniqueConstraint("envelope_id", "agent", name="deliveries_by_envelope"),
     Index("deliveries_by_agent", "agent", "seq"),
     _partial("deliveries_by_question", "answers", where="answers IS NOT NULL"),
-    _partial("deliveries_waiting", "agent", where="waiting_for_app IS NOT NULL"),
+    _partial("deliveries_waiting", "agent", "end_user", where="waiting_for_app IS NOT NULL"),
 )
 
 runs = Table(
@@ -188,6 +193,7 @@ runs = Table(
     _required("execution"),
     _optional("session"),
     _optional("on_behalf_of"),
+    _optional("end_user"),
     _optional("intent"),
     _optional("envelope_id"),
     _required("depth", Integer),
@@ -198,7 +204,8 @@ runs = Table(
     _optional("result_digest"),
     Index("runs_by_workflow", "workflow_id"),
     Index("runs_by_start", "started_at"),
-    _partial("runs_open", "id", where="finished_at IS NULL"),
+    _partial("runs_by_end_user", "end_user", "started_at", where="end_user IS NOT NULL"),
+    _partial("runs_open", "end_user", "id", where="finished_at IS NULL"),
 )
 
 run_agents = Table("run_agents", metadata, _key("run"), _key("agent"))
@@ -288,15 +295,27 @@ calls = Table(
     Index("calls_by_state", "state", "tool"),
 )
 
+cases = Table(
+    "cases",
+    metadata,
+    _key("agent"),
+    _key("acting_for"),
+    _required("standing", Choice(Standing)),
+    _required("changed_at", Instant),
+    _optional("evicted_by"),
+    Index("cases_by_change", "agent", "changed_at"),
+)
+
 offences = Table(
     "offences",
     metadata,
     _key("seq", Serial),
     _required("agent"),
+    _required("acting_for"),
     _required("rule_name"),
     _required("at", Instant),
     _required("receipt_id"),
-    Index("offences_by_agent", "agent", "rule_name", "at"),
+    Index("offences_by_agent", "agent", "acting_for", "rule_name", "at"),
 )
 
 chains = Table(
@@ -304,6 +323,7 @@ chains = Table(
     metadata,
     _key("id"),
     _required("agent"),
+    _required("acting_for"),
     _required("rule_name"),
     _required("rule", Model(EnforcementRule)),
     _required("stage", Choice(Stage)),
@@ -315,7 +335,9 @@ chains = Table(
     _optional("countersigned_at", Instant),
     _optional("countersign_receipt_id"),
     _optional("closed_at", Instant),
-    _partial("chains_open", "agent", "rule_name", where="closed_at IS NULL", unique=True),
+    _optional("due_at", Instant),
+    _partial("chains_open", "acting_for", "agent", "rule_name", where="closed_at IS NULL", unique=True),
+    _partial("chains_due", "due_at", where="due_at IS NOT NULL"),
 )
 
 wakeups = Table(

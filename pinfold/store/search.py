@@ -32,6 +32,7 @@ class ReceiptFilter:
     kind: str | None = None
     agent: str | None = None
     run: str | None = None
+    end_user: str | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
         return [receipts.c[column] == value for column, value in vars(self).items() if value is not None]

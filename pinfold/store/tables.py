@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic
 
-from sqlalchemy import Integer, Text, bindparam, delete, func, insert, or_, select
+from sqlalchemy import Integer, Select, Text, bindparam, delete, func, insert, or_, select
 
 from pinfold.model.calls import CallState
 from pinfold.model.chain import Chain
 from pinfold.model.content import Content
+from pinfold.model.end_users import ANYONE, NOBODY
 from pinfold.model.envelope import Message
 from pinfold.store import records, schema
-from pinfold.store.statements import Executor, Query, Rows, Statement
+from pinfold.store.statements import Executor, Query, R, Rows, Statement
 
 swarm = Rows(schema.swarm, records.SwarmRow, insert_once=True, hot=True)
 keys = Rows(schema.keys, records.KeyRow)
@@ -37,16 +38,29 @@ places = Rows(schema.places, records.PlaceRow, insert_once=True)
 streams = Rows(schema.streams, records.StreamRow)
 events = Rows(schema.events, records.EventRow)
 calls = Rows(schema.calls, records.CallRow)
+cases = Rows(schema.cases, records.CaseRow)
 offences = Rows(schema.offences, records.OffenceRow)
 chains = Rows(schema.chains, Chain)
 wakeups = Rows(schema.wakeups, records.WakeupRow)
 
 _limit = bindparam("limit", type_=Integer)
 
+
+class ActingFor(Generic[R]):
+    """A query over a table with an `end_user`. Each way to narrow it is a statement, so that each has an index."""
+
+    def __init__(self, rows: Rows[R], clause: Select[Any]) -> None:
+        self._for_one = rows.query(clause.where(rows.c.end_user == bindparam("end_user")))
+        self._otherwise = {ANYONE: rows.query(clause), NOBODY: rows.query(clause.where(rows.c.end_user.is_(None)))}
+
+    def all(self, tx: Executor, acting_for: str = ANYONE, **parameters: Any) -> list[R]:
+        return self._otherwise.get(acting_for, self._for_one).all(tx, end_user=acting_for, **parameters)
+
+
 # Takes the document as the JSON text that was signed, rather than as a model to write out again.
 append_receipt = Statement(
     insert(receipts.table)
-    .values({name: bindparam(name) for name in ("id", "kind", "agent", "run", "time")})
+    .values({name: bindparam(name) for name in ("id", "kind", "agent", "run", "time", "end_user")})
     .values(document=bindparam("document", type_=Text))
     .inline()
 )
@@ -67,18 +81,27 @@ _of_capability = uses.c.capability_id == bindparam("capability_id")
 count_uses = Query(int, select(func.count()).where(_of_capability, uses.c.at > bindparam("since")))
 forget_uses = Statement(delete(uses.table).where(_of_capability, uses.c.at <= bindparam("since")))
 
-_of_offender = (offences.c.agent == bindparam("agent"), offences.c.rule_name == bindparam("rule_name"))
+_of_offender = [offences.c[name] == bindparam(name) for name in ("agent", "acting_for", "rule_name")]
 forget_offences = Statement(delete(offences.table).where(*_of_offender, offences.c.at < bindparam("since")))
 count_offences = Query(int, select(func.count()).where(*_of_offender))
 
 _open_chains = chains.select(chains.c.closed_at.is_(None)).order_by(chains.c.agent, chains.c.rule_name)
 open_chains = chains.query(_open_chains)
 open_chains_of = chains.query(_open_chains.where(chains.c.agent == bindparam("agent")))
+open_chains_for = chains.query(
+    _open_chains.where(chains.c.agent == bindparam("agent"), chains.c.acting_for == bindparam("acting_for"))
+)
+open_chains_for_anyone = chains.query(_open_chains.where(chains.c.acting_for == ANYONE))
+late_chains = chains.query(chains.select(chains.c.due_at <= bindparam("now")))
+latest_cases = cases.query(
+    cases.select(cases.c.agent == bindparam("agent")).order_by(cases.c.changed_at.desc()).limit(_limit)
+)
 
 _open_runs = runs.select(runs.c.finished_at.is_(None))
 open_runs = runs.query(_open_runs)
-open_runs_of = runs.query(_open_runs.where(run_agents.c.run == runs.c.id, run_agents.c.agent == bindparam("agent")))
-latest_runs = runs.query(runs.select().order_by(runs.c.started_at.desc()).limit(_limit))
+_open_runs_of = _open_runs.where(run_agents.c.run == runs.c.id, run_agents.c.agent == bindparam("agent"))
+open_runs_of = ActingFor(runs, _open_runs_of)
+latest_runs = ActingFor(runs, runs.select().order_by(runs.c.started_at.desc()).limit(_limit))
 
 steps_between = steps.query(
     steps.select(steps.c.run == bindparam("run"), steps.c.id >= bindparam("first"), steps.c.id <= bindparam("last"))
@@ -131,7 +154,7 @@ rival_call = calls.query(
 _unexpired = or_(deliveries.c.expires_at.is_(None), deliveries.c.expires_at > bindparam("now"))
 _waiting = deliveries.select(deliveries.c.waiting_for_app.is_not(None), _unexpired)
 waiting_deliveries = deliveries.query(_waiting)
-waiting_deliveries_of = deliveries.query(_waiting.where(deliveries.c.agent == bindparam("agent")))
+waiting_deliveries_of = ActingFor(deliveries, _waiting.where(deliveries.c.agent == bindparam("agent")))
 latest_deliveries = deliveries.query(
     deliveries.select(deliveries.c.agent == bindparam("agent"), _unexpired)
     .order_by(deliveries.c.seq.desc())

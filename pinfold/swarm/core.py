@@ -1,5 +1,6 @@
 """An open swarm: its settings, store, keys and gate."""
 
+import secrets
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,9 @@ from typing import Self
 
 from pinfold.gate.gate import Gate
 from pinfold.gate.ledger import no_such_agent
+from pinfold.model.base import Frozen, Label
 from pinfold.model.documents import LOG, OPERATOR, Author, agent_signer
+from pinfold.model.end_users import is_pseudonym, pseudonym
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import AdmissionMode
 from pinfold.model.keys import Signer, key_id
@@ -24,13 +27,18 @@ from pinfold.swarm.actor import Actor
 from pinfold.swarm.keyring import Keyring, load_key, load_or_create_key
 
 
+class _EndUser(Frozen):
+    on_behalf_of: Label
+
+
 class Core:
     """Keys are read when first needed. So reading needs none, and a worker needs no operator's key."""
 
-    def __init__(self, settings: Settings, database: Database, swarm_id: str) -> None:
+    def __init__(self, settings: Settings, database: Database, swarm: SwarmRow) -> None:
         self.settings = settings
         self.database = database
-        self.id = swarm_id
+        self.id = swarm.id
+        self._pseudonym_key = swarm.pseudonym_key
         self.home = _home(settings)
         self.keyring = _keyring(settings)
         self._actors: dict[str, Actor] = {}
@@ -44,7 +52,7 @@ class Core:
             if found not in (None, REVISION):
                 migrate(database)
             if swarm := found and database.read(tables.swarm.find):
-                return cls(settings, database, swarm.id)
+                return cls(settings, database, swarm)
             raise Invalid(f"there is no swarm at {database.name}", "Run `pinfold init`, or set PINFOLD_HOME.")
 
     @classmethod
@@ -65,14 +73,14 @@ class Core:
             files = {OPERATOR: keyring.operator_file, LOG: keyring.log_file}
             keys = {signer: load_or_create_key(file, f"the {signer}") for signer, file in files.items()}
 
-            def found(tx: Transaction) -> str:
-                swarm = SwarmRow(str(uuid.uuid4()), AdmissionMode(admission), 0, None, tx.now)
+            def found(tx: Transaction) -> SwarmRow:
+                swarm = SwarmRow(str(uuid.uuid4()), AdmissionMode(admission), 0, None, tx.now, secrets.token_hex(32))
                 tables.swarm.insert(tx, swarm)
                 if tables.swarm.get(tx).id != swarm.id:
                     raise taken
                 for signer, key in keys.items():
                     tables.keys.insert(tx, KeyRow(key_id(key.public_key), signer, key.public_key, tx.now))
-                return swarm.id
+                return swarm
 
             return cls(settings, database, database.write(found))
 
@@ -83,6 +91,13 @@ class Core:
     @cached_property
     def operator(self) -> Author:
         return self._author(OPERATOR, self.keyring.operator_file)
+
+    def end_user(self, on_behalf_of: str | None) -> str | None:
+        """The pseudonym for an end user's id. A pseudonym stands for itself, since no run can have one as its id."""
+        if on_behalf_of is None:
+            return None
+        given = _EndUser.checked("the end user", on_behalf_of=on_behalf_of).on_behalf_of
+        return given if is_pseudonym(given) else pseudonym(self._pseudonym_key, given)
 
     def agent(self, name: str) -> AgentRow:
         return self.database.read(lambda tx: _find_agent(tx, name) or no_such_agent(tx, name))

@@ -16,6 +16,7 @@ from pinfold.model.capability import Capability, CapabilityRevocation, Scope, ca
 from pinfold.model.constitution import Source
 from pinfold.model.content import Content, plain_json
 from pinfold.model.documents import Request
+from pinfold.model.end_users import ANYONE
 from pinfold.model.envelope import Message
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Admission, Passport, Release, Revocation
@@ -31,7 +32,7 @@ from pinfold.swarm import orders, views
 from pinfold.swarm.apply import Applied, apply
 from pinfold.swarm.core import Core
 from pinfold.swarm.handle import AgentHandle
-from pinfold.swarm.views import AgentInfo, CapabilityInfo, Prompt, RunInfo, UnknownOutcome
+from pinfold.swarm.views import AgentInfo, CapabilityInfo, CaseInfo, Prompt, RunInfo, UnknownOutcome
 
 _WHOLE_RUN_ID = re.compile("[0-9a-f]{32}")
 
@@ -46,7 +47,10 @@ class ConstitutionInfo(Frozen):
 
 
 class Swarm:
-    """Methods that change the swarm need the operator's key, and return once the change is on disk."""
+    """Methods that change the swarm need the operator's key, and return once the change is on disk.
+
+    `on_behalf_of` is always an end user's id, or the pseudonym that receipts have for it.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -114,9 +118,12 @@ class Swarm:
         """Ends an agent's passport and capabilities, and has its runs cancelled."""
         self._order(Revocation, agent=name, reason=reason)
 
-    def release(self, name: str, rule: str | None = None) -> None:
-        """Ends an agent's open enforcement chains, or only the one for `rule`."""
-        self._order(Release, agent=name, rule=rule)
+    def release(self, name: str, rule: str | None = None, *, on_behalf_of: str | None = None) -> None:
+        """Ends an agent's open enforcement chains, or only the one for `rule`. Those of end users stay.
+
+        With `on_behalf_of` it ends only those for that end user, and an eviction for them too.
+        """
+        self._order(Release, agent=name, rule=rule, end_user=self._core.end_user(on_behalf_of))
 
     def check_constitution(self, policy: str | Path, engine: str | Path | None = None) -> ConstitutionInfo:
         """Raises what `activate` would, and changes nothing."""
@@ -164,9 +171,16 @@ class Swarm:
     def agents(self) -> list[AgentInfo]:
         return self._read(lambda tx: [views.agent_info(tx, agent) for agent in tables.agents.all(tx)])
 
-    def agent_info(self, name: str) -> AgentInfo:
-        agent = self._core.agent(name)
-        return self._read(lambda tx: views.agent_info(tx, agent))
+    def agent_info(self, name: str, *, on_behalf_of: str | None = None) -> AgentInfo:
+        """With `on_behalf_of`, its standing and chains are those that hold as it acts for that end user."""
+        agent, end_user = self._core.agent(name), self._core.end_user(on_behalf_of)
+        return self._read(lambda tx: views.agent_info(tx, agent, end_user))
+
+    def cases(self, agent: str, limit: int = 1000) -> list[CaseInfo]:
+        """The end users for whom an agent has an open chain or is evicted: the latest to change, oldest first."""
+        name = self._core.agent(agent).name
+        rows = self._read(lambda tx: tables.latest_cases.all(tx, agent=name, limit=limit))
+        return self._read(lambda tx: [views.case_info(tx, row) for row in reversed(rows)])
 
     def capabilities(self, agent: str | None = None) -> list[CapabilityInfo]:
         """Oldest first."""
@@ -184,27 +198,40 @@ class Swarm:
         rows = self._read(lambda tx: tables.latest_deliveries.all(tx, agent=name, now=tx.now, limit=limit))
         return self._read(lambda tx: [tables.message(tx, row) for row in reversed(rows)])
 
-    def runs(self, limit: int = 1000) -> list[RunInfo]:
+    def runs(self, limit: int = 1000, *, on_behalf_of: str | None = None) -> list[RunInfo]:
         """The latest runs, oldest first."""
-        return self._read(lambda tx: [views.run_info(tx, run) for run in tables.latest_runs.all(tx, limit=limit)[::-1]])
+        acting_for = self._core.end_user(on_behalf_of) or ANYONE
+        rows = self._read(lambda tx: tables.latest_runs.all(tx, acting_for, limit=limit))
+        return self._read(lambda tx: [views.run_info(tx, run) for run in reversed(rows)])
 
     def unknown_outcomes(self) -> list[UnknownOutcome]:
         return self._read(views.unknown_outcomes)
 
     def receipts(
-        self, *, kind: str | None = None, agent: str | None = None, run: str | None = None, follow: bool = False
+        self,
+        *,
+        kind: str | None = None,
+        agent: str | None = None,
+        run: str | None = None,
+        on_behalf_of: str | None = None,
+        follow: bool = False,
     ) -> Iterator[Receipt]:
         """Oldest first, read a page at a time. With `follow` it never ends, and waits for more."""
         read = search.follow if follow else search.scan
-        return (row.document for row in read(self._core.database, self._filter(kind, agent, run)))
+        return (row.document for row in read(self._core.database, self._filter(kind, agent, run, on_behalf_of)))
 
     def receipt_counts(
-        self, *, kind: str | None = None, agent: str | None = None, run: str | None = None
+        self,
+        *,
+        kind: str | None = None,
+        agent: str | None = None,
+        run: str | None = None,
+        on_behalf_of: str | None = None,
     ) -> dict[str, int]:
-        only = self._filter(kind, agent, run)
+        only = self._filter(kind, agent, run, on_behalf_of)
         return self._read(lambda tx: search.counts(tx, only))
 
-    def _filter(self, kind: str | None, agent: str | None, run: str | None) -> ReceiptFilter:
+    def _filter(self, kind: str | None, agent: str | None, run: str | None, on_behalf_of: str | None) -> ReceiptFilter:
         """A misspelt filter would match nothing, and read as "nothing happened"."""
         if kind is not None and kind not in list(ReceiptKind):
             raise Invalid(f"{kind[:64]!r} is not a kind of receipt", nearest(kind, map(str, ReceiptKind)))
@@ -214,7 +241,10 @@ class Swarm:
             if found is None and not _WHOLE_RUN_ID.fullmatch(run):
                 raise Invalid(f"there is no run {run[:200]!r}", "`pinfold runs` lists them.")
         return ReceiptFilter(
-            kind and str(kind), agent and self._core.agent(agent).name, found.id if run and found else run
+            kind and str(kind),
+            agent and self._core.agent(agent).name,
+            found.id if run and found else run,
+            self._core.end_user(on_behalf_of),
         )
 
     def _order(self, kind: type[Request], /, **fields: Any) -> str:

@@ -10,12 +10,13 @@ from pinfold.model.base import Frozen
 from pinfold.model.calls import CallState
 from pinfold.model.capability import Caveats, Scope
 from pinfold.model.chain import Chain, Stage
+from pinfold.model.end_users import end_user_in
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import Standing, Tier
 from pinfold.model.runs import RunStatus
 from pinfold.rules.enforcement import awaits_countersign, next_step
-from pinfold.store import tables
-from pinfold.store.records import AgentRow, CapabilityRow, PromptRow, RunRow
+from pinfold.store import cases, tables
+from pinfold.store.records import AgentRow, CapabilityRow, CaseRow, PromptRow, RunRow
 from pinfold.store.statements import Rows
 from pinfold.store.transaction import Transaction
 
@@ -25,6 +26,8 @@ _ID_PREFIX = re.compile("[0-9a-f]{6,64}")
 
 class ChainInfo(Frozen):
     id: str
+    acting_for: str
+    """An end user's pseudonym, `anyone` if the chain is the agent's own, or `nobody`."""
     rule: str
     stage: Stage
     since: datetime
@@ -50,7 +53,20 @@ class AgentInfo(Frozen):
     key_id: str
     expires_at: datetime | None
     chains: tuple[ChainInfo, ...]
-    """Those that are open."""
+    """The open ones that bind it as it acts for the end user that was asked about, or else for none."""
+    cases: int
+    """For how many end users it has an open chain or is evicted. Its work without an end user counts as one."""
+
+
+class CaseInfo(Frozen):
+    """An agent as it acts for one end user, while that pair has an open chain or is evicted."""
+
+    acting_for: str
+    """The end user's pseudonym, or `nobody`."""
+    on_behalf_of: str | None
+    standing: Standing
+    changed_at: datetime
+    chains: tuple[ChainInfo, ...]
 
 
 class CapabilityInfo(Frozen):
@@ -99,6 +115,8 @@ class RunInfo(Frozen):
     status: RunStatus
     session: str | None
     on_behalf_of: str | None
+    end_user: str | None
+    """Its pseudonym, as receipts have it."""
     envelope_id: str | None
     """Of the envelope that started it, if one did."""
     started_at: datetime
@@ -107,14 +125,25 @@ class RunInfo(Frozen):
     unknown_calls: tuple[str, ...]
 
 
-def agent_info(tx: Transaction, agent: AgentRow) -> AgentInfo:
+def agent_info(tx: Transaction, agent: AgentRow, end_user: str | None = None) -> AgentInfo:
     shared = {name: getattr(agent, name) for name in AgentInfo.model_fields if name in vars(agent)}
     return AgentInfo(
         **shared,
         id=agent.passport_id,
-        standing=agent.standing(tx.now),
+        standing=cases.standing(tx, agent, end_user) if end_user else agent.standing(tx.now),
         reputation=agent.reputation,
-        chains=tuple(map(_chain_info, tables.open_chains_of.all(tx, agent=agent.name))),
+        chains=tuple(map(_chain_info, cases.open_chains(tx, agent.name, end_user))),
+    )
+
+
+def case_info(tx: Transaction, case: CaseRow) -> CaseInfo:
+    runs = tables.latest_runs.all(tx, case.acting_for, limit=1) if end_user_in(case.acting_for) else []
+    return CaseInfo(
+        acting_for=case.acting_for,
+        on_behalf_of=runs[0].on_behalf_of if runs else None,
+        standing=case.standing,
+        changed_at=case.changed_at,
+        chains=tuple(map(_chain_info, tables.open_chains_for.all(tx, agent=case.agent, acting_for=case.acting_for))),
     )
 
 
@@ -195,6 +224,7 @@ def _chain_info(chain: Chain) -> ChainInfo:
     step = next_step(chain)
     return ChainInfo(
         id=chain.id,
+        acting_for=chain.acting_for,
         rule=chain.rule_name,
         stage=chain.stage,
         since=chain.stage_at,

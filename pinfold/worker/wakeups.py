@@ -15,8 +15,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from pinfold.activities.chains import ChainInput
 from pinfold.model.chain import Chain
+from pinfold.model.end_users import in_words
 from pinfold.model.identity import Standing
-from pinfold.store import tables
+from pinfold.store import cases, tables
 from pinfold.store.records import DeliveryRow, WakeupRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
@@ -86,15 +87,15 @@ class Wakeups:
                 task_queue=enforcement_queue(self._core.id),
                 id_reuse_policy=_UNLESS_COMPLETED,
                 start_signal="wake" if wake else None,
-                static_summary=summary("Enforcing {} against {}", chain.rule_name, chain.agent),
+                static_summary=summary(
+                    "Enforcing {} against {}", chain.rule_name, in_words(chain.agent, chain.acting_for)
+                ),
             )
 
     async def start_run(self, envelope_id: str, agent: str | None) -> None:
-        """Mail for an agent in quarantine waits, and is woken again on its release."""
-
         def if_due(tx: Transaction) -> DeliveryRow | None:
-            active = tables.agents.get(tx, name=agent).standing(tx.now) is Standing.ACTIVE
-            return tables.deliveries.get(tx, envelope_id=envelope_id, agent=agent) if active else None
+            delivery = tables.deliveries.get(tx, envelope_id=envelope_id, agent=agent)
+            return delivery if cases.may_start_run(tx, delivery) else None
 
         delivery = await self._core.database.aread(if_due)
         if delivery and delivery.waiting_for_app:
@@ -125,14 +126,20 @@ class Wakeups:
             else:
                 run = await read(partial(tables.runs.get, id=wakeup.target))
                 handle = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.execution)
-                await (
-                    handle.signal("wake")
-                    if wakeup.kind == "reply"
-                    else handle.cancel(reason=f"the passport of {wakeup.agent} has ended")
-                )
+                if wakeup.kind == "reply":
+                    await handle.signal("wake")
+                else:
+                    await handle.cancel(reason=await read(partial(_why_cancelled, wakeup.agent, run.end_user)))
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:  # The workflow has ended, so there is nobody to tell.
                 raise
+
+
+def _why_cancelled(name: str | None, end_user: str | None, tx: Transaction) -> str:
+    agent = tables.agents.get(tx, name=name)
+    if agent.status is Standing.ACTIVE and cases.standing(tx, agent, end_user) is Standing.EVICTED:
+        return f"{name} was evicted for {'this end user' if end_user else 'work without an end user'}"
+    return f"the passport of {name} has ended"
 
 
 def _forget(wakeups: list[WakeupRow], tx: Transaction) -> None:

@@ -35,7 +35,7 @@ def test_an_agent_is_admitted_on_the_terms_given(cli, team):
 
     assert (added["framework"], added["tier"], added["roles"]) == ("crewai", "verifiable", ["a", "b"])
     assert before <= datetime.fromisoformat(added["expires_at"]) - timedelta(days=30) <= datetime.now(UTC)
-    assert cli("agent", "show", "dave", "--json").json == {**added, "capabilities": []}
+    assert cli("agent", "show", "dave", "--json").json == {**added, "capabilities": [], "latest_cases": []}
     assert cli("send", "x", "--from", "dave", "--to", "bob", "--json", code=3).json["deny_reason"] == (
         "capability_required"
     )

@@ -45,15 +45,24 @@ POLICY = (
 ERRING = "context.current_time_unix_ns * 1000 > 0"
 
 
-def rule(name="leaks", trigger="forbid_rule_id: no-leaks", count=1, kind="constitution.evaluate.deny", **stages):
+def rule(
+    name="leaks",
+    trigger="forbid_rule_id: no-leaks",
+    count=1,
+    kind="constitution.evaluate.deny",
+    by="principal",
+    **stages,
+):
     """One enforcement rule, as a line of engine.yaml."""
-    detect = f"{{trigger: {{receipt_kind: {kind}, {trigger}}}, count_threshold: {count}, time_window: 60s}}"
+    counted = f"count_threshold: {count}, time_window: 60s, group_by: {by}"
+    detect = f"{{trigger: {{receipt_kind: {kind}, {trigger}}}, {counted}}}"
     listed = "".join(f", {stage}: {{{terms}}}" for stage, terms in stages.items())
     return f"  - {{name: {name}, detect: {detect}{listed}}}\n"
 
 
 QUARANTINE_AT_ONCE = rule(quarantine="escalate_after: 0s")
 EVICT_AT_ONCE = rule("spam", "forbid_rule_id: no-spam", evict="escalate_after: 0s, require_countersign: false")
+PER_END_USER = (QUARANTINE_AT_ONCE + EVICT_AT_ONCE).replace("group_by: principal", "group_by: on_behalf_of")
 
 
 def reason(verdict):
@@ -190,6 +199,9 @@ class Rig:
         fields = {"run": run_id(execution), "app": "shop", "envelope": envelope, "origin_digest": content.digest}
         return self.core.actor(agent).submit(RunStart, None, content, **fields)
 
+    def run_for(self, end_user, agent="alice"):
+        return self.start(agent, on_behalf_of=end_user).or_raise().id
+
     def finish(self, run, agent="alice"):
         result = Content.of("done", "the result")
         fields = {"run": run, "status": "completed", "result_digest": result.digest}
@@ -232,8 +244,8 @@ class Rig:
     def countersign(self, chain, by, offender="alice"):
         return self.core.actor(by).submit(Countersignature, None, agent=offender, chain=chain)
 
-    def standing(self, agent="alice"):
-        return self.swarm.agent_info(agent).standing.value
+    def standing(self, agent="alice", on_behalf_of=None):
+        return self.swarm.agent_info(agent, on_behalf_of=on_behalf_of).standing.value
 
     def reputation(self, agent="alice"):
         return str(self.swarm.agent_info(agent).reputation)

@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("constitution_version", sa.Integer, nullable=False),
         sa.Column("constitution_id", sa.Text),
         sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("pseudonym_key", sa.Text, nullable=False),
         sa.Column("sole", sa.Integer, nullable=False, server_default="1"),
         sa.UniqueConstraint("sole", name="one_swarm"),
     )
@@ -45,6 +46,7 @@ def upgrade() -> None:
         sa.Column("self_registered", sa.Boolean, nullable=False),
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("quarantines", sa.Integer, nullable=False),
+        sa.Column("cases", sa.Integer, nullable=False),
         sa.Column("reputation_percent", sa.Integer, nullable=False),
         sa.Column("mandates", sa.Text, nullable=False),
         sa.Column("app", sa.Text),
@@ -119,9 +121,11 @@ def upgrade() -> None:
         sa.Column("run", sa.Text),
         sa.Column("time", sa.BigInteger, nullable=False),
         sa.Column("document", sa.Text, nullable=False),
+        sa.Column("end_user", sa.Text),
     )
     op.create_index("receipts_in_brief", "receipts", ["seq", "kind", "agent"])
     partial_index("receipts_by_run", "receipts", ["run", "seq"], "run IS NOT NULL")
+    partial_index("receipts_by_end_user", "receipts", ["end_user", "seq"], "end_user IS NOT NULL")
     op.create_table(
         "deliveries",
         sa.Column("seq", SERIAL, primary_key=True),
@@ -133,6 +137,7 @@ def upgrade() -> None:
         sa.Column("depth", sa.Integer, nullable=False),
         sa.Column("expires_at", sa.BigInteger),
         sa.Column("sender_run", sa.Text),
+        sa.Column("end_user", sa.Text),
         sa.Column("answers", sa.Text),
         sa.Column("waiting_for_app", sa.Text),
         sa.Column("run", sa.Text),
@@ -140,7 +145,7 @@ def upgrade() -> None:
     )
     op.create_index("deliveries_by_agent", "deliveries", ["agent", "seq"])
     partial_index("deliveries_by_question", "deliveries", ["answers"], "answers IS NOT NULL")
-    partial_index("deliveries_waiting", "deliveries", ["agent"], "waiting_for_app IS NOT NULL")
+    partial_index("deliveries_waiting", "deliveries", ["agent", "end_user"], "waiting_for_app IS NOT NULL")
     op.create_table(
         "runs",
         sa.Column("id", sa.Text, primary_key=True),
@@ -150,6 +155,7 @@ def upgrade() -> None:
         sa.Column("execution", sa.Text, nullable=False),
         sa.Column("session", sa.Text),
         sa.Column("on_behalf_of", sa.Text),
+        sa.Column("end_user", sa.Text),
         sa.Column("intent", sa.Text),
         sa.Column("envelope_id", sa.Text),
         sa.Column("depth", sa.Integer, nullable=False),
@@ -161,7 +167,8 @@ def upgrade() -> None:
     )
     op.create_index("runs_by_start", "runs", ["started_at"])
     op.create_index("runs_by_workflow", "runs", ["workflow_id"])
-    partial_index("runs_open", "runs", ["id"], "finished_at IS NULL")
+    partial_index("runs_by_end_user", "runs", ["end_user", "started_at"], "end_user IS NOT NULL")
+    partial_index("runs_open", "runs", ["end_user", "id"], "finished_at IS NULL")
     op.create_table(
         "run_agents",
         sa.Column("run", sa.Text, primary_key=True),
@@ -247,18 +254,29 @@ def upgrade() -> None:
     )
     op.create_index("calls_by_state", "calls", ["state", "tool"])
     op.create_table(
+        "cases",
+        sa.Column("agent", sa.Text, primary_key=True),
+        sa.Column("acting_for", sa.Text, primary_key=True),
+        sa.Column("standing", sa.Text, nullable=False),
+        sa.Column("changed_at", sa.BigInteger, nullable=False),
+        sa.Column("evicted_by", sa.Text),
+    )
+    op.create_index("cases_by_change", "cases", ["agent", "changed_at"])
+    op.create_table(
         "offences",
         sa.Column("seq", SERIAL, primary_key=True),
         sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("acting_for", sa.Text, nullable=False),
         sa.Column("rule_name", sa.Text, nullable=False),
         sa.Column("at", sa.BigInteger, nullable=False),
         sa.Column("receipt_id", sa.Text, nullable=False),
     )
-    op.create_index("offences_by_agent", "offences", ["agent", "rule_name", "at"])
+    op.create_index("offences_by_agent", "offences", ["agent", "acting_for", "rule_name", "at"])
     op.create_table(
         "chains",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("acting_for", sa.Text, nullable=False),
         sa.Column("rule_name", sa.Text, nullable=False),
         sa.Column("rule", sa.Text, nullable=False),
         sa.Column("stage", sa.Text, nullable=False),
@@ -270,8 +288,10 @@ def upgrade() -> None:
         sa.Column("countersigned_at", sa.BigInteger),
         sa.Column("countersign_receipt_id", sa.Text),
         sa.Column("closed_at", sa.BigInteger),
+        sa.Column("due_at", sa.BigInteger),
     )
-    partial_index("chains_open", "chains", ["agent", "rule_name"], "closed_at IS NULL", unique=True)
+    partial_index("chains_open", "chains", ["acting_for", "agent", "rule_name"], "closed_at IS NULL", unique=True)
+    partial_index("chains_due", "chains", ["due_at"], "due_at IS NOT NULL")
     op.create_table(
         "wakeups",
         sa.Column("seq", SERIAL, primary_key=True),
