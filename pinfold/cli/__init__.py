@@ -7,13 +7,16 @@ from collections.abc import Sequence
 
 import typer
 
+from pinfold.cli import collector
 from pinfold.cli.commands import commands
 from pinfold.cli.failures import report
 from pinfold.cli.output import Output
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs one command, and returns its exit code."""
+    """Runs one command, and returns its exit code. Without `arguments`, the process is this command's alone."""
+    if arguments is None:
+        collector.expect_imports()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

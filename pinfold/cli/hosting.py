@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from pinfold.app.app import App
+from pinfold.cli import collector
 from pinfold.cli.output import Output
 from pinfold.swarm.swarm import Swarm
 from pinfold.worker.loading import located
@@ -28,6 +29,7 @@ def apply_first(out: Output, swarm: Swarm, app: App | None) -> None:
 
 def until_stopped(out: Output, work: Coroutine[Any, Any, T]) -> T | None:
     """Runs `work`. SIGINT or SIGTERM cancels it, which gives None, and a second signal ends the process at once."""
+    collector.imports_are_over()
     _tame_logs(out)
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
