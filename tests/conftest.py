@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 import tempfile
 
 import pytest
@@ -11,6 +13,21 @@ pytest_plugins = ["pinfold.testing", "tests.provider"]
 _CREWAI_STORAGE = tempfile.TemporaryDirectory(prefix="crewai-")
 os.environ.setdefault("CREWAI_STORAGE_DIR", _CREWAI_STORAGE.name)
 os.environ.setdefault("CREWAI_DISABLE_TELEMETRY", "true")
+
+# A shell ignores Ctrl-C for what it runs in the background, and every process that a test starts would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every framework. The garbage collector need not search all that, now or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -58,7 +58,8 @@ class Postgres:
         if self._process is not None:
             return
         settings = [f"--listen_addresses={LOOPBACK}", f"--port={self.port}", "--unix_socket_directories="]
-        command = self._command("postgres", *settings, "--max_connections=200")
+        # The tests crash the server and never the machine, so whatever it has written survives without a sync.
+        command = self._command("postgres", *settings, "--max_connections=200", "--fsync=off")
         self._process = GuardedProcess(command, log=self._log, cwd=self._folder, env=_environment())
         deadline = time.monotonic() + START_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:

@@ -101,10 +101,13 @@ def environment(changes):
 
 def until(condition, explain=lambda: ""):
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
+    while True:
+        before = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"the condition never held. {explain()}"
-        time.sleep(0.05)
-    return value
+        # A costly condition is tried less often, so that it leaves the processor to what it waits for.
+        time.sleep(min(max(0.05, 10 * (time.thread_time() - before)), 0.5))
 
 
 def is_gone(process):

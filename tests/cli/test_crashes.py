@@ -107,7 +107,7 @@ def test_a_chain_killed_midway_takes_each_stage_once_and_its_agents_stay_stopped
         kinds = [receipt["kind"] for receipt in cli("receipts", "--agent", agent, "--json").objects]
         return [kind.removeprefix("enforcement.") for kind in kinds if kind.startswith("enforcement.")]
 
-    first = up("bank")
+    first = up("bank/plain.py")
     assert send("spammer", "--tag", "spam") == "forbid_rule_matched"
     first.until(lambda: show("spammer")["standing"] == "quarantined")
     assert send("leaker", "--tag", "secret") == "forbid_rule_matched"
@@ -121,12 +121,12 @@ def test_a_chain_killed_midway_takes_each_stage_once_and_its_agents_stay_stopped
     assert (send("leaker"), send("spammer")) == ("subject_quarantined", "subject_quarantined")
     assert stages("leaker") == ["detect", "coach", "quarantine"]
 
-    second = up("bank")
+    second = up("bank/plain.py")
     second.until(lambda: send("leaker") == "subject_evicted")
     assert send("spammer") == "subject_quarantined"
     second.stop(signal.SIGKILL)
 
-    third = up("bank")
+    third = up("bank/plain.py")
     assert "leaker is evicted, and stays so" in third.err
     assert (send("leaker"), send("spammer")) == ("subject_evicted", "subject_quarantined")
     assert [capability["status"] for capability in show("leaker")["capabilities"]] == ["revoked"]

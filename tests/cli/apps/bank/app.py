@@ -41,8 +41,7 @@ async def teller_line(turn):
 
 app = pinfold.App(
     "bank",
-    [Agent(name="teller", tools=[pay, store]), Agent(name="leaker"), Agent(name="spammer")],
+    [Agent(name="teller", tools=[pay, store])],
     model=ScriptedModel({"teller": teller_line}),
 )
 app.tool(store, idempotent=True)
-app.grant("leaker", "mail", pinfold.Scope.for_action("envelope.send"))
