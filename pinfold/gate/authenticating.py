@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from pydantic import ValidationError
+
 from pinfold.gate.procedure import Procedure, Q, Submission
 from pinfold.model.canonical import sha256
 from pinfold.model.content import Content, check_tags
 from pinfold.model.documents import OPERATOR, Request, signed_bytes
-from pinfold.model.errors import LimitExceeded, NotAuthentic
+from pinfold.model.errors import Invalid, LimitExceeded, NotAuthentic, describe
+from pinfold.model.facts import ANSWERS
 from pinfold.model.keys import verify
 from pinfold.model.settings import Settings
 from pinfold.store import tables
@@ -41,7 +44,17 @@ class Authenticator:
         if (content.digest if content else None) != getattr(request, field, None):
             raise NotAuthentic(f"the content is not what the {request.type} was signed over")
         value = content and content.checked_value(what, self._settings)
-        return Submission(request, sha256(signed), as_json, content, value)
+        if (facts.digest if facts else None) != as_json.get("facts_digest"):
+            raise NotAuthentic(f"the facts are not what the {request.type} was signed over")
+        if facts:
+            self._check_facts(facts)
+        return Submission(request, sha256(signed), as_json, content, value, facts)
+
+    def _check_facts(self, facts: Content) -> None:
+        try:
+            ANSWERS.validate_python(facts.checked_value("the facts", self._settings))
+        except ValidationError as error:
+            raise Invalid(f"the facts are not valid: {describe(error)}") from None
 
     def _check_signature(self, request: Request, signed: bytes) -> None:
         if request.swarm != self._swarm_id:

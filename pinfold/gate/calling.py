@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
 
+from pinfold.gate.informing import informed
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.presenting import Presents, load_chain
 from pinfold.gate.procedure import Procedure
@@ -18,7 +19,7 @@ from pinfold.model.events import Happening
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
-from pinfold.rules.constitution import Question, tool_question
+from pinfold.rules.constitution import Question, argument_names, tool_question
 from pinfold.store import tables
 from pinfold.store.records import CallRow
 
@@ -67,7 +68,8 @@ class AboutTool(Presents[R]):
         if self.tool is None or self.request.malformed:
             return ()
         situation = self.situation(self.tool.tags, self.capability_id)
-        return [tool_question(situation, self.tool.name, _parsed_schema(self.tool.parameters), self.submission.value)]
+        question = tool_question(situation, self.tool.name, _parsed_schema(self.tool.parameters), self.submission.value)
+        return informed(self, [question], argument_names(self.tool), self.submission.value)
 
 
 class CallTool(AboutTool[ToolCall]):

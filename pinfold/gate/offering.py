@@ -49,7 +49,8 @@ class RecordHostedUse(Presents[HostedUse]):
         if offer is None:
             raise Invalid(f"{self.agent.name} was allowed no offer {self.request.offer[:12]}")
         if capability := offer.evidence.get("capability"):
-            self.chain = load_chain(self.ledger, tables.capabilities.get(self.tx, id=capability), self.agent.name)
+            row = tables.capabilities.get(self.tx, id=capability)
+            self.chain = load_chain(self.ledger, row, self.agent.name, self.end_user)
             self.charge()
         call = fingerprint("call", self.request.signer, self.request.request_id)
         evidence = {"tool": offer.evidence["tool"], "call": call, "hosted": True}

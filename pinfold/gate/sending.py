@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pinfold.gate.informing import informed
 from pinfold.gate.presenting import Presents
 from pinfold.gate.procedure import agent_facts
 from pinfold.model.capability import SEND, ActionDescriptor
@@ -60,10 +61,11 @@ class Send(Presents[Envelope]):
     def questions(self) -> Sequence[Question]:
         envelope = self.request
         situation = self.situation(envelope.tags, self.capability_id)
-        return [
+        questions = [
             send_question(situation, agent_facts(agent), envelope.performative.value, envelope.payload_schema_id)
             for agent in self.recipients
         ]
+        return informed(self, questions, (), {})
 
     def take_effect(self) -> str:
         self.charge()

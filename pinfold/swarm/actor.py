@@ -31,18 +31,32 @@ class Actor:
             fields["time"] = self._gate.now()
         return self._author.sign(kind, request_id=request_id, **fields)
 
-    def submit(
-        self, kind: type[Request], step: str | None, content: Content | None = None, /, **fields: Any
-    ) -> Verdict:
-        return self.with_current_key(lambda: self._gate.submit(self.sign(kind, step, **fields), content))
+    def informed(self, request: Q, facts: Content | None) -> Q:
+        """The request, signed over the facts too. It keeps its nonce, and so is still the same attempt."""
+        if facts is None:
+            return request
+        unsigned = request.model_copy(update={"facts_digest": facts.digest})
+        return unsigned.model_copy(update={"signature": self._author.key.sign(unsigned.signed_bytes)})
 
-    def send(self, draft: Draft, step: str | None, run: str | None) -> Verdict:
+    def submit(
+        self,
+        kind: type[Request],
+        step: str | None,
+        content: Content | None = None,
+        facts: Content | None = None,
+        /,
+        **fields: Any,
+    ) -> Verdict:
+        if facts:
+            fields["facts_digest"] = facts.digest
+        return self.with_current_key(lambda: self._gate.submit(self.sign(kind, step, **fields), content, facts))
+
+    def send(self, draft: Draft, step: str | None, run: str | None, facts: Content | None = None) -> Verdict:
         fields, now = dict(draft), self._gate.now()
         payload, lifetime = Content.of(fields.pop("payload"), "the payload"), fields.pop("lifetime")
         expires_at = None if lifetime is None else now + lifetime
-        return self.submit(
-            Envelope, step, payload, **fields, run=run, time=now, payload_digest=payload.digest, expires_at=expires_at
-        )
+        fields |= {"run": run, "time": now, "payload_digest": payload.digest, "expires_at": expires_at}
+        return self.submit(Envelope, step, payload, facts, **fields)
 
     def with_current_key(self, sign_and_submit: Callable[[], T]) -> T:
         """A readmitted agent has a new key, which a running worker has not read yet."""

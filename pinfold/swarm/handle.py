@@ -24,7 +24,7 @@ from pinfold.model.envelope import Recipient
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import Countersignature, Revocation
 from pinfold.rules.enforcement import awaits_countersign
-from pinfold.store import tables
+from pinfold.store import cases
 from pinfold.swarm import views
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
@@ -94,10 +94,12 @@ class AgentHandle:
         """Revokes a capability that it holds or delegated, and with it all that derives from that."""
         await self._submit(CapabilityRevocation, capability=(await self._find(capability)).id, reason=reason)
 
-    async def countersign(self, offender: str) -> str:
+    async def countersign(self, offender: str, *, on_behalf_of: str | None = None) -> str:
         """Agrees, as a supervisor, to the eviction that a chain asks for. Returns the chain's id."""
         await asyncio.to_thread(self._core.agent, offender)
-        chains = await self._core.database.aread(lambda tx: tables.open_chains_of.all(tx, agent=offender))
+        end_user = self._core.end_user(on_behalf_of)
+        chains = await self._core.database.aread(lambda tx: cases.open_chains(tx, offender, end_user))
+        chains = [each for each in chains if end_user in (None, each.acting_for)]
         chain = min(filter(awaits_countersign, chains), key=lambda chain: chain.stage_at, default=None)
         if chain is None:
             raise Invalid(f"no eviction of {offender} is waiting for a countersignature")
