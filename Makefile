@@ -5,12 +5,14 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALLED := .venv/.installed
 FOR_DEMO := .venv/.installed-for-demo
 
-.PHONY: demo test lint bench newest install temporal venv
+.PHONY: demo test lint check-install bench newest install temporal venv
 
 demo: $(FOR_DEMO)
 	$(BIN)/python -m examples.research_crew
 
+# Compiled first, since with PYTHONDONTWRITEBYTECODE each process that the tests start would do it again.
 test: temporal
+	$(BIN)/python -m compileall -q pinfold examples
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: install
@@ -18,6 +20,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-install: install
+	bash .ci/check-install
 
 bench: install
 	$(BIN)/python -m benchmarks
@@ -39,7 +44,9 @@ $(FOR_DEMO): pyproject.toml constraints.txt | venv
 
 $(INSTALLED): pyproject.toml constraints.txt | venv
 	$(PIP) install --quiet --constraint constraints.txt pip
-	$(PIP) install --quiet --constraint constraints.txt --editable '.[all]' --group dev
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[all]' --group dev --no-compile
+	@# pip would use one core. Like pip, this passes over the few files that are not meant for this Python.
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	@touch $@ $(FOR_DEMO)
 
 venv:
