@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pinfold.app.app import App
-    from pinfold.app.verbs import ask, call, capability_required, current, send, sleep
-    from pinfold.client.client import Client, RunHandle, connect
+    from pinfold.app.verbs import ask, call, capability_required, current, resource, send, sleep
+    from pinfold.client.client import Client, RunHandle, RunOptions, connect
+    from pinfold.client.shared import stream
     from pinfold.model.capability import ActionDescriptor, Capability, Scope
     from pinfold.model.envelope import Envelope, Message, Performative, Recipient
     from pinfold.model.errors import (
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         ToolFailed,
         Unavailable,
     )
+    from pinfold.model.events import Event
     from pinfold.model.identity import Passport
     from pinfold.model.receipt import Receipt
     from pinfold.swarm.handle import AgentHandle
@@ -38,6 +40,7 @@ __all__ = [
     "ConstitutionDenied",
     "Denied",
     "Envelope",
+    "Event",
     "GuardrailTripped",
     "Invalid",
     "Message",
@@ -50,6 +53,7 @@ __all__ = [
     "RunCancelled",
     "RunFailed",
     "RunHandle",
+    "RunOptions",
     "Scope",
     "Swarm",
     "ToolFailed",
@@ -59,9 +63,11 @@ __all__ = [
     "capability_required",
     "connect",
     "current",
+    "resource",
     "run",
     "send",
     "sleep",
+    "stream",
     "up",
 ]
 
@@ -70,12 +76,14 @@ _MODULES = (
     "model.errors",
     "model.capability",
     "model.envelope",
+    "model.events",
     "model.identity",
     "model.receipt",
     "app.verbs",
     "app.app",
     "swarm.swarm",
     "client.client",
+    "client.shared",
     "worker.up",
 )
 

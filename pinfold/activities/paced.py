@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from temporalio import activity
@@ -10,16 +11,17 @@ from temporalio.service import RPCError
 
 from pinfold.activities.failures import failing_clearly
 from pinfold.activities.heartbeat import heartbeating
+from pinfold.activities.runs import RunActivities
 from pinfold.app.acting import Caller
 from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
 from pinfold.model.base import Frozen
+from pinfold.model.changes import Changes
 from pinfold.model.content import plain_json
 from pinfold.model.errors import RunFailed, Unavailable, error_text
 from pinfold.model.receipt import Stub
 from pinfold.model.steps import Entry, Parked
 from pinfold.swarm.core import Core
-from pinfold.swarm.direct import Direct
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.paced import Paced
 from pinfold.swarm.pacing import Dropped, Pacer
@@ -57,6 +59,8 @@ class Advanced(Frozen):
     receipts: tuple[Stub, ...] = ()
     next: tuple[Parked, ...] = ()
     finished: Finished | None = None
+    changes: Changes = ()
+    """All that a finished run did to its context."""
 
 
 class _Session:
@@ -65,6 +69,7 @@ class _Session:
     def __init__(self, journal: Journal, on_close: Callable[[], object]) -> None:
         self.pacer = Pacer(journal, self._wake_workflow)
         self.receipts: dict[str, dict[str, Stub]] = {}
+        self.changes: Changes = ()
         self._workflow = activity.client().get_workflow_handle(cast(str, activity.info().workflow_id))
         self._on_close: Callable[[], object] | None = on_close
         self._activities = 0
@@ -110,6 +115,7 @@ class PacedActivities:
     def __init__(self, core: Core, catalog: Catalog) -> None:
         self._core = core
         self._catalog = catalog
+        self._host = RunActivities(core, catalog)
         self._sessions: dict[str, _Session] = {}
 
     def all(self) -> list[Callable[..., Any]]:
@@ -151,7 +157,9 @@ class PacedActivities:
         if isinstance(outcome, BaseException):
             raise RunFailed(error_text(outcome))  # Another attempt would only be told the same.
         receipts = tuple(session.receipts.pop(advance.step or "", {}).values())
-        advanced = Advanced(taken=bool(taken), receipts=receipts, next=tuple(parked), finished=outcome)
+        advanced = Advanced(
+            taken=bool(taken), receipts=receipts, next=tuple(parked), finished=outcome, changes=session.changes
+        )
         advanced.model_dump_json()  # If Temporal were the first to find that it cannot, it would retry for ever.
         return advanced
 
@@ -162,11 +170,12 @@ class PacedActivities:
         async def body() -> Finished:
             opening = Opening(**cast(Entry, await journal.find(OPENING)).value)
             agent = opening.caller.agent
-            direct = Direct.of(self._core, opening.caller, opening.root, self._catalog)
+            direct = await self._host.acting(opening.caller, opening.root)
+            before = direct.snapshot()
             with Paced.of(direct, session.pacer, session.receipts).entered():
                 finished = await cast("PacedAdapter", self._catalog.adapter(agent)).body(agent, opening.input)
-            output = plain_json(finished.output, "the output", self._core.settings)
-            return Finished(finished.agent, output, finished.details)
+            session.changes = direct.changes_since(before)
+            return replace(finished, output=plain_json(finished.output, "the output", self._core.settings))
 
         session.pacer.start(body())
         return session

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from temporalio import activity
 
@@ -13,14 +13,16 @@ from pinfold.app.acting import Caller, ToolUse
 from pinfold.app.catalog import Catalog
 from pinfold.model.base import Frozen
 from pinfold.model.calls import Outcome
-from pinfold.model.content import Content, plain_json
+from pinfold.model.changes import Changes
+from pinfold.model.content import Content
 from pinfold.model.documents import Request
 from pinfold.model.envelope import Draft, Message, Purpose
+from pinfold.model.events import Happening
 from pinfold.model.receipt import Stub
-from pinfold.model.runs import GuardrailTrip, InputRequest, RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id
+from pinfold.model.runs import GuardrailTrip, InputRequest
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
-from pinfold.store import chunks, search, tables
+from pinfold.store import streams, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
@@ -30,32 +32,6 @@ from pinfold.swarm.replies import Awaited, look_for_reply
 class Step(Frozen):
     caller: Caller
     step: str
-
-
-class Start(Frozen):
-    run: RunInput
-    workflow_id: str
-    execution: str
-    step: str
-
-
-class Started(Frozen):
-    verdict: Verdict
-    on_behalf_of: str | None = None
-    message: Message | None = None
-
-
-class Finish(Step):
-    status: RunStatus
-    result: Any = None
-    """The output, or the text of the error."""
-    details: Any = None
-
-
-class Finished(Frozen):
-    receipts: tuple[Stub, ...]
-    counts: dict[str, int]
-    details: str | None = None
 
 
 class Send(Step):
@@ -86,11 +62,16 @@ class Called(Frozen):
     outcome: Outcome | None = None
     """Absent while a call that the workflow runs by itself is still open."""
     receipts: tuple[Stub, ...] = ()
+    changes: Changes = ()
 
 
 class CloseCall(Step):
     call: str
     outcome: Outcome
+
+
+class Tell(Step):
+    happening: Happening
 
 
 class Trip(Step):
@@ -111,8 +92,6 @@ class RunActivities:
 
     def all(self) -> list[Callable[..., Any]]:
         return [
-            self.start,
-            self.finish,
             self.send,
             self.hand_off,
             self.read_reply,
@@ -122,6 +101,7 @@ class RunActivities:
             self.open_call,
             self.close_call,
             self.trip,
+            self.tell,
         ]
 
     async def acting(self, caller: Caller, step: str) -> Direct:
@@ -133,50 +113,8 @@ class RunActivities:
             caller = caller.model_copy(update={"message": await self._core.database.aread(whole)})
         return Direct.of(self._core, caller, step, self._catalog)
 
-    async def advice(self, agent: str) -> list[str]:
-        return await Direct.of(self._core, Caller(agent=agent), "").advice()
-
-    @activity.defn(name="start_run")
-    @failing_clearly
-    async def start(self, start: Start) -> Started:
-        run, name = run_id(start.execution), self._catalog.name_of(start.run.agent)
-        plain_json(start.run.input, "the input", self.settings)
-        plain_json(start.run.context, "the context", self.settings)
-        origin = RunOrigin.checked(
-            "the run",
-            workflow_id=start.workflow_id,
-            execution=start.execution,
-            session=start.run.session,
-            on_behalf_of=start.run.on_behalf_of,
-            intent=start.run.intent(start.execution),
-        )
-        content = Content.of(origin.model_dump(exclude_none=True), "the run's origin")
-        fields = {"run": run, "app": self._catalog.app, "envelope": start.run.envelope, "origin_digest": content.digest}
-        verdict = await self._submit(name, RunStart, start.step, content, fields)
-
-        def read(tx: Transaction) -> Started:
-            delivery = tables.deliveries.find(tx, envelope_id=start.run.envelope, agent=name)
-            on_behalf_of = tables.runs.get(tx, id=run).on_behalf_of
-            return Started(
-                verdict=verdict, on_behalf_of=on_behalf_of, message=delivery and tables.message(tx, delivery)
-            )
-
-        return await self._core.database.aread(read) if verdict.allowed else Started(verdict=verdict)
-
-    @activity.defn(name="finish_run")
-    @failing_clearly
-    async def finish(self, finish: Finish) -> Finished:
-        database, run, details = self._core.database, finish.caller.run, None
-        if finish.details is not None:
-            # In chunks, since they hold all that was said in the run's session.
-            kept = Content.of([finish.details], "the run's details").body
-            row = await database.aread(lambda tx: tables.runs.get(tx, id=run))
-            details = await asyncio.to_thread(chunks.keep, database, kept, row.session_key or run)
-        result = Content.of(finish.result, "the run's result")
-        fields = {"run": run, "status": finish.status, "result_digest": result.digest}
-        verdict = await self._submit(finish.caller.agent, RunFinish, finish.step, result, fields)
-        counts = await database.aread(lambda tx: search.counts(tx, search.ReceiptFilter(run=run)))
-        return Finished(receipts=verdict.receipts, counts=counts, details=details)
+    async def advice(self, agent: str, run: str | None = None) -> list[str]:
+        return await Direct.of(self._core, Caller(agent=agent, run=run), "").advice()
 
     @activity.defn(name="send")
     @failing_clearly
@@ -219,9 +157,10 @@ class RunActivities:
     @failing_clearly
     async def call(self, use: ToolUse) -> Called:
         direct = await self.acting(use.caller, use.step)
+        before = direct.snapshot()
         with heartbeating():
             outcome = await direct.run_tool(self._catalog.tool(use.tool), use)
-        return Called(outcome=outcome, receipts=tuple(direct.receipts.values()))
+        return Called(outcome=outcome, receipts=tuple(direct.receipts.values()), changes=direct.changes_since(before))
 
     @activity.defn(name="open_call")
     @failing_clearly
@@ -242,6 +181,12 @@ class RunActivities:
     async def trip(self, trip: Trip) -> Verdict:
         fields = {"run": trip.caller.run, "guardrail": trip.guardrail, "stage": trip.stage}
         return await self._submit(trip.caller.agent, GuardrailTrip, trip.step, None, fields)
+
+    @activity.defn(name="tell")
+    @failing_clearly
+    async def tell(self, tell: Tell) -> None:
+        run, news = cast(str, tell.caller.run), [streams.Told(tell.happening)]
+        await self._core.database.awrite(lambda tx: streams.append(tx, run, news))
 
     async def _submit(
         self, agent: str, kind: type[Request], step: str, content: Content | None, fields: dict[str, Any]

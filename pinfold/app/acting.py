@@ -12,18 +12,21 @@ from typing import Any, Self, TypeVar
 
 from pinfold.app.adapter import adapter_for
 from pinfold.app.catalog import Catalog
+from pinfold.app.contexts import Contexts
 from pinfold.app.tools import Tool
 from pinfold.model.base import Frozen
 from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
-from pinfold.model.content import plain_json
+from pinfold.model.changes import Changes, changes_between
 from pinfold.model.envelope import Draft, Message, Purpose, Recipient
 from pinfold.model.errors import Invalid
+from pinfold.model.events import Streaming
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
 
 T = TypeVar("T")
 HANDOFF_SCHEMA = "type.yutha.dev/v1/HandoffAudit"
+_PLAIN_CONTEXTS = Contexts({}, ())
 _ACTING: ContextVar[Callable[[], "Acting"]] = ContextVar("pinfold_acting")
 
 
@@ -39,11 +42,11 @@ class Caller(Frozen):
     """The envelope that started the run, if one did."""
     idempotency_key: str | None = None
     """Inside a tool: the same for every attempt at this call."""
-
-    def without_payload(self) -> Self:
-        """For an activity's input. The payload is in the store already, and would be stored again for each step."""
-        heading = self.message and self.message.model_copy(update={"payload": None})
-        return self.model_copy(update={"message": heading})
+    stream: Streaming = False
+    last: Any = None
+    """What the session's previous turn left, if this one is to continue with its last agent."""
+    context_class: str | None = None
+    """Only on the way to an activity, when the context is JSON."""
 
 
 class Steps:
@@ -91,19 +94,65 @@ class Acting(ABC):
 
     def as_agent(self, name: str) -> Self:
         """The same run, under another passport. The gate accepts that only after a handoff."""
-        return replace(self, caller=self.caller.model_copy(update={"agent": name}), chosen=None)
+        return replace(self.with_caller(agent=name), chosen=None)
 
     def within(self, *intent: Any) -> Self:
         """With step names of its own, for one of several things that run at once."""
         return replace(self, steps=Steps(self.steps.name("within", *intent)))
 
+    def with_caller(self, **changes: Any) -> Self:
+        return replace(self, caller=self.caller.model_copy(update=changes))
+
     def with_context(self, context: Any) -> Self:
         """For tools and guardrails of a nested run, which may have been given a context of its own."""
         if context is self.caller.context:
             return self
-        if isinstance(self, Waiting) and plain_json(context, "the context", self.settings) != context:
-            raise Invalid("the context of a nested run must be plain JSON, since its tools run elsewhere")
-        return replace(self, caller=self.caller.model_copy(update={"context": context}))
+        inside = self.with_caller(context=context)
+        if self._contexts.name_of(context) is None and inside.snapshot() != context:
+            raise Invalid("the context of a nested run must be plain JSON, or of the class of the app's context")
+        return inside
+
+    def packed(self) -> Caller:
+        """For an activity's input. An envelope's payload is left out, since the store has it already."""
+        caller = self.caller
+        heading = caller.message and caller.message.model_copy(update={"payload": None})
+        as_json = {"context": self.snapshot(), "context_class": self._contexts.name_of(caller.context)}
+        return caller.model_copy(update={"message": heading, **as_json})
+
+    def unpacked(self) -> Self:
+        """With the context as an object again."""
+        context = self._contexts.read(self.caller.context_class, self.caller.context, self.resource)
+        return self.with_caller(context=context, context_class=None)
+
+    def with_own_context(self) -> Self:
+        """For a step, whose changes count only once they are stored with its result."""
+        if self.caller.context is None:
+            return self
+        name = self._contexts.name_of(self.caller.context)
+        return self.with_caller(context=self.snapshot(), context_class=name).unpacked()
+
+    def snapshot(self) -> Any:
+        return self._contexts.written(self.caller.context, self.settings)
+
+    def changes_since(self, snapshot: Any) -> Changes:
+        """Raises `Invalid` if the context could not be read back."""
+        changes = tuple(changes_between(snapshot, now := self.snapshot()))
+        if changes:
+            self._contexts.read(self._contexts.name_of(self.caller.context), now, self.resource)
+        return changes
+
+    def adopt(self, changes: Changes) -> None:
+        if changes:
+            self._contexts.change(self.caller.context, changes, self.resource, self.settings)
+
+    def resource(self, name: str) -> Any:
+        if self.catalog is None:
+            raise Invalid(f"there is no resource {name!r} outside a worker", "Call the tool from an agent's run.")
+        return self.catalog.resources.get(name)
+
+    @property
+    def _contexts(self) -> Contexts:
+        return self.catalog.contexts if self.catalog else _PLAIN_CONTEXTS
 
     def entered(self) -> AbstractContextManager[None]:
         return following(lambda: self)

@@ -43,6 +43,10 @@ class Finished:
     """The agent that gave the output."""
     output: Any
     details: Any = None
+    last: Any = None
+    """A little JSON for the session's next turn, should that continue with the last agent."""
+    context: Any = None
+    """As the run left it. Set for `restore`, and not by an adapter."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,21 @@ class Adapter(ABC):
         """A crew's member or a graph's node, as an object that can be declared an agent or a tool."""
         raise Invalid(f"a {type(source).__name__} has no members or nodes", "Give a crew, or a compiled graph.")
 
+    def check(self, catalog: "Catalog") -> None:  # noqa: B027
+        """Raises `Invalid` for what cannot be governed, given the rest of the app."""
+
+    def context_type(self, name: str) -> type[Any] | None:
+        """The class that the agent's own definition gives its context."""
+        return None
+
+    def has_own_history(self, name: str, catalog: "Catalog") -> bool:
+        """Whether a store of the user's holds the agent's conversations, each under its session's bare name."""
+        return False
+
+    def written_input(self, name: str, input: Any) -> Any:
+        """On the client: a framework's own kind of input, in a form that can be written as JSON."""
+        return input
+
     def remote_tools(self) -> list[Tool]:
         """Those that only a server can list. It blocks."""
         return []
@@ -119,11 +138,11 @@ class Host(Protocol):
     @property
     def settings(self) -> Settings: ...
 
-    async def advice(self, agent: str) -> list[str]:
+    async def advice(self, agent: str, run: str | None = None) -> list[str]:
         """What to add to the instructions of the agent's model. Raises `Denied` if the agent is stopped."""
 
     async def acting(self, caller: "Caller", step: str) -> "Acting":
-        """For user code that runs in an activity."""
+        """For user code that runs in an activity. Takes what `Acting.packed` gave."""
 
 
 def adapters_in_use() -> list[type[Adapter]]:

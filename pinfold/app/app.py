@@ -8,8 +8,10 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from pinfold.app.adapter import adapter_for
 from pinfold.app.catalog import Catalog, Declarations, DeclaredTool, Member
+from pinfold.app.contexts import is_context_class
 from pinfold.app.grants import GrantOptions, terms
 from pinfold.app.late_imports import refuse_late_imports
+from pinfold.app.resources import Factories
 from pinfold.app.stand_in import StandIn
 from pinfold.model.capability import Scope, Terms
 from pinfold.model.constitution import Manifest
@@ -46,6 +48,9 @@ class App:
         constitution: str | Path | None = None,
         engine: str | Path | None = None,
         model: str | StandIn | None = None,
+        context: type[Any] | None = None,
+        resources: Factories | None = None,
+        sessions: Callable[[str], Any] | None = None,
     ) -> None:
         """Declares an app. Its name is also its Temporal task queue.
 
@@ -54,7 +59,14 @@ class App:
 
         `constitution` and `engine` default to `constitution.cedar` and `engine.yaml`, beside the calling module.
         `model` replaces every agent's own.
+
+        `context` is the class of a run's context, where the agents' definitions do not say. Each worker opens
+        `resources` once. `sessions` takes a session's name, and gives a store of your own for its history.
         """
+        if context is not None and not is_context_class(context):
+            raise Invalid(f"{context!r} cannot be the class of a context", "Give a dataclass or a pydantic model.")
+        if sessions is not None and not callable(sessions):
+            raise Invalid("`sessions` is not a function", "Give one that takes a session's name, and gives its store.")
         self.name = Manifest.checked("the app", app=name, agents=(), listeners=(), tools=()).app
         folder = _callers_folder()
         self.constitution = _beside(folder, constitution, "constitution.cedar")
@@ -64,6 +76,9 @@ class App:
         self._tools: list[DeclaredTool] = []
         self._helpers = list(helpers)
         self._model = model
+        self._context = context
+        self._resources = dict(resources or {})
+        self._sessions = sessions
         for agent in agents:
             self.agent(agent)
         for tool in tools:
@@ -119,9 +134,16 @@ class App:
     def catalog(self, model: str | StandIn | None = None) -> Catalog:
         """Resolves what has been declared so far. Raises `Invalid` for anything that cannot be governed."""
         refuse_late_imports()
-        catalog = Catalog(
-            self.name, Declarations(dict(self._members), self._helpers, self._tools, model or self._model)
+        declared = Declarations(
+            members=dict(self._members),
+            helpers=self._helpers,
+            tools=self._tools,
+            model=model or self._model,
+            context=self._context,
+            resources=self._resources,
+            sessions=self._sessions,
         )
+        catalog = Catalog(self.name, declared)
         for subject, _ in self.grants:
             catalog.name_of(subject)
         return catalog

@@ -1,11 +1,13 @@
 """An app's declarations, resolved: every agent with its adapter, and every tool that one can reach."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pinfold.app.adapter import Adapter, adapter_for, adapters_in_use
+from pinfold.app.contexts import Contexts, is_context_class
+from pinfold.app.resources import Factories, Resources
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.base import Frozen, Name, Names, Tags
@@ -39,12 +41,17 @@ class Declarations:
     helpers: Sequence[object]
     tools: Sequence[DeclaredTool]
     model: str | StandIn | None
+    context: type[Any] | None
+    resources: Factories
+    sessions: Callable[[str], Any] | None
 
 
 class Catalog:
     def __init__(self, app: str, declared: Declarations) -> None:
         self.app = app
         self.members = declared.members
+        self.resources = Resources(declared.resources)
+        self.sessions = declared.sessions
         sources = [*(member.source for member in self.members.values()), *declared.helpers]
         self._adapters = {
             kind: kind(
@@ -58,6 +65,13 @@ class Catalog:
         self._made = [(adapter_for(each.source).tool_of(each.source), each) for each in declared.tools]
         self._declared = {_identity(tool.source): each for tool, each in self._made}
         self._by_name([tool for adapter in self.adapters for tool in adapter.tools])
+        classes: dict[str, Any] = {
+            name: own if is_context_class(own := self.adapter(name).context_type(name)) else declared.context
+            for name in self.members
+        }
+        self.contexts = Contexts({name: kind for name, kind in classes.items() if kind}, self.resources.names)
+        for adapter in self.adapters:
+            adapter.check(self)
 
     @cached_property
     def tools(self) -> dict[str, Tool]:

@@ -3,6 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, NoReturn
 
@@ -11,8 +12,11 @@ from pinfold.model.errors import Denied, Invalid, PinfoldError
 from pinfold.model.raised import ascribe
 from pinfold.model.times import format_duration
 
-ModelCall = Callable[[list[str]], Awaitable[Any]]
-"""Takes the advice to add to the instructions, and gives the model's answer as JSON."""
+Say = Callable[[str], None]
+"""Takes a model's next words. It does not block, and works from any thread."""
+ModelCall = Callable[[list[str], Say | None], Awaitable[Any]]
+"""Takes the advice to add to the instructions, and gives the model's answer as JSON. Given a `Say`, it streams."""
+_Speaking = Callable[[], AbstractAsyncContextManager[Say | None]]
 
 _PASSING_CLIENT_ERRORS = (408, 409, 429)
 _LONGEST_PAUSE_SECONDS = 30
@@ -39,29 +43,45 @@ class Stepping(Acting):
     async def advice(self) -> list[str]:
         """What to tell the agent's model. Raises `Denied` if the agent is stopped."""
 
-    async def ask_model(self, speaker: str, call: ModelCall, intent: tuple[Any, ...] = ()) -> Any:
-        """A step named by its place among the speaker's. Calls that can overtake each other need an `intent`."""
-        ask = partial(self._ask_model, speaker, call)
+    @abstractmethod
+    def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
+        """Around one attempt at the model call `call`. It gives None unless the text is to be streamed."""
+
+    async def ask_model(
+        self,
+        speaker: str,
+        call: ModelCall,
+        intent: tuple[Any, ...] = (),
+        *,
+        guarded: bool = False,
+        speech: str | None = None,
+    ) -> Any:
+        """A step named by its place among the speaker's. Calls that can overtake each other need an `intent`.
+
+        An output guardrail will judge a `guarded` answer. Calls with the same `speech` are attempts at one answer.
+        """
+        speaking = partial(self.speaking, speaker, speech or self.steps.name("speech", speaker, *intent), guarded)
+        ask = partial(self._ask_model, speaker, call, speaking)
         return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), ask)
 
-    async def _ask_model(self, speaker: str, call: ModelCall) -> Any:
+    async def _ask_model(self, speaker: str, call: ModelCall, speaking: _Speaking) -> Any:
         for retries in range(self.settings.model_attempts - 1):
             try:
-                return await self._ask_model_once(speaker, call)
+                return await self._ask_model_once(speaker, call, speaking)
             except Exception as error:
                 if not _may_pass(error):
                     raise
             await asyncio.sleep(min(2**retries, _LONGEST_PAUSE_SECONDS))
-        return await self._ask_model_once(speaker, call)
+        return await self._ask_model_once(speaker, call, speaking)
 
-    async def _ask_model_once(self, speaker: str, call: ModelCall) -> Any:
+    async def _ask_model_once(self, speaker: str, call: ModelCall, speaking: _Speaking) -> Any:
         try:
             advice = await self.advice()
         except Denied as stopped:
             self.halt(stopped)
         try:
-            async with asyncio.timeout(self.settings.model_timeout.total_seconds()) as limit:
-                return await call(advice)
+            async with speaking() as say, asyncio.timeout(self.settings.model_timeout.total_seconds()) as limit:
+                return await call(advice, say)
         except Exception as error:
             failure = error
             if limit.expired():

@@ -35,6 +35,11 @@ def current() -> Caller:
     return acting().caller
 
 
+def resource(name: str) -> Any:
+    """One of the app's `resources`, as this worker has opened it."""
+    return acting().resource(name)
+
+
 async def send(to: object, payload: Any, **options: Unpack[SendOptions]) -> str:
     """Sends text or any JSON value, and returns the envelope's id once it is delivered. Raises `Denied`."""
     now = acting()

@@ -1,44 +1,54 @@
 """The client."""
 
 import asyncio
-import json
 import secrets
-from datetime import timedelta
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
 from temporalio.client import Client as TemporalClient
-from temporalio.client import WorkflowFailureError, WorkflowHandle
-from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.client import WorkflowExecutionDescription
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from pinfold.activities.failures import explain
-from pinfold.app.adapter import Finished
 from pinfold.app.app import App
 from pinfold.app.catalog import Catalog
 from pinfold.client.connection import connect_to_existing, reaching_temporal
+from pinfold.client.handle import Cursor, RunHandle, position
+from pinfold.client.watching import Watcher
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
-from pinfold.model.errors import Invalid, RunFailed, Unavailable
-from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
-from pinfold.store import chunks, tables
-from pinfold.store.records import RunRow
-from pinfold.store.transaction import Transaction
+from pinfold.model.errors import Invalid, Unavailable
+from pinfold.model.events import Event, Streaming
+from pinfold.model.runs import RunInput, session_key
+from pinfold.store import lines
+from pinfold.store.records import PlaceRow, RunRow
 from pinfold.swarm import views
+from pinfold.swarm.patience import patiently
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.workflows.display import summary
 
-_PROMPT_POLL_SECONDS = 0.1
+__all__ = ["Client", "RunHandle", "RunOptions", "connect"]
+
+_INTENT_MEMO = "pinfold_intent"
+_JOIN_SECONDS = 5
 
 
 class RunOptions(TypedDict, total=False):
     context: Any
-    """Any JSON value. Tools receive it; the model does not."""
+    """An object of the app's context class, or any JSON value. Tools receive it; the model does not."""
     session: str | None
+    """The conversation that this run is the next turn of."""
+    continue_with_last_agent: bool
+    """Begins with the agent that ended the session's previous turn."""
     on_behalf_of: str | None
     """The end user, for the constitution to see."""
     idempotency_key: str | None
     """The same key, for the same agent and end user, gives the same run."""
+    stream: Streaming
+    """Models' text is among the run's events."""
 
 
 class Client:
@@ -51,6 +61,7 @@ class Client:
         self._core = core_of(swarm)
         self._temporal = temporal
         self._catalog = catalog
+        self._watcher = Watcher(self._core.database)
 
     async def __aenter__(self) -> Self:
         return self
@@ -62,151 +73,107 @@ class Client:
         """Starts a run and waits for its result."""
         return await (await self.start(agent, input, **options)).result()
 
-    async def start(self, agent: object, input: Any = None, **options: Unpack[RunOptions]) -> "RunHandle":
-        """Takes an agent of the app, or any agent's name. Once this returns the run survives a crash of either side."""
-        fields: dict[str, Any] = dict(options)
-        key = fields.pop("idempotency_key", None)
-        if not isinstance(agent, str) and self._catalog is None:
-            raise Invalid("the client was made without an app, so it knows agents by name alone", "Use `connect(app)`.")
-        name = self._catalog.name_of(agent) if self._catalog and not isinstance(agent, str) else str(agent)
-        for field, value in (("input", input), ("context", fields.get("context"))):
-            fields[field] = plain_json(value, f"the {field}", self._core.settings)
-        request = RunInput.checked("the run", agent=name, **fields)
-        app = (await asyncio.to_thread(self._core.agent, name)).app
-        if app is None:
-            raise Invalid(f"{name} belongs to no app, so nothing can run it", "Declare it in one, and `pinfold apply`.")
+    async def stream(
+        self, agent: object, input: Any = None, *, after: Cursor = None, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Event]:
+        """Starts a run and gives its events. To reconnect, repeat the call with its `idempotency_key`, and `after`."""
+        options.setdefault("stream", True)
+        handle = await self._start(agent, input, dict(options), resuming=position(after) > 0)
+        async with aclosing(handle.events(after)) as events:
+            async for event in events:
+                yield event
 
-        suffix = secrets.token_hex(6) if key is None else fingerprint(self._core.id, request.on_behalf_of, key)[:32]
-        workflow_id = f"{name}-{suffix}"
+    async def start(self, agent: object, input: Any = None, **options: Unpack[RunOptions]) -> RunHandle:
+        """Takes an agent of the app, or any agent's name. Once this returns the run survives a crash of either side."""
+        return await self._start(agent, input, dict(options))
+
+    async def _start(self, agent: object, input: Any, fields: dict[str, Any], resuming: bool = False) -> RunHandle:
+        key = fields.pop("idempotency_key", None)
+        request = self._request(agent, input, fields)
+        app = (await asyncio.to_thread(self._core.agent, request.agent)).app
+        if app is None:
+            raise Invalid(
+                f"{request.agent} belongs to no app, so nothing can run it", "Declare it in one, and `pinfold apply`."
+            )
+        # By the pseudonym, so that no one can find an end user's workflows by guessing their id and a key.
+        whose = self._core.id, self._core.end_user(request.on_behalf_of), request.on_behalf_of
+        suffix = secrets.token_hex(6) if key is None else fingerprint(*whose, key)[:32]
+        workflow_id = f"{request.agent}-{suffix}"
         # The store remembers a key for longer than Temporal keeps a history.
         if key is not None and (earlier := await self._find(workflow_id)):
-            if earlier.intent != request.intent(earlier.execution):
-                raise Invalid("the idempotency key was already used for a different run", "Use a new key for each.")
+            _check_same(earlier.intent, request.intent(earlier.execution))
             return RunHandle(self, workflow_id, earlier.execution)
-        with reaching_temporal():
-            try:
-                started = await self._temporal.start_workflow(
-                    "AgentRun",
-                    request.model_dump(mode="json", exclude_none=True),
-                    id=workflow_id,
-                    task_queue=app,
-                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                    static_summary=summary("A run of {}", name),
-                )
-            except WorkflowAlreadyStartedError:
-                return await self.attach(workflow_id)
-        return RunHandle(self, workflow_id, started.first_execution_run_id or "")
+        if resuming:
+            raise Invalid("there is no run to reconnect to", "With `after`, give the first call's `idempotency_key`.")
+        handle = await self._start_workflow(request, app, workflow_id, once=key is not None)
+        if request.session:
+            # So that turns keep the order of their starts, also while no worker is up. Failing that, the run joins.
+            place = PlaceRow(session_key(app, request.session, request.on_behalf_of), handle.run_id, workflow_id)
+            with suppress(Unavailable):
+                await patiently(partial(self._core.database.write, lambda tx: lines.join(tx, place)), _JOIN_SECONDS)
+        return handle
 
-    async def attach(self, id: str) -> "RunHandle":
+    async def attach(self, id: str) -> RunHandle:
         """Finds a run again, from any process, by its handle's `id` or by the run id in its receipts."""
         if run := await self._find(id):
             latest = await self._find(run.workflow_id)
             return RunHandle(self, run.workflow_id, run.execution, id_reused=bool(latest and latest.id != run.id))
+        return self._handle_of(await self._describe(id))
+
+    def _request(self, agent: object, input: Any, fields: dict[str, Any]) -> RunInput:
+        catalog, settings, context = self._catalog, self._core.settings, fields.pop("context", None)
+        if not isinstance(agent, str) and catalog is None:
+            raise Invalid("the client was made without an app, so it knows agents by name alone", "Use `connect(app)`.")
+        if not isinstance(fields.get("session"), str | None):
+            raise Invalid("`session` is not the name of a session", "Give a store of your own to `App(sessions=...)`.")
+        if fields.get("continue_with_last_agent") and fields.get("session") is None:
+            raise Invalid("there is no last agent without a session", "Give `session` too.")
+        name = catalog.name_of(agent) if catalog and not isinstance(agent, str) else str(agent)
+        if catalog and name in catalog.members:
+            input = catalog.adapter(name).written_input(name, input)
+            context = catalog.contexts.given(name, context, settings)
+        input, context = plain_json(input, "the input", settings), plain_json(context, "the context", settings)
+        return RunInput.checked("the run", agent=name, input=input, context=context, **fields)
+
+    async def _start_workflow(self, request: RunInput, app: str, workflow_id: str, once: bool) -> RunHandle:
+        intent = request.intent(workflow_id) if once else None
         with reaching_temporal():
             try:
-                found = await self._temporal.get_workflow_handle(id).describe()
+                started = await self._temporal.start_workflow(
+                    "AgentRun",
+                    request.model_dump(mode="json", exclude_defaults=True),
+                    id=workflow_id,
+                    task_queue=app,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    static_summary=summary("A run of {}", request.agent),
+                    # Until a worker has taken the run up, the store does not know what it was asked.
+                    memo={_INTENT_MEMO: intent} if once else None,
+                )
+            except WorkflowAlreadyStartedError:
+                found = await self._describe(workflow_id)
+                _check_same(await found.memo_value(_INTENT_MEMO, None), intent)
+                return self._handle_of(found)
+        return RunHandle(self, workflow_id, started.first_execution_run_id or "")
+
+    async def _describe(self, workflow_id: str) -> WorkflowExecutionDescription:
+        with reaching_temporal():
+            try:
+                return await self._temporal.get_workflow_handle(workflow_id).describe()
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     raise
-                raise Invalid(f"there is no run {id[:200]!r}", "`pinfold runs` lists them.") from None
-        return RunHandle(self, id, found.raw_info.first_run_id or found.run_id)
+                raise Invalid(f"there is no run {workflow_id[:200]!r}", "`pinfold runs` lists them.") from None
+
+    def _handle_of(self, found: WorkflowExecutionDescription) -> RunHandle:
+        return RunHandle(self, found.id, found.raw_info.first_run_id or found.run_id)
 
     async def _find(self, reference: str) -> RunRow | None:
         return await self._core.database.aread(lambda tx: views.find_run(tx, reference))
 
 
-class RunHandle:
-    def __init__(self, client: Client, workflow_id: str, execution: str, id_reused: bool = False) -> None:
-        self.id = workflow_id
-        """The id of its workflow."""
-        self.run_id = run_id(execution)
-        """The id that its receipts carry."""
-        self._client = client
-        self._execution = execution
-        self._id_reused = id_reused
-
-    async def result(self) -> Any:
-        """Waits for the result, in the framework's usual shape if the client has the app.
-
-        Raises `Denied`, `GuardrailTripped`, `RunCancelled`, or whatever other `PinfoldError` ended the run.
-        """
-        finished, catalog = await self._finished(), self._client._catalog
-        run = await self._client._find(self.run_id)
-        if catalog and run and run.agent in catalog.members:
-            return catalog.adapter(run.agent).restore(run.agent, finished)
-        return finished.output
-
-    async def prompt(self) -> views.Prompt | None:
-        """Waits until the run has a question for a person, which `swarm.answer` answers. None once it has ended."""
-
-        def read(tx: Transaction) -> views.Prompt | None:
-            row = tables.open_prompts_of.first(tx, run=self.run_id)
-            return views.prompt(tx, row) if row else None
-
-        ended = asyncio.create_task(self._finished())
-        try:
-            while not (prompt := await self._client._core.database.aread(read)):
-                if (await asyncio.wait([ended], timeout=_PROMPT_POLL_SECONDS))[0]:
-                    if isinstance(error := ended.exception(), Unavailable):
-                        raise error
-                    return None
-            return prompt
-        finally:
-            if not ended.cancel():
-                ended.exception()  # How the run ended is for `result` to say.
-
-    async def cancel(self) -> None:
-        """Asks the run to stop. A tool that is already running is left to finish."""
-        with reaching_temporal():
-            try:
-                await self._workflow().cancel()
-            except RPCError as error:
-                if error.status is not RPCStatusCode.NOT_FOUND:  # It has ended already.
-                    raise
-
-    async def status(self) -> dict[str, Any]:
-        """`run`, `agent`, `status`, and `doing`: the steps under way. A worker answers this, so one must be up."""
-        with reaching_temporal():
-            answer: dict[str, Any] = await self._workflow().query("status", rpc_timeout=timedelta(seconds=10))
-        return answer
-
-    def _workflow(self) -> WorkflowHandle[Any, Any]:
-        # The latest execution, so that a reset is followed, unless that one belongs to another run.
-        return self._client._temporal.get_workflow_handle(
-            self.id,
-            run_id=self._execution if self._id_reused else None,
-            first_execution_run_id=self._execution,
-            result_type=RunOutput,
-        )
-
-    async def _output(self) -> RunOutput:
-        while True:
-            try:
-                output: RunOutput = await self._workflow().result()
-                return output
-            except RuntimeError as error:
-                # The time-skipping server ends a long poll with an empty page, where a real one says to go on.
-                if "No completion event" not in str(error):
-                    raise
-
-    async def _finished(self) -> Finished:
-        read = self._client._core.database.aread
-        with reaching_temporal():
-            try:
-                result = await self._output()
-            except WorkflowFailureError as error:
-                raise explain(error.cause) from None
-            except RPCError as error:
-                run = await self._client._find(self.run_id)
-                if error.status is not RPCStatusCode.NOT_FOUND or run is None or (digest := run.result_digest) is None:
-                    raise
-                stored = await read(lambda tx: tables.get_content(tx, digest).value)
-                if run.status is not RunStatus.COMPLETED:
-                    raise RunFailed(stored) from None
-                return Finished(run.agent, stored)
-        details = result.details and await read(lambda tx: json.loads(chunks.read(tx, result.details or "")[0])[0])
-        return Finished(result.agent, result.output, details)
+def _check_same(first_intent: str | None, intent: str | None) -> None:
+    if first_intent != intent:
+        raise Invalid("the idempotency key was already used for a different run", "Use a new key for each.")
 
 
 async def connect(app: App | None = None, *, swarm: Swarm | None = None) -> Client:

@@ -29,3 +29,10 @@ class Event(Happening):
     id: int
     """Counts from 1 in each run. Give the last one that was seen as `after`, to carry on from there."""
     time: Time
+
+    @property
+    def public(self) -> dict[str, Any]:
+        """The part that an end user may see: the agent's words, and nothing of tools, rules or errors."""
+        if self.kind == "finished":
+            return {"status": self.data["status"], "output": self.data["output"]}
+        return {"call": self.call, "text": self.text} if self.kind in ("model", "text", "retry") else {}

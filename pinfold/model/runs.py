@@ -8,6 +8,8 @@ from pydantic import Field
 from pinfold.model.base import Digest, Frozen, Label, Name
 from pinfold.model.canonical import fingerprint
 from pinfold.model.documents import Request
+from pinfold.model.errors import Denied, PinfoldError, RunCancelled
+from pinfold.model.events import Streaming
 
 
 class RunStatus(StrEnum):
@@ -19,6 +21,16 @@ class RunStatus(StrEnum):
     LOST = "lost"
     """Its workflow ended without saying how: it was terminated, or its history is gone."""
 
+    @classmethod
+    def after(cls, error: PinfoldError) -> "RunStatus":
+        return (
+            cls.DENIED
+            if isinstance(error, Denied)
+            else cls.CANCELLED
+            if isinstance(error, RunCancelled)
+            else cls.FAILED
+        )
+
 
 class RunInput(Frozen):
     """The input of the `AgentRun` workflow."""
@@ -28,6 +40,8 @@ class RunInput(Frozen):
     context: Any = None
     session: Label | None = None
     on_behalf_of: Label | None = None
+    stream: Streaming = False
+    continue_with_last_agent: bool = False
     envelope: Digest | None = None
     """Set by the worker: the run answers this envelope in the agent's inbox, and takes its input from the store."""
 
@@ -46,7 +60,7 @@ class RunOutput(Frozen):
     receipts: dict[str, int] = Field(default_factory=dict)
     """How many of each kind."""
     details: str | None = None
-    """The digest of stored content, from which the adapter rebuilds its framework's result."""
+    """The digest of stored content, from which the adapter rebuilds its framework's result and the context."""
 
 
 class RunOrigin(Frozen):

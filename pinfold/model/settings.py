@@ -35,11 +35,13 @@ class Settings(BaseSettings):
 
     tool_timeout: Duration = timedelta(minutes=5)
     tool_attempts: PositiveInt = 3
+    fact_timeout: Duration = timedelta(seconds=5)
     model_timeout: Duration = timedelta(minutes=10)
     model_attempts: PositiveInt = 5
     max_turns: PositiveInt = 10
     heartbeat_timeout: Duration = timedelta(seconds=15)
     reconcile_interval: Duration = timedelta(seconds=10)
+    event_retention: Duration = timedelta(days=1)
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from pinfold.model.base import Frozen
+from pinfold.model.changes import Changes
 from pinfold.model.raised import Raised
 
 
@@ -32,6 +33,8 @@ class Entry(Frozen):
     raised: Raised | None = None
     interrupted_by: Parked | None = None
     """The step met a wait, and runs again after it."""
+    changes: Changes | None = None
+    """To the run's context."""
 
     def result(self) -> Any:
         if self.raised:

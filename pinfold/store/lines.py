@@ -43,7 +43,13 @@ def keep_last(tx: Transaction, session_key: str, value: Any) -> None:
     tables.sessions.update(tx, {"key": session_key}, last=json.dumps(value))
 
 
-def claim_name(tx: Transaction, app: str, name: str, session_key: str) -> bool:
-    """Whether this is the first session of the app to have had the name."""
-    tables.session_names.insert(tx, SessionNameRow(key := fingerprint(app, name), session_key))
-    return tables.session_names.get(tx, key=key).session_key == session_key
+def owner_of_name(tx: Transaction, app: str, name: str) -> str | None:
+    """The key of the first session of the app that had the name."""
+    row = tables.session_names.find(tx, key=fingerprint(app, name))
+    return row.session_key if row else None
+
+
+def claim_name(tx: Transaction, app: str, name: str, session_key: str) -> str | None:
+    """Returns its owner."""
+    tables.session_names.insert(tx, SessionNameRow(fingerprint(app, name), session_key))
+    return owner_of_name(tx, app, name)

@@ -29,17 +29,15 @@ def end(tx: Transaction, run: str) -> None:
     tables.streams.update(tx, {"run": run}, ended_at=tx.now)
 
 
-def append(tx: Transaction, run: str, news: Sequence[Told]) -> None:
-    """Locks the stream until the commit, so take every other lock first."""
+def append(tx: Transaction, run: str, news: Sequence[Told]) -> int | None:
+    """Returns the number of the last event that it added. It locks the stream, so take every other lock first."""
     if (stream := tables.locked_stream.first(tx, run=run)) is None:
-        return
+        return None
     length = stream.length
     for told in news:
         happening, opens = told.happening, told.happening.kind == "model"
         if told.attempt:
             latest = tables.latest_attempt.first(tx, run=run, call=happening.call)
-            if opens and latest == told.attempt:
-                continue  # It is told again after a commit that seemed to fail.
             if opens and latest:
                 happening = happening.model_copy(update={"kind": "retry"})
             elif not opens and (latest != told.attempt or stream.ended_at):
@@ -48,6 +46,7 @@ def append(tx: Transaction, run: str, news: Sequence[Told]) -> None:
         opening = (happening.call, told.attempt) if opens else (None, None)
         tables.events.insert(tx, EventRow(run, length, tx.now, happening, told.content_digest, *opening))
     tables.streams.update(tx, {"run": run}, length=length)
+    return length if length > stream.length else None
 
 
 def read(tx: Transaction, run: str, after: int, limit: int) -> list[Event]:

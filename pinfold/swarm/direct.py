@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from pinfold.app.acting import Caller, Steps, ToolUse
 from pinfold.app.catalog import Catalog
-from pinfold.app.stepping import Stepping
+from pinfold.app.stepping import Say, Stepping
 from pinfold.app.tools import BadArguments, BoundCall, CutOff, Tool
 from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
@@ -23,12 +24,14 @@ from pinfold.model.errors import Denied, Invalid, PinfoldError, error_text
 from pinfold.model.receipt import Stub
 from pinfold.model.runs import GuardrailTrip
 from pinfold.model.settings import Settings
+from pinfold.model.steps import Entry
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.core import Core
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.replies import look_for_reply
+from pinfold.swarm.speech import speech
 
 T = TypeVar("T")
 logger = logging.getLogger("pinfold")
@@ -55,12 +58,17 @@ class Direct(Stepping):
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
-        return cls(caller, Steps(root), core.settings, catalog, None, core, {})
+        """Takes a caller whose context is JSON."""
+        return cls(caller, Steps(root), core.settings, catalog, None, core, {}).unpacked()
 
     async def step(self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]]) -> Any:
-        inside = replace(self, steps=Steps(step := self.steps.name(self.caller.agent, "step", *intent)))
-        with inside.entered():
-            return await (self.journal.once(step, work) if self.journal else work())
+        step = self.steps.name(self.caller.agent, "step", *intent)
+
+        async def entered(own: Direct) -> Any:
+            with replace(own, steps=Steps(step)).entered():
+                return await work()
+
+        return await (self.journal.once(step, self, entered) if self.journal else entered(self))
 
     async def remember(self, name: str, value: Any) -> Any:
         return await self.journal.remember(name, value) if self.journal else value
@@ -72,8 +80,14 @@ class Direct(Stepping):
         raise error
 
     async def advice(self) -> list[str]:
-        advice = await patiently(partial(self.core.gate.advice, self.caller.agent), self.patience)
+        advice = await patiently(partial(self.core.gate.advice, self.caller.agent, self.caller.run), self.patience)
         return [f"Advice from the swarm's operator: {text}" for text in advice]
+
+    def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
+        run, wanted = self.caller.run, self.caller.stream
+        if run and (wanted == "unchecked" if guarded else wanted):
+            return speech(self.core.database, run, speaker, call)
+        return nullcontext()
 
     async def reply_to(self, question: str, timeout: timedelta) -> Message:
         seconds = max(0, min(timeout.total_seconds(), self.replies_until - time.monotonic()))
@@ -91,11 +105,12 @@ class Direct(Stepping):
         while True:
             claim, bound = await self.claim(tool, use)
             if claim.outcome:
+                if claim.verdict.allowed:
+                    await self._adopt_from(cast(str, claim.verdict.id))
                 return claim.outcome
             call, timeout = cast(str, claim.verdict.id), cast(timedelta, claim.timeout)
             inside = replace(
-                self,
-                caller=self.caller.model_copy(update={"idempotency_key": call}),
+                self.with_own_context().with_caller(idempotency_key=call, stream=False),
                 steps=Steps(use.step),
                 chosen=use.capability,
                 patience=_BEFORE_EFFECT_SECONDS,
@@ -114,7 +129,9 @@ class Direct(Stepping):
                 if not attempt.done():
                     attempt.add_done_callback(partial(_ended_late, tool.name))
             if attempt.done() and not isinstance(attempt.exception(), CutOff):
-                return attempt.result()
+                outcome = attempt.result()
+                await self._adopt_from(call)
+                return outcome
 
     async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
         bound = None
@@ -166,10 +183,22 @@ class Direct(Stepping):
         return None
 
     async def _attempt(self, name: str, call: str, invoke: Callable[[], Awaitable[Any]]) -> Outcome:
+        before = self.snapshot()
         with self.entered():
             outcome = await outcome_of(name, invoke, self.settings)
+        try:
+            # Ahead of the outcome, so that whoever is given that one finds these too.
+            if self.caller.run and (changes := self.changes_since(before)):
+                await Journal(self.core, self.caller.run).keep(fingerprint("changes", call), Entry(changes=changes))
+        except Invalid as error:
+            outcome = _ran_but(name, error)
         await self.record(call, outcome, fingerprint(call, fresh_id()))
         return outcome
+
+    async def _adopt_from(self, call: str) -> None:
+        if self.caller.run and self.caller.context is not None:
+            entry = await Journal(self.core, self.caller.run).find(fingerprint("changes", call))
+            self.adopt((entry and entry.changes) or ())
 
     async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
         return await self.run_tool(tool, use, body)
@@ -225,4 +254,8 @@ async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: 
     try:
         return Outcome(status="returned", value=plain_json(result, "its result", settings))
     except Invalid as error:
-        return Outcome(status="failed", value=f"{name} ran, so do not call it again, but {error}")
+        return _ran_but(name, error)
+
+
+def _ran_but(name: str, error: Invalid) -> Outcome:
+    return Outcome(status="failed", value=f"{name} ran, so do not call it again, but {error}")

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from pinfold.app.acting import Acting
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid, LimitExceeded, RunCancelled
 from pinfold.model.runs import RunStatus
@@ -15,6 +16,7 @@ from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.patience import patiently
 
+A = TypeVar("A", bound=Acting)
 # A node often returns all that it was given. In chunks, what such entries have in common is stored once.
 _IN_CHUNKS_BYTES = 4096
 
@@ -59,9 +61,18 @@ class Journal:
 
         return await patiently(partial(self._database.write, write))
 
-    async def once(self, step: str, work: Callable[[], Awaitable[Any]]) -> Any:
+    async def once(self, step: str, acting: A, work: Callable[[A], Awaitable[Any]]) -> Any:
         """For a step inside another. An error is not kept, so that the one around it can try it again."""
-        return (await self.find(step) or await self.keep(step, Entry(value=await work()))).value
+        if (entry := await self.find(step)) is None:
+            before = (inside := acting.with_own_context()).snapshot()
+            try:
+                value = await work(inside)
+            except Exception:
+                acting.adopt(inside.changes_since(before))
+                raise
+            entry = await self.keep(step, Entry(value=value, changes=inside.changes_since(before) or None))
+        acting.adopt(entry.changes or ())
+        return entry.value
 
     async def remember(self, name: str, value: Any) -> Any:
         step = fingerprint("remember", name)

@@ -4,14 +4,14 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn
 
 from pinfold.app.acting import Steps, ToolUse, Waiting
-from pinfold.app.stepping import Stepping
+from pinfold.app.stepping import Say, Stepping
 from pinfold.app.threads import without_exit
 from pinfold.app.tools import Tool
 from pinfold.model.calls import Outcome
@@ -73,12 +73,12 @@ class Paced(Stepping, Waiting):
         if self._at_top:
             return await self._take(step, what, entered)
 
-        async def tallied() -> Any:
+        async def tallied(own: Paced) -> Any:
             made: set[tuple[str, str]] = set()
-            return [await entered(replace(self, steps=Steps(step), tallies=(*self.tallies, made))), sorted(made)]
+            return [await entered(replace(own, steps=Steps(step), tallies=(*self.tallies, made))), sorted(made)]
 
         async with self._inline(step):
-            value, made = await self.pacer.journal.once(step, tallied)
+            value, made = await self.pacer.journal.once(step, self, tallied)
         for deed, done in made:  # An attempt that skips this step has come to them too.
             self._tally(deed, done)
         return value
@@ -105,6 +105,9 @@ class Paced(Stepping, Waiting):
 
     async def advice(self) -> list[str]:
         return await self._direct.advice()
+
+    def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
+        return self._direct.speaking(speaker, call, guarded)
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
         async def send(inside: Paced) -> Any:
@@ -181,17 +184,20 @@ class Paced(Stepping, Waiting):
             turn = fingerprint(step, waits)
             entry = await self.pacer.take(Parked(id=turn, what=what), partial(self._attempt, step, turn, what, work))
             if entry.interrupted_by is None:
+                self.adopt(entry.changes or ())
                 return entry.result()
             await self.pacer.take(entry.interrupted_by)
             waits += 1
 
     async def _attempt(self, step: str, turn: str, what: str, work: _Work) -> Entry:
         attempt = _Attempt(step, self.receipts.setdefault(turn, {}))
+        before = (inside := replace(self.with_own_context(), steps=Steps(step), attempt=attempt)).snapshot()
         try:
-            value = await work(replace(self, steps=Steps(step), attempt=attempt))
+            value = await work(inside)
             self.pacer.check()
             if attempt.wait is None:
-                return await self.pacer.journal.keep(turn, Entry(value=value))
+                changes = inside.changes_since(before) or None
+                return await self.pacer.journal.keep(turn, Entry(value=value, changes=changes))
         except BaseException as error:
             self.pacer.check()
             if attempt.wait is None:
@@ -199,7 +205,10 @@ class Paced(Stepping, Waiting):
                     raise
                 if place(error) and not isinstance(error, PinfoldError):
                     logger.warning("The step %r raised an error", what, exc_info=error)
-                return await self.pacer.journal.keep(turn, Entry(raised=Raised.of(error)))
+                changes = None
+                with suppress(Invalid):  # The step's own error says more.
+                    changes = inside.changes_since(before) or None
+                return await self.pacer.journal.keep(turn, Entry(raised=Raised.of(error), changes=changes))
         # A call that was made beside the wait must have ended before the next attempt comes to it.
         while attempt.under_way:
             await asyncio.sleep(0.01)

@@ -17,10 +17,9 @@ from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.client.client import Client, RunHandle, RunOptions
 from pinfold.model.errors import Invalid
-from pinfold.model.identity import Standing
 from pinfold.model.settings import Settings
 from pinfold.model.times import duration
-from pinfold.store import search, tables
+from pinfold.store import cases, search, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.apply import Applied, apply
 from pinfold.swarm.core import Core
@@ -90,6 +89,7 @@ class TestSwarm(Swarm):
         if app.name in self._apps:
             await self._apps.pop(app.name)[1].aclose()
         options = {"max_cached_workflows": 0} if restartable else {}
+        await worker.enter_async_context(catalog.resources.opened())
         await worker.enter_async_context(app_worker(self._core, self.temporal, catalog, **options))
         self._apps[app.name] = catalog, worker
         (self._caching.discard if restartable else self._caching.add)(app.name)
@@ -160,8 +160,7 @@ class TestSwarm(Swarm):
         """The latest receipt and the open workflows. None while something is about to start."""
         latest = search.last_seq.one(tx)
         for delivery in tables.waiting_deliveries.all(tx, now=tx.now):
-            standing = tables.agents.get(tx, name=delivery.agent).standing(tx.now)
-            if delivery.waiting_for_app in self._apps and standing is Standing.ACTIVE:
+            if delivery.waiting_for_app in self._apps and cases.may_start_run(tx, delivery):
                 return None
         if tables.next_wakeups.all(tx, after=0, limit=1):
             return None

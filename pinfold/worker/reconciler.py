@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 from typing import Any
 
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
@@ -9,15 +10,16 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureEr
 from temporalio.service import RPCError, RPCStatusCode
 
 from pinfold.activities.failures import explain
-from pinfold.model.runs import RunStatus
-from pinfold.store import tables
-from pinfold.store.records import DeliveryRow, RunRow
+from pinfold.model.runs import RunStatus, run_id
+from pinfold.store import cases, lines, streams, tables
+from pinfold.store.records import DeliveryRow, PlaceRow, RunRow
 from pinfold.swarm.core import Core
 from pinfold.worker.wakeups import Wakeups, workflow_id
 
 logger = logging.getLogger("pinfold")
 # A busy machine can fail a workflow task once or twice. Code that blocks, or crashes the task, fails it every time.
 _HOPELESS_ATTEMPT = 4
+_STREAMS_AT_ONCE = 100
 
 
 class Reconciler:
@@ -39,7 +41,7 @@ class Reconciler:
         """Restarts open chains and waiting mail that have no workflow, and closes runs that have none."""
         chains, deliveries, runs = await self._core.database.aread(
             lambda tx: (
-                tables.open_chains.all(tx),
+                cases.chains_that_need_workflows(tx),
                 tables.waiting_deliveries.all(tx, now=tx.now),
                 tables.open_runs.all(tx),
             ),
@@ -54,6 +56,26 @@ class Reconciler:
         for run in runs:
             if ending := await self._ending(run):
                 await asyncio.to_thread(self._core.gate.close_orphan, run.id, *ending)
+        for place in await self._core.database.aread(tables.unstarted_places.all):
+            if await self._never_started(place):
+                await self._core.database.awrite(partial(lines.leave, place=place))
+        await self._forget_old_events()
+
+    async def _never_started(self, place: PlaceRow) -> bool:
+        """Its workflow was terminated before a worker took it up, and later turns are waiting for it."""
+        try:
+            found = await self._temporal.get_workflow_handle(place.workflow_id).describe()
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            return True
+        is_its_own = run_id(found.raw_info.first_run_id or found.run_id) == place.run
+        return not (is_its_own and found.status is WorkflowExecutionStatus.RUNNING)
+
+    async def _forget_old_events(self) -> None:
+        database, retention = self._core.database, self._core.settings.event_retention
+        while runs := await database.aread(lambda tx: streams.ended_before(tx, tx.now - retention, _STREAMS_AT_ONCE)):
+            await database.awrite(partial(streams.forget, runs=runs))
 
     async def _restart(self, delivery: DeliveryRow) -> None:
         handle = self._temporal.get_workflow_handle(workflow_id(delivery))

@@ -18,13 +18,12 @@ from pinfold.client.connection import Announcement
 from pinfold.model.errors import Invalid
 from pinfold.swarm.apply import apply
 from pinfold.swarm.core import Core
-from pinfold.swarm.direct import let_tools_finish
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.worker import sharing
 from pinfold.worker.server import EmbeddedServer, embedded_server
 from pinfold.worker.server_binary import Notify
 from pinfold.worker.wakeups import Wakeups
-from pinfold.worker.workers import app_worker, enforcing
+from pinfold.worker.workers import enforcing, serving
 
 logger = logging.getLogger("pinfold")
 
@@ -138,5 +137,4 @@ async def _start_workers(
 ) -> None:
     await stack.enter_async_context(enforcing(core, temporal, Wakeups(core, temporal)))
     if catalog:
-        stack.push_async_callback(let_tools_finish, core, notify)
-        await stack.enter_async_context(app_worker(core, temporal, catalog))
+        await stack.enter_async_context(serving(core, temporal, catalog, notify))

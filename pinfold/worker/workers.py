@@ -11,11 +11,14 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from pinfold.activities.chains import ChainActivities
 from pinfold.activities.converter import data_converter
+from pinfold.activities.lifecycle import LifecycleActivities
 from pinfold.activities.paced import PacedActivities
 from pinfold.activities.runs import RunActivities
 from pinfold.app.catalog import Catalog
 from pinfold.swarm.core import Core
+from pinfold.swarm.direct import let_tools_finish
 from pinfold.worker.reconciler import Reconciler
+from pinfold.worker.server_binary import Notify
 from pinfold.worker.wakeups import Wakeups, enforcement_queue
 from pinfold.workflows.agent_run import AgentRun, Hosting
 from pinfold.workflows.enforcement_chain import EnforcementChain
@@ -36,7 +39,11 @@ class _Assembly:
         catalog.records()  # A server that cannot list its tools stops the worker now, and not in a run.
         host = RunActivities(core, catalog)
         parts = [adapter.worker_parts(host) for adapter in catalog.adapters]
-        self.activities = [*host.all(), *PacedActivities(core, catalog).all()]
+        self.activities = [
+            *host.all(),
+            *LifecycleActivities(core, catalog).all(),
+            *PacedActivities(core, catalog).all(),
+        ]
         self.activities += (activity for part in parts for activity in part.activities)
         self.converter = data_converter(core.database, {k: v for part in parts for k, v in part.converters.items()})
         self.hosting = Hosting(catalog, core.settings)
@@ -63,6 +70,19 @@ def app_worker(core: Core, temporal: Client, catalog: Catalog, **options: Any) -
         **_WORKER_OPTIONS,
         **options,
     )
+
+
+@asynccontextmanager
+async def serving(
+    core: Core, temporal: Client, catalog: Catalog, notify: Notify, **options: Any
+) -> AsyncIterator[None]:
+    """An app's worker, whose resources stay open until its last tool has ended."""
+    async with catalog.resources.opened():
+        try:
+            async with app_worker(core, temporal, catalog, **options):
+                yield
+        finally:
+            await let_tools_finish(core, notify)
 
 
 def replayer(core: Core, catalog: Catalog) -> Replayer:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
@@ -12,9 +13,10 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from pinfold.activities import runs
+from pinfold.activities import lifecycle
 from pinfold.activities.failures import explain, is_cancellation, to_failure
-from pinfold.activities.runs import RunActivities
+from pinfold.activities.lifecycle import LifecycleActivities
+from pinfold.activities.runs import Step
 from pinfold.app.acting import Caller, Steps
 from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
@@ -81,14 +83,14 @@ class AgentRun:
     async def _run(self, request: RunInput) -> RunOutput:
         (catalog, settings), run = _HOSTED.get(), run_id(self._execution)
         self._agent = request.agent
-        start = runs.Start(
+        start = lifecycle.Start(
             run=request,
             workflow_id=workflow.info().workflow_id,
             execution=self._execution,
             step=self._steps.name("start"),
         )
         started, cancelled = await to_the_end(
-            self._progress.at_gate(RunActivities.start, start, summary("{} starts", request.agent))
+            self._progress.at_gate(LifecycleActivities.start, start, summary("{} starts", request.agent))
         )
         started.verdict.or_raise()
         self._show()
@@ -96,18 +98,23 @@ class AgentRun:
             agent=request.agent,
             run=run,
             context=request.context,
+            context_class=request.agent,
             session=request.session,
             on_behalf_of=started.on_behalf_of,
             message=started.message,
+            stream=request.stream,
         )
         acting = Durable(caller, self._steps, settings, catalog, None, self._progress)
         try:
             if cancelled:
                 raise asyncio.CancelledError
+            turn = started.turn if started.turn.due else await self._wait_for_turn(caller)
+            acting = acting.unpacked().with_caller(last=turn.last if request.continue_with_last_agent else None)
             with acting.entered():
                 input = started.message.payload if started.message else request.input
                 finished = await catalog.adapter(request.agent).run(request.agent, input)
             output = plain_json(finished.output, "the output", settings)
+            finished = replace(finished, output=output, context=acting.snapshot())
             await self._answer(acting, output)
         except BaseException as error:
             if not self._progress.is_current():
@@ -122,20 +129,29 @@ class AgentRun:
                 failure.advice = "Network calls, files and threads belong in a tool, not in an agent's own body."
             await to_the_end(self._finish(acting, _status_of(failure), Finished(request.agent, error_text(failure))))
             raise failure from None
-        done, _ = await to_the_end(
-            self._finish(acting, RunStatus.COMPLETED, Finished(finished.agent, output, finished.details))
-        )
+        done, _ = await to_the_end(self._finish(acting, RunStatus.COMPLETED, finished))
         return RunOutput(run=run, agent=finished.agent, output=output, receipts=done.counts, details=done.details)
 
-    async def _finish(self, acting: Durable, status: RunStatus, finished: Finished) -> runs.Finished:
-        finish = runs.Finish(
+    async def _wait_for_turn(self, caller: Caller) -> lifecycle.Turn:
+        passport, progress = Caller(agent=caller.agent, run=caller.run), self._progress
+        while True:
+            seen, look = progress.wakes, Step(caller=passport, step=self._steps.name("look for turn"))
+            turn = await progress.at_gate(LifecycleActivities.look_for_turn, look, summary("Is it this run's turn?"))
+            if turn.due:
+                return turn
+            await progress.until_woken(seen, summary("{} waits for an earlier turn of its session", caller.agent))
+
+    async def _finish(self, acting: Durable, status: RunStatus, finished: Finished) -> lifecycle.Finished:
+        finish = lifecycle.Finish(
             caller=Caller(agent=acting.caller.agent, run=acting.caller.run),
             step=self._steps.name("finish", status, finished.output),
             status=status,
             result=finished.output,
             details=finished.details,
+            context=finished.context,
+            last=finished.last,
         )
-        done = await self._progress.at_gate(RunActivities.finish, finish, summary("The run ends as {}", status))
+        done = await self._progress.at_gate(LifecycleActivities.finish, finish, summary("The run ends as {}", status))
         self._status = status
         self._show()
         return done

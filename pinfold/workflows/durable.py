@@ -11,11 +11,13 @@ from temporalio import workflow
 from pinfold.activities import runs
 from pinfold.activities.runs import RunActivities
 from pinfold.app.acting import Caller, Steps, ToolUse, Waiting
+from pinfold.app.resources import OutOfReach
 from pinfold.app.tools import Tool
 from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.envelope import Draft, Message, Purpose
 from pinfold.model.errors import RunFailed
+from pinfold.model.events import Happening
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import outcome_of
@@ -35,8 +37,17 @@ _MOST_BYTES = 48 * 1024 * 1024
 class Durable(Waiting):
     progress: Progress
 
+    def resource(self, name: str) -> OutOfReach:
+        return OutOfReach(name)
+
     async def sleep(self, span: timedelta) -> None:
-        with self.progress.busy(what := summary("{} sleeps for {}", self.caller.agent, format_duration(span))):
+        name, how_long = self.caller.agent, format_duration(span)
+        what = summary("{} sleeps for {}", name, how_long)
+        if self.caller.stream:
+            waits = Happening(kind="wait", agent=name, data={"for": "time", "span": how_long})
+            tell = runs.Tell(caller=self._passport, step=self.steps.name("tell", name), happening=waits)
+            await self.progress.at_gate(RunActivities.tell, tell, what)
+        with self.progress.busy(what):
             await workflow.sleep(span, summary=what)
 
     async def reply_to(self, question: str, timeout: timedelta) -> Message:
@@ -96,8 +107,10 @@ class Durable(Waiting):
         return outcome
 
     async def _call_as_activity(self, use: ToolUse, what: str) -> Outcome:
-        use = use.model_copy(update={"caller": use.caller.without_payload()})
-        return cast(Outcome, (await self.at_length(RunActivities.call, use, use.step, what)).outcome)
+        use = use.model_copy(update={"caller": self.packed()})
+        called = await self.at_length(RunActivities.call, use, use.step, what)
+        self.adopt(called.changes)
+        return cast(Outcome, called.outcome)
 
     async def _call_here(self, use: ToolUse, body: Callable[[], Awaitable[Any]], what: str) -> Outcome:
         opened = await self.progress.at_gate(
@@ -105,7 +118,7 @@ class Durable(Waiting):
         )
         if opened.outcome:
             return opened.outcome
-        with replace(self, steps=Steps(use.step), chosen=use.capability).entered():
+        with replace(self.with_caller(stream=False), steps=Steps(use.step), chosen=use.capability).entered():
             outcome = await outcome_of(use.tool, body, self.settings)
         step = fingerprint(use.step, "result")
         close = runs.CloseCall(caller=self._passport, step=step, call=opened.call, outcome=outcome)

@@ -8,6 +8,7 @@ from temporalio import workflow
 
 from pinfold.activities.chains import ChainActivities, ChainInput
 from pinfold.model.chain import ChainProgress
+from pinfold.model.end_users import in_words
 from pinfold.model.times import format_duration
 from pinfold.workflows.display import shown, summary
 from pinfold.workflows.progress import UNTIL_ANSWERED
@@ -73,7 +74,7 @@ class EnforcementChain:
             outlook = "It stays so until the operator releases it."
         else:
             outlook = f"Next: {progress.next}, at {workflow.now() + progress.due_in:%Y-%m-%d %H:%M:%S} UTC."
-        heading = f"**{shown(progress.agent)}** broke **{shown(progress.rule)}**. Stage: {progress.stage}. {outlook}"
+        heading = f"**{shown(in_words(progress.agent, progress.acting_for))}** broke **{shown(progress.rule)}**. Stage: {progress.stage}. {outlook}"
         workflow.set_current_details("\n".join([heading, "", *self._story]))
 
 

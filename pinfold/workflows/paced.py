@@ -45,7 +45,7 @@ class _Conductor:
         self._outcome: Finished | BaseException | None = None
 
     async def conduct(self, input: Any) -> Finished:
-        opening = Opening(caller=self._acting.caller, input=input, root=self._acting.steps.name("body"))
+        opening = Opening(caller=self._acting.packed(), input=input, root=self._acting.steps.name("body"))
         await self._keep(OPENING, Entry(value=opening.model_dump(mode="json")), "the input")
         try:
             while self._outcome is None:
@@ -65,7 +65,9 @@ class _Conductor:
         return self._outcome
 
     def _hear(self, advanced: Advanced) -> None:
-        self._outcome = self._outcome or advanced.finished
+        if self._outcome is None and advanced.finished:
+            self._outcome = advanced.finished
+            self._acting.adopt(advanced.changes)
         for step in advanced.next if self._outcome is None else ():
             if step.id not in self._seen:
                 self._seen.add(step.id)

@@ -1,0 +1,85 @@
+"""Live things that a worker opens once and lends to tools, such as a database pool."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager as AsyncManager
+from contextlib import AbstractContextManager as Manager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any, NoReturn
+
+from pinfold.model.errors import Invalid, Unavailable, error_text, nearest
+
+Factories = Mapping[str, Callable[[], Any]]
+
+
+class Resources:
+    def __init__(self, factories: Factories) -> None:
+        for name, factory in factories.items():
+            if not callable(factory):
+                raise Invalid(
+                    f"the resource {name!r} is a {type(factory).__name__}, and not a function that opens one",
+                    "Give a function without arguments, so that only a worker opens it.",
+                )
+        self.names = frozenset(factories)
+        self._factories = factories
+        self._open: dict[str, Any] = {}
+
+    def get(self, name: str) -> Any:
+        if name not in self.names:
+            advice = nearest(name, self.names) if self.names else "Declare it with `App(resources=...)`."
+            raise Invalid(f"the app has no resource named {name!r}", advice)
+        if name not in self._open:
+            raise Invalid(f"the resource {name!r} is not open", "Only a running worker has it.")
+        return self._open[name]
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """In the order of their declaration. They are closed in the reverse."""
+        async with AsyncExitStack() as stack:
+            stack.callback(self._open.clear)
+            for name, factory in self._factories.items():
+                try:
+                    self._open[name] = await _open(factory, stack)
+                except Exception as error:
+                    raise Unavailable(f"the resource {name!r} could not be opened: {error_text(error)}") from error
+            yield
+
+
+class OutOfReach:
+    """Stands for a resource in workflow code and in a client."""
+
+    def __init__(self, name: str) -> None:
+        self._resource = name
+
+    def __repr__(self) -> str:
+        return f"<the worker's resource {self._resource!r}>"
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        self._refuse()
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise Invalid(
+            f"the resource {self._resource!r} cannot be used here",
+            "An agent's body, instructions and hooks are workflow code. Use it in a tool.",
+        )
+
+    __call__ = __getitem__ = __setitem__ = __iter__ = __enter__ = __exit__ = __aenter__ = __aexit__ = _refuse
+
+
+async def _open(factory: Callable[[], Any], stack: AsyncExitStack) -> Any:
+    if inspect.isasyncgenfunction(factory):
+        factory = asynccontextmanager(factory)
+    elif inspect.isgeneratorfunction(factory):
+        factory = contextmanager(factory)
+    made = factory()
+    if inspect.iscoroutine(made):
+        made = await made
+    if isinstance(made, AsyncManager):
+        return _entered(made, await stack.enter_async_context(made))
+    return _entered(made, stack.enter_context(made)) if isinstance(made, Manager) else made
+
+
+def _entered(manager: object, given: Any) -> Any:
+    return manager if given is None else given

@@ -1,0 +1,193 @@
+"""A run, as its client sees it."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from temporalio.client import WorkflowFailureError, WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
+
+from pinfold.activities.failures import explain
+from pinfold.app.adapter import Finished
+from pinfold.app.resources import OutOfReach
+from pinfold.client.connection import reaching_temporal
+from pinfold.model.errors import Denied, Invalid, PinfoldError, RunCancelled, RunFailed, Unavailable
+from pinfold.model.events import Event
+from pinfold.model.runs import RunOutput, RunStatus, run_id
+from pinfold.store import chunks, streams, tables
+from pinfold.store.transaction import Transaction
+from pinfold.swarm import views
+from pinfold.swarm.patience import patiently
+
+if TYPE_CHECKING:
+    from pinfold.client.client import Client
+
+_PROMPT_POLL_SECONDS = 0.1
+_EVENTS_AT_ONCE = 100
+Cursor = int | str | None
+"""The id of the last event that was seen, also as the text of a `Last-Event-ID` header."""
+
+
+class RunHandle:
+    def __init__(self, client: "Client", workflow_id: str, execution: str, id_reused: bool = False) -> None:
+        self.id = workflow_id
+        """The id of its workflow."""
+        self.run_id = run_id(execution)
+        """The id that its receipts carry."""
+        self._client = client
+        self._execution = execution
+        self._id_reused = id_reused
+
+    async def result(self) -> Any:
+        """Waits for the result, in the framework's usual shape if the client has the app.
+
+        Raises `Denied`, `GuardrailTripped`, `RunCancelled`, or whatever other `PinfoldError` ended the run.
+        """
+        agent, finished = await self._restored()
+        catalog = self._client._catalog
+        return catalog.adapter(agent).restore(agent, finished) if catalog and agent else finished.output
+
+    async def context(self) -> Any:
+        """Waits like `result`, and gives the context as the run left it."""
+        return (await self._restored())[1].context
+
+    async def events(self, after: Cursor = None) -> AsyncGenerator[Event]:
+        """The run's events as they happen, from the first or from after the one given. The last is always `finished`.
+
+        Raises `Unavailable` if Temporal cannot be reached. To stop listening does not stop the run.
+        """
+        seen, database = position(after), self._client._core.database
+        with self._awaiting_end() as ended:
+            while True:
+                was_over = ended.done()
+                read = partial(streams.read, run=self.run_id, after=seen, limit=_EVENTS_AT_ONCE)
+                for event in (events := await patiently(partial(database.read, read))):
+                    seen = event.id
+                    yield event
+                if len(events) == _EVENTS_AT_ONCE:
+                    continue
+                if was_over:
+                    break
+                news = self._client._watcher.news(self.run_id, seen)
+                try:
+                    await asyncio.wait([news, ended], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    news.cancel()
+            # A reader that comes back with this event's own id gets it again, under that id.
+            length = (await database.aread(partial(streams.lengths, runs=[self.run_id]))).get(self.run_id, seen)
+            yield self._last_event(ended, min(seen, length) + 1)
+
+    async def prompt(self) -> views.Prompt | None:
+        """Waits until the run has a question for a person, which `swarm.answer` answers. None once it has ended."""
+
+        def read(tx: Transaction) -> views.Prompt | None:
+            row = tables.open_prompts_of.first(tx, run=self.run_id)
+            return views.prompt(tx, row) if row else None
+
+        with self._awaiting_end() as ended:
+            while not (prompt := await self._client._core.database.aread(read)):
+                if (await asyncio.wait([ended], timeout=_PROMPT_POLL_SECONDS))[0]:
+                    if isinstance(error := ended.exception(), Unavailable):
+                        raise error
+                    return None
+            return prompt
+
+    async def cancel(self) -> None:
+        """Asks the run to stop. A tool that is already running is left to finish."""
+        with reaching_temporal():
+            try:
+                await self._workflow().cancel()
+            except RPCError as error:
+                if error.status is not RPCStatusCode.NOT_FOUND:  # It has ended already.
+                    raise
+
+    async def status(self) -> dict[str, Any]:
+        """`run`, `agent`, `status`, and `doing`: the steps under way. A worker answers this, so one must be up."""
+        with reaching_temporal():
+            answer: dict[str, Any] = await self._workflow().query("status", rpc_timeout=timedelta(seconds=10))
+        return answer
+
+    @contextmanager
+    def _awaiting_end(self) -> Iterator["asyncio.Task[Finished]"]:
+        ended = asyncio.create_task(self._finished(whole=False))
+        try:
+            yield ended
+        finally:
+            if not ended.cancel() and not ended.cancelled():
+                ended.exception()  # How the run ended is for `result` to say.
+
+    def _last_event(self, ended: "asyncio.Task[Finished]", number: int) -> Event:
+        event = partial(
+            Event, kind="finished", id=number, time=(self._client._core.database.clock or partial(datetime.now, UTC))()
+        )
+        try:
+            finished = ended.result()
+        except Unavailable:
+            raise
+        except PinfoldError as error:
+            data = {"status": RunStatus.after(error).value, "output": None, "error": type(error).__name__}
+            return event(
+                text=str(error), data=data | ({"deny_reason": error.deny_reason} if isinstance(error, Denied) else {})
+            )
+        output = finished.output
+        text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+        return event(agent=finished.agent, text=text, data={"status": RunStatus.COMPLETED.value, "output": output})
+
+    async def _restored(self) -> tuple[str | None, Finished]:
+        """With the agent that was started, if the client's app has it."""
+        finished, catalog = await self._finished(), self._client._catalog
+        run = await self._client._find(self.run_id)
+        if not (catalog and run and run.agent in catalog.members):
+            return None, finished
+        return run.agent, replace(finished, context=catalog.contexts.read(run.agent, finished.context, OutOfReach))
+
+    def _workflow(self) -> WorkflowHandle[Any, Any]:
+        # The latest execution, so that a reset is followed, unless that one belongs to another run.
+        return self._client._temporal.get_workflow_handle(
+            self.id,
+            run_id=self._execution if self._id_reused else None,
+            first_execution_run_id=self._execution,
+            result_type=RunOutput,
+        )
+
+    async def _output(self) -> RunOutput:
+        while True:
+            try:
+                output: RunOutput = await self._workflow().result()
+                return output
+            except RuntimeError as error:
+                # The time-skipping server ends a long poll with an empty page, where a real one says to go on.
+                if "No completion event" not in str(error):
+                    raise
+
+    async def _finished(self, whole: bool = True) -> Finished:
+        read = self._client._core.database.aread
+        with reaching_temporal():
+            try:
+                result = await self._output()
+            except WorkflowFailureError as error:
+                raise explain(error.cause) from None
+            except RPCError as error:
+                run = await self._client._find(self.run_id)
+                if error.status is not RPCStatusCode.NOT_FOUND or run is None or (digest := run.result_digest) is None:
+                    raise
+                stored = await read(lambda tx: tables.get_content(tx, digest).value)
+                if run.status is not RunStatus.COMPLETED:
+                    raise (RunCancelled if run.status is RunStatus.CANCELLED else RunFailed)(stored) from None
+                return Finished(run.agent, stored)
+        if not (whole and (kept := result.details)):
+            return Finished(result.agent, result.output)
+        details, context = await read(lambda tx: json.loads(chunks.read(tx, kept)[0]))
+        return Finished(result.agent, result.output, details, context=context)
+
+
+def position(after: Cursor) -> int:
+    text = str(after or 0).strip()
+    if not (text.isascii() and text.isdecimal() and len(text) < 10):
+        raise Invalid(f"{text[:64]!r} is not the id of an event", "Give the `id` of the last event that was seen.")
+    return int(text)
