@@ -53,6 +53,23 @@ def echo(turn):
     return " | ".join(turn.results)
 
 
+async def followed(swarm, agent, stream=True):
+    """All the events of one run."""
+    handle = await swarm.start(agent, "A1", stream=stream)
+    return [event async for event in handle.events()]
+
+
+def shown(events):
+    """What a client is left showing, as (agent, text) for each model call."""
+    texts = {}
+    for event in events:
+        if event.kind == "retry":
+            texts.pop(event.call, None)
+        elif event.kind == "text":
+            texts[event.call] = event.agent, texts.get(event.call, ("", ""))[1] + event.text
+    return list(texts.values())
+
+
 def forbid_handoff(to):
     return f'forbid (principal, action, resource) when {{ context.tags.contains("handoff_to:{to}") }};{PERMIT}'
 

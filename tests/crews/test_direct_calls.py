@@ -186,3 +186,15 @@ async def test_a_stand_in_replaces_a_model_that_code_calls(swarm, provider):
     await deploy(swarm, office(work), {"boss": lambda turn: turn.instructions.upper()})
 
     assert (await swarm.run("boss"), provider.requests) == (["ONE", "TWO"], [])
+
+
+async def test_a_tools_schema_is_not_built_again_for_each_call(swarm, refund, paid, monkeypatch):
+    def work():
+        refund.run(order="A1", amount=5)
+
+    await deploy(swarm, office(work, helpers=[agent("Clerk", refund)]))
+    monkeypatch.setattr(refund.args_schema, "model_json_schema", None)
+
+    await swarm.run("boss")
+
+    assert paid == [("A1", 5)]

@@ -45,7 +45,7 @@ def setting(owner, field):
 @pytest.mark.parametrize(
     ("owner", "named", "fields"),
     [
-        ("crew", "desk", "memory knowledge knowledge_sources skills artifacts checkpoint stream"),
+        ("crew", "desk", "memory knowledge knowledge_sources skills artifacts checkpoint"),
         ("agent", "Clerk", "memory knowledge knowledge_sources skills artifacts checkpoint allow_code_execution"),
         ("agent", "Clerk", "multimodal mcps apps a2a reasoning planning planning_config"),
         ("task", "file", "input_files artifact"),

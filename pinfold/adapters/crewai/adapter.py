@@ -10,6 +10,7 @@ from crewai import Crew, Process
 from pinfold.adapters.crewai import direct_calls, entrances, privacy, results, sources, tools
 from pinfold.adapters.crewai.refusals import check_governable
 from pinfold.adapters.crewai.roster import Roster
+from pinfold.app.acting import acting
 from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
@@ -70,7 +71,7 @@ class CrewAIAdapter(PacedAdapter):
     async def body(self, name: str, input: Any) -> Finished:
         subject = self._subjects[name]
         if isinstance(subject, Crew):
-            given: Any = _inputs(input)
+            given: Any = _with_context(_inputs(input), acting().snapshot())
         else:
             given = input if isinstance(input, str) else json.dumps(input, ensure_ascii=False)
         return results.finished(name, await invoke(entrances.kick_off, subject, given))
@@ -87,6 +88,11 @@ def _inputs(input: Any) -> dict[str, Any] | None:
         if isinstance(parsed := json.loads(input), dict):
             return {"input": input, **parsed}
     return {"input": input}
+
+
+def _with_context(inputs: dict[str, Any] | None, context: Any) -> dict[str, Any] | None:
+    """The context wins, since the application sets it, while an end user may have written the input."""
+    return {**(inputs or {}), **context} if isinstance(context, dict) and context else inputs
 
 
 privacy.opt_out()

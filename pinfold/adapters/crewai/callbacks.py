@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pinfold.adapters.crewai.results import dumped, parsed
 from pinfold.adapters.crewai.work import current_work, now, settle
 from pinfold.app.threads import invoke
+from pinfold.model.changes import Change
 from pinfold.model.errors import GuardrailTripped
 
 
@@ -55,11 +56,18 @@ def guardrail(function: Callable[[TaskOutput], Any], retries: int) -> Callable[[
     return check
 
 
-def first_inputs(inputs: dict[str, Any] | None) -> Any:
-    """Comes after the user's before-kickoff callbacks. They run again after a crash, and may read a clock."""
+def before_kickoff(functions: list[Callable[[Any], Any]], inputs: dict[str, Any] | None) -> Any:
+    """They run again after a crash, and may read a clock. What they first made of the inputs and context is kept."""
+    context = (inside := now().with_own_context()).snapshot()
+    with inside.entered():
+        for function in functions:
+            inputs = function({} if inputs is None else inputs)
+    changes = [change.model_dump(mode="json") for change in inside.changes_since(context)]
     # As text, which keeps the order of keys, and with it the wording of the tasks.
-    text = json.dumps(inputs, default=_not_json)
-    return json.loads(settle(now().remember(now().steps.name("inputs"), text)))
+    text = json.dumps([inputs, changes], default=_not_json)
+    inputs, changes = json.loads(settle(now().remember(now().steps.name("inputs"), text)))
+    now().adopt(tuple(map(Change.model_validate, changes)))
+    return inputs
 
 
 def _not_json(value: object) -> None:

@@ -1,6 +1,7 @@
 """Governed copies of a crew, made for one kickoff. The user's own objects are never changed."""
 
 import copy
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,7 +24,7 @@ from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, role_of
 from pinfold.adapters.crewai.stand_in import StandInLLM
 from pinfold.adapters.crewai.work import Seat
 
-require(Crew, "_task_output_handler", "cache", "before_kickoff_callbacks", "task_callback")
+require(Crew, "_task_output_handler", "cache", "stream", "before_kickoff_callbacks", "task_callback")
 require(Task, "_guardrail", "_guardrails", "_guardrail_retry_counts")
 require(Agent, "_rpm_controller", "_token_process", "_tool_failures", "_times_executed", "_last_messages")
 require(Agent, "_original_role", "cache", "cache_handler", "tools_handler", "use_better_compaction")
@@ -44,6 +45,10 @@ class Copier:
         for task in tasks.values():
             if isinstance(task.context, list):
                 task.context = [tasks.get(id(earlier), earlier) for earlier in task.context]
+        guarded = False
+        for each in reversed(source.tasks):  # A task's output flows into those after it.
+            guarded = guarded or bool(each._guardrail or each._guardrails or each.human_input)
+            tasks[id(each)]._guarded = guarded
         before = source.before_kickoff_callbacks
         crew = copy_as(
             GovernedCrew,
@@ -55,7 +60,8 @@ class Copier:
             planning_llm=self._planning_model(source),
             function_calling_llm=None,
             task_callback=source.task_callback and callbacks.Callback(source.task_callback),
-            before_kickoff_callbacks=[*before, callbacks.first_inputs] if before else [],
+            before_kickoff_callbacks=[partial(callbacks.before_kickoff, before)] if before else [],
+            stream=False,
             cache=False,
             max_rpm=None,
         )

@@ -57,7 +57,7 @@ def _on_copy(subject: Subject, given: Any, start: Callable[[Any], Any]) -> Any:
     set_provider(DurableFeedback())
     set_suppress_tracing_messages(True)
     # CrewAI would download any spreadsheet that a task links to.
-    with kicked_off(agent), no_spreadsheet_urls():
+    with kicked_off(agent, guarded=isinstance(subject, Agent) and bool(subject.guardrail)), no_spreadsheet_urls():
         return start(copier.crew(subject) if isinstance(subject, Crew) else copier.agent(subject))
 
 
@@ -84,6 +84,11 @@ def _kickoff(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwar
     options = inspect.signature(native).bind(subject, *args, **kwargs).arguments
     if refused := next(filter(options.get, _FILE_OPTIONS), None):
         raise Invalid(f"a kickoff has `{refused}`, which Pinfold cannot govern or make durable", "Use a tool.")
+    if isinstance(subject, Crew) and subject.stream:
+        raise Invalid(
+            "the crew has `stream`, and code that kicks it off cannot be given its chunks durably",
+            "Turn it off, and start the run with `stream=True`.",
+        )
     given = options.get("inputs" if isinstance(subject, Crew) else "messages")
     return copy_context().run(_on_copy, subject, given, lambda copy: native(copy, *args, **kwargs))
 

@@ -21,7 +21,7 @@ from pinfold.adapters.crewai.patching import overriding
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS
 from pinfold.adapters.crewai.timing import within_time
 from pinfold.adapters.crewai.tools import GatedTool
-from pinfold.adapters.crewai.work import Seat, Work, current_work, handed, now, settle, working
+from pinfold.adapters.crewai.work import Seat, Voice, Work, current_work, handed, now, settle, working
 from pinfold.app.stepping import Stepping
 from pinfold.model.errors import Denied, LimitExceeded
 
@@ -49,12 +49,12 @@ class GovernedAgent(Agent):
             return super().execute_task(task, context, tools)
         work = current_work()
         if isinstance(task, GovernedTask):
-            work.calls.begin_attempt()
+            work.begin_attempt()
             return _execute_afresh(self, task, context, tools)
         coworker = settle(_take_on(self._seat, now(), work.speaker, {"task": task.description, "context": context}))
         if isinstance(coworker, str):
             return coworker
-        with working(replace(work, speaker=self._seat.name), coworker):
+        with working(replace(work, speaker=self._seat.name, voice=None), coworker):
             return _execute_afresh(self, task, context, tools)
 
     def create_agent_executor(self, tools: list[BaseTool] | None = None, task: Task | None = None) -> None:
@@ -66,7 +66,7 @@ class GovernedAgent(Agent):
         return GovernedConverter(llm=llm, text=text, model=model, instructions=instructions)
 
     def _execute_and_build_output(self, *args: Any, **kwargs: Any) -> Any:
-        current_work().calls.begin_attempt()
+        current_work().begin_attempt()
         return super()._execute_and_build_output(*args, **kwargs)
 
     def _check_execution_error(self, e: Exception, task: Task) -> None:
@@ -82,6 +82,8 @@ class GovernedAgent(Agent):
 
 @overriding
 class GovernedTask(Task):
+    _guarded: bool = PrivateAttr()
+
     def execute_sync(self, agent: Any = None, context: str | None = None, tools: Any = None) -> TaskOutput:
         with _turn_of(self, agent):
             return super().execute_sync(agent, context, tools)
@@ -136,7 +138,7 @@ def _execute_afresh(agent: GovernedAgent, task: Task, context: str | None, tools
     return result
 
 
-def _turn_of(task: Task, agent: GovernedAgent) -> AbstractContextManager[None]:
+def _turn_of(task: GovernedTask, agent: GovernedAgent) -> AbstractContextManager[None]:
     """Tasks start in order, on the crew's own thread. Each takes the work over from those that it follows."""
     kickoff, scope = current_work().kickoff, now().within("task")
     seat = Seat(agent._seat.name, agent._seat.passport or kickoff.passport)
@@ -149,7 +151,7 @@ def _turn_of(task: Task, agent: GovernedAgent) -> AbstractContextManager[None]:
     for giver in dict.fromkeys(givers):
         if giver.passport != seat.passport:
             settle(handed(_under(scope, giver), giver.name, seat, request))
-    return working(Work(kickoff, seat.name), _under(scope, seat))
+    return working(Work(kickoff, seat.name, Voice(task._guarded) if kickoff.heard else None), _under(scope, seat))
 
 
 def _under(agent: Stepping, seat: Seat) -> Stepping:

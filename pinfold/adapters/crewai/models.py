@@ -1,13 +1,21 @@
 """What stands in for an agent's model, so that each call is a step."""
 
 import asyncio
+import re
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from crewai import LLM, BaseLLM
-from crewai.hooks.dispatch import HookAborted
-from crewai.llms.base_llm import EmptyLLMResponseError, LLMCallBlockedError, MissingAPIKeyError, call_stop_override
+from crewai.hooks.dispatch import HookAborted, InterceptionPoint, get_hooks, get_scoped_hooks
+from crewai.llms.base_llm import (
+    EmptyLLMResponseError,
+    LLMCallBlockedError,
+    MissingAPIKeyError,
+    call_stop_override,
+    call_stream_override,
+)
 from crewai.utilities.agent_utils import (
     extract_tool_call_info,
     is_context_length_exceeded,
@@ -15,14 +23,19 @@ from crewai.utilities.agent_utils import (
     is_tool_call_list,
 )
 from crewai.utilities.exceptions.context_window_exceeding_exception import LLMContextLengthExceededError
+from crewai.utilities.i18n import I18N_DEFAULT
 from crewai.utilities.message_utils import message_content_text
 from crewai.utilities.rpm_controller import RPMController
 from pydantic import BaseModel, PrivateAttr, ValidationError
 
 from pinfold.adapters.crewai.cloning import bare_copy
+from pinfold.adapters.crewai.governed import GovernedAgent
+from pinfold.adapters.crewai.narration import Narrator
 from pinfold.adapters.crewai.results import dumped, parsed
 from pinfold.adapters.crewai.stand_in import StandInLLM
-from pinfold.adapters.crewai.work import now, settle
+from pinfold.adapters.crewai.streaming import Unfinished, can_stream, streamed
+from pinfold.adapters.crewai.work import current_work, now, settle
+from pinfold.app.stepping import Say
 from pinfold.app.threads import invoke
 from pinfold.model.errors import Invalid
 
@@ -38,6 +51,15 @@ _HANDLED: dict[str, type[Exception]] = {
     "aborted": HookAborted,
     "unstructured": ValueError,
 }
+
+
+@dataclass
+class _Request:
+    messages: list[Any]
+    options: dict[str, Any]
+    spoken: bool
+    """Its text is for the run's client."""
+    may_stream: bool
 
 
 class SteppedLLM(BaseLLM):
@@ -76,7 +98,15 @@ class SteppedLLM(BaseLLM):
 
     def _step(self, messages: Any, options: dict[str, Any], intent: tuple[str, ...]) -> Any:
         conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
-        reply = settle(now().ask_model(self._speaker, partial(self._ask, conversation, options), intent))
+        shape = options.get("response_model") or getattr(self._inner, "response_format", None)
+        voice = current_work().voice if _is_agents_turn(conversation, options) else None
+        request = _Request(
+            conversation, options, bool(voice and not shape), can_stream(self._inner, options.get("tools"))
+        )
+        guarded, speech = bool(voice and (voice.guarded or _hooks_edit_answers())), voice and voice.next_call()
+        reply = settle(
+            now().ask_model(self._speaker, partial(self._ask, request), intent, guarded=guarded, speech=speech)
+        )
         for kind, count in reply.get("usage", {}).items():
             self._token_usage[kind] = self._token_usage.get(kind, 0) + count
         if "fault" in reply:
@@ -86,17 +116,26 @@ class SteppedLLM(BaseLLM):
 
             return [Part.model_validate_json(part) for part in reply["parts"]]
         if "structured" in reply:
-            shape = options.get("response_model") or getattr(self._inner, "response_format", None)
             return parsed(shape, reply["structured"]) or reply["structured"]
         return reply["answer"]
 
-    async def _ask(self, messages: list[Any], options: dict[str, Any], advice: list[str]) -> dict[str, Any]:
-        messages = _advised(messages, advice)
+    async def _ask(self, request: _Request, advice: list[str], say: Say | None) -> dict[str, Any]:
+        messages, options = _advised(request.messages, advice), request.options
+        narrator = None
+        if say and request.spoken:
+            narrator = Narrator(say, messages, self.stop_sequences, bool(options.get("tools")))
         if isinstance(self._inner, StandInLLM):
             answer = await self._inner.answer(self._speaker, messages, options.get("tools"))
+            if narrator and isinstance(answer, str):
+                for word in re.findall(r"\s*\S+", answer):
+                    narrator.hear(word)
+                narrator.finish(answer)
             return {"answer": answer, "usage": {"successful_requests": 1}}
         try:
-            return await invoke(self._ask_provider, messages, options)  # type: ignore[no-any-return]
+            return await invoke(self._ask_provider, messages, request, narrator)  # type: ignore[no-any-return]
+        except Unfinished:
+            request.may_stream = False  # Some servers never mark the end of a stream.
+            raise
         except MissingAPIKeyError as error:
             raise Invalid(f"the model of {self._speaker} has no key", f"Set {error.env_var}.") from None
         except Exception as error:
@@ -106,17 +145,31 @@ class SteppedLLM(BaseLLM):
                 error.status_code = status  # type: ignore[attr-defined]  # By which a refusal is not tried again.
             raise
 
-    def _ask_provider(self, messages: list[Any], options: dict[str, Any]) -> dict[str, Any]:
+    def _ask_provider(self, messages: list[Any], request: _Request, narrator: Narrator | None) -> dict[str, Any]:
         if self._limiter:
             self._limiter.check_or_wait()
         ASKING.set(True)  # For this thread's own copy of the context.
         model = _for_one_call(self._inner)
         before = dict(model._token_usage)
-        with call_stop_override(model, self.stop_sequences):
-            answer = model.call(messages, **options)
+        call = partial(model.call, messages, **request.options)
+        with call_stop_override(model, self.stop_sequences), call_stream_override(model, False):
+            answer = streamed(model, call, narrator) if request.may_stream and (narrator or model.stream) else call()
+        if narrator:
+            narrator.finish(answer)
         self._inner = model  # Some providers keep a call's reasoning for the next.
         usage = {kind: count - before.get(kind, 0) for kind, count in model._token_usage.items()}
         return {**_as_json(answer), "usage": usage}
+
+
+def _is_agents_turn(messages: list[Any], options: dict[str, Any]) -> bool:
+    """Not a converter's, planner's, summary's or guardrail's call, nor one that the user's code makes."""
+    # After `max_iter` turns CrewAI demands an answer, and does not say for whom.
+    demanded = bool(messages) and messages[-1].get("content") == I18N_DEFAULT.errors("force_final_answer")
+    return demanded or isinstance(options.get("from_agent"), GovernedAgent)
+
+
+def _hooks_edit_answers() -> bool:
+    return bool(get_hooks(InterceptionPoint.POST_MODEL_CALL) or get_scoped_hooks(InterceptionPoint.POST_MODEL_CALL))
 
 
 def _advised(messages: list[Any], advice: list[str]) -> list[Any]:

@@ -8,7 +8,7 @@ from crewai.core.providers.human_input import ExecutorContext, SyncHumanInputPro
 
 from pinfold.adapters.crewai.patching import require
 from pinfold.adapters.crewai.timing import clock_stopped
-from pinfold.adapters.crewai.work import now, settle
+from pinfold.adapters.crewai.work import current_work, now, settle
 
 require(SyncHumanInputProvider, "handle_feedback", "_get_output_string")
 
@@ -17,6 +17,8 @@ class DurableFeedback(SyncHumanInputProvider):
     def handle_feedback(self, formatted_answer: AgentFinish, context: ExecutorContext) -> AgentFinish:
         answer = formatted_answer
         while feedback := self._review(answer, context):
+            if voice := current_work().voice:
+                voice.withdraw()
             context.messages.append(context._format_feedback_message(feedback))
             answer = context._invoke_loop()
         return answer

@@ -19,7 +19,6 @@ _SHARED = {
     "artifacts": _FILES,
     "checkpoint": "Remove it: a run resumes by itself.",
 }
-_CREW = {**_SHARED, "stream": "Turn it off, and follow the run's receipts."}
 _AGENT = {
     **_SHARED,
     "allow_code_execution": "Run code from a tool.",
@@ -42,7 +41,7 @@ _MODEL = {
 def check_governable(subject: Subject) -> None:
     if isinstance(subject, Crew):
         where = f"the crew {name!r}" if (name := name_of(subject)) else "the crew"
-        _check(where, subject, _CREW)
+        _check(where, subject, _SHARED)
         _check_models(where, subject)
         for task in subject.tasks:
             _check(f"the task {(task.name or task.description).strip()[:60]!r}", task, _TASK)

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from crewai.tools import BaseTool
 from crewai.tools.base_tool import Tool as FunctionTool
@@ -24,6 +25,9 @@ from pinfold.app.verbs import chosen_capability
 from pinfold.model.calls import Outcome
 from pinfold.model.errors import Denied, Invalid, LimitExceeded, ToolFailed
 
+# A tool is described anew for each task and each direct call.
+_SCHEMAS: WeakKeyDictionary[type[BaseModel], dict[str, Any]] = WeakKeyDictionary()
+
 
 def tool_of(source: object, caller: str = "run") -> Tool:
     """The `caller` is code, which has come by `run` or by `arun`, or else the `model`."""
@@ -36,8 +40,9 @@ def tool_of(source: object, caller: str = "run") -> Tool:
             f"Move that code to `_{entrance}`.",
         )
     work = partial(_answer, source) if caller == "model" else partial(_result, source, f"_{entrance}")
-    with describing_arguments(name):
-        schema = model.model_json_schema()
+    if (schema := _SCHEMAS.get(model)) is None:
+        with describing_arguments(name):
+            schema = _SCHEMAS[model] = model.model_json_schema()
 
     def validate(text: str) -> BoundCall:
         # As CrewAI does it: a tool gets the dump of its arguments, or whatever was sent if it declares none.

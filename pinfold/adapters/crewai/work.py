@@ -39,6 +39,8 @@ class Kickoff:
     in_background: list[Seat] = field(default_factory=list)
     """Who has been given an async task since."""
     failure: Exception | None = None
+    heard: bool = True
+    """False for one that another crew's callback or guardrail has started."""
 
     def abandon(self, error: Exception) -> NoReturn:
         """Tasks on other threads stop at their next step."""
@@ -66,23 +68,50 @@ class Calls:
             return None
 
 
+@dataclass
+class Voice:
+    """The model calls of one task, as a client that follows the run sees them."""
+
+    guarded: bool
+    """A guardrail or a person is yet to judge what they lead to."""
+    _latest: str | None = None
+    _withdrawn: bool = False
+
+    def next_call(self) -> str:
+        if not (self._latest and self._withdrawn):
+            self._latest = now().steps.name("answer")
+        self._withdrawn = False
+        return self._latest
+
+    def withdraw(self) -> None:
+        """The next call is another attempt at the latest."""
+        self._withdrawn = True
+
+
 @dataclass(frozen=True)
 class Work:
     kickoff: Kickoff
     speaker: str
+    voice: Voice | None
+    """None if the text is not for the run's client."""
     calls: Calls = field(default_factory=Calls)
+
+    def begin_attempt(self) -> None:
+        self.calls.begin_attempt()
+        if self.voice:
+            self.voice.withdraw()
 
 
 _WORK: ContextVar[Work] = ContextVar("pinfold_crew_work")
 
 
 @contextmanager
-def kicked_off(agent: Stepping) -> Iterator[None]:
+def kicked_off(agent: Stepping, guarded: bool = False) -> Iterator[None]:
     """Around all that CrewAI does for one request. An error that it was abandoned with leaves here as itself."""
     passport = agent.caller.agent
-    kickoff = Kickoff(passport, [Seat(passport, passport)])
+    kickoff = Kickoff(passport, [Seat(passport, passport)], heard=_WORK.get(None) is None)
     try:
-        with working(Work(kickoff, passport), agent):
+        with working(Work(kickoff, passport, Voice(guarded) if kickoff.heard else None), agent):
             yield
     except Abandoned as abandoned:
         raise abandoned.error from None
