@@ -1,25 +1,24 @@
 """A compiled graph as an agent. It runs as it is, and the hooks make its nodes, tools and model calls steps."""
 
-import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
-from langgraph._internal._constants import CONFIG_KEY_CACHE, CONFIG_KEY_CHECKPOINTER
+from langgraph._internal._constants import INTERRUPT
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import StateGraph
-from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from pinfold.adapters.langgraph import tools
 from pinfold.adapters.langgraph.actions import Action
+from pinfold.adapters.langgraph.inputs import written_input
 from pinfold.adapters.langgraph.nodes import is_plain
 from pinfold.adapters.langgraph.places import Graph
-from pinfold.adapters.langgraph.refusals import check, check_methods, own_name
+from pinfold.adapters.langgraph.refusals import check, check_breakpoints, check_channels, check_methods, own_name
 from pinfold.adapters.langgraph.survey import reachable
+from pinfold.adapters.langgraph.turns import has_checkpointer, take_turn
 from pinfold.adapters.langgraph.values import read, shown, written
 from pinfold.app.acting import acting
 from pinfold.app.adapter import Finished
@@ -28,8 +27,6 @@ from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import Invalid, RunFailed
 from pinfold.workflows.paced import PacedAdapter
-
-_ROOT = "__root__"
 
 
 class LangGraphAdapter(PacedAdapter):
@@ -44,6 +41,10 @@ class LangGraphAdapter(PacedAdapter):
         reached = list(reachable(*members.values(), *helpers))
         for found in reached:
             check(found)
+        self._graphs = {
+            name: [each for each in reachable(graph) if Pregel in type(each).__mro__] for name, graph in members.items()
+        }
+        """Each agent's own, and those that it can reach."""
         found_tools = [found for found in reached if BaseTool in type(found).__mro__]
         check_methods(reached, found_tools)
         # One with no function is only a schema, for structured output.
@@ -75,13 +76,31 @@ class LangGraphAdapter(PacedAdapter):
     def part_of(source: Any, name: str) -> Action:
         return Action.of(source, name)
 
+    def check(self, catalog: Catalog) -> None:
+        # One that has no checkpointer may get that of another agent, whose subgraph it is.
+        saved = [each for name in self.members if self.has_own_history(name, catalog) for each in self._graphs[name]]
+        for graph in (each for graphs in self._graphs.values() for each in graphs):
+            if graph.checkpointer is False or not any(graph is each for each in saved):
+                check_breakpoints(graph, {}, "it has no checkpointer")
+            else:
+                check_channels(graph)
+
+    def context_type(self, name: str) -> type[Any] | None:
+        schema: type[Any] | None = self.members[name].context_schema
+        return schema
+
+    def has_own_history(self, name: str, catalog: Catalog) -> bool:
+        return has_checkpointer(self.members[name], catalog)
+
+    def written_input(self, name: str, input: Any) -> Any:
+        return written_input(input)
+
     async def body(self, name: str, input: Any) -> Finished:
-        graph, now = self.members[name], acting()
-        # The journal takes the place of both. What they hold could be gone, or be different, on a replay.
-        unused = {CONFIG_KEY_CHECKPOINTER: None, CONFIG_KEY_CACHE: None}
-        config = RunnableConfig(configurable={"thread_id": now.caller.session or now.caller.run, **unused})
+        if acting().caller.session is None:  # Before any node has had its effect.
+            for graph in self._graphs[name]:
+                check_breakpoints(graph, {}, "the run has no session")
         try:
-            state = await graph.ainvoke(_input_for(name, graph, input), config, context=now.caller.context)
+            state = await take_turn(name, self.members[name], input)
         except GraphRecursionError as error:
             limit = str(error).partition(" reached")[0].removeprefix("Recursion limit of ")
             raise RunFailed(
@@ -101,9 +120,12 @@ class LangGraphAdapter(PacedAdapter):
                     f"{name}: these nodes are not gated, and may run again after a crash: {', '.join(nodes)}. "
                     "Declare any that has an effect of its own with `app.action`."
                 )
-            for part in ("checkpointer", "cache"):
-                if getattr(graph, part):
-                    notes.append(f"{name}: its {part} is not used. Each run starts from its input alone.")
+            if graph.cache:
+                notes.append(f"{name}: its cache is not used.")
+            if isinstance(graph.checkpointer, InMemorySaver):
+                notes.append(
+                    f"{name}: its checkpointer is in memory, so each worker has threads of its own, until it stops."
+                )
         return notes
 
 
@@ -117,27 +139,9 @@ def _plain_nodes(catalog: Catalog, graph: Graph, listed: list[Graph]) -> Iterato
                 yield from (f"{name}/{each}" for each in _plain_nodes(catalog, inner, listed))
 
 
-def _input_for(name: str, graph: Graph, input: Any) -> Any:
-    if not isinstance(graph, CompiledStateGraph):
-        return {} if input is None else input
-    fields = list(graph.builder.schemas[graph.builder.input_schema])
-    if fields == [_ROOT]:
-        return {} if input is None else input
-    if not fields:  # The graph takes nothing from its caller, and may read `current().message`.
-        return {}
-    if isinstance(input, str):
-        if "messages" in fields:
-            return {"messages": [HumanMessage(input)]}
-        with suppress(ValueError, RecursionError):  # The command line gives every input as text.
-            input = parsed if isinstance(parsed := json.loads(input), dict) else input
-    if input is None or (isinstance(input, dict) and (not input or input.keys() & fields)):
-        return input or {}
-    if len(fields) == 1 and not isinstance(input, dict):
-        return {fields[0]: input}
-    raise Invalid(f"the input does not fit {name}", f"Give a JSON object with some of the keys {', '.join(fields)}.")
-
-
 def _output_of(state: Any) -> Any:
+    if isinstance(state, dict) and INTERRUPT in state:
+        return {INTERRUPT: [{"id": each.id, "value": shown(each.value)} for each in state[INTERRUPT]]}
     if isinstance(state, dict) and state.get("structured_response") is not None:
         return shown(state["structured_response"])
     messages = state.get("messages") if isinstance(state, dict) else state

@@ -11,13 +11,18 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS
 from langgraph.errors import ParentCommand
 
+from pinfold.adapters.langgraph.carrying import CALL_ID
+from pinfold.adapters.langgraph.context import renewed
 from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
+from pinfold.adapters.langgraph.pauses import raise_if_asking
 from pinfold.adapters.langgraph.places import PLACE, Place, failures, named
+from pinfold.adapters.langgraph.tool_nodes import call_ids
 from pinfold.adapters.langgraph.values import digest, read
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping
 from pinfold.app.tools import BadArguments, BoundCall, Tool, as_received
 from pinfold.model.calls import Outcome
+from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import ToolFailed
 from pinfold.model.raised import Raised
 
@@ -52,21 +57,30 @@ class Call:
         self._place = PLACE.get()
         self._error: Exception | None = None
 
-    async def make(self, now: Stepping, given: Any, position: str | None = None) -> Any:
+    async def make(self, now: Stepping, given: Any, position: str | None = None, call_id: str | None = None) -> Any:
         """Raises `Denied`, or what the tool raised. The call is named by its `position`, or else by `given`."""
         intent = digest(given) if position is None else position
         name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
         scope = named(now, name, failures()[name])
+        # The tool validates the live arguments, which may hold objects. This text only tells which call it is.
+        text = json.dumps({CALL_ID: call_id, "intent": intent})
 
-        async def attempt(answers: list[Any]) -> Any:
-            # It validates the live arguments, which may hold objects, and so needs no text of them.
-            tool = replace(self._tool, validate=partial(self._bind, with_answers(self._config, answers)))
-            outcome = await scope.call(tool, "{}", intent=name)
+        async def attempt(config: RunnableConfig) -> Any:
+            outcome = await scope.call(replace(self._tool, validate=partial(self._bind, config)), text, intent=name)
             if outcome.status == "failed":
-                raise await self._failure(scope, name, outcome)
+                raise await self._failure(scope, name, fingerprint(text), outcome)
             return outcome.result()
 
-        ending = await answered(scope, attempt, [])
+        if (place := self._place) and place.pauses:
+            asker = fingerprint(self._tool.name, intent)
+            place.calls_under_way.append(name)
+            try:
+                ending = await attempt(place.pauses.for_call(self._config, asker, _number(place, position, asker)))
+            finally:
+                place.calls_under_way.remove(name)
+            raise_if_asking(ending, asker)
+        else:
+            ending = await answered(scope, lambda answers: attempt(with_answers(self._config, answers)), [])
         if kind_of(ending) == COMMAND:
             raise ParentCommand(replace(read(ending["value"]), graph=self._config[CONF][CONFIG_KEY_CHECKPOINT_NS]))
         return read(ending)
@@ -76,17 +90,29 @@ class Call:
         return prepared.bound(partial(self._run, prepared, config, self._place))
 
     async def _run(self, prepared: Prepared, config: RunnableConfig, place: Place | None) -> Any:
+        config = renewed(config)
         with holding(PLACE, place), holding(var_child_runnable_config, config):
             try:
-                return await ending_of(prepared.run(config))
+                return await ending_of(prepared.run(config), in_thread=bool(place and place.pauses))
             except Exception as error:
                 self._error = error
                 raise
 
-    async def _failure(self, scope: Stepping, name: str, outcome: Outcome) -> Exception:
+    async def _failure(self, scope: Stepping, name: str, key: str, outcome: Outcome) -> Exception:
         """The gate keeps only an error's text, and handlers go by its class."""
         seen = self._error and Raised.of(self._error).model_dump(mode="json")
+        if deeds := self._place and self._place.deeds:
+            if seen:
+                await deeds.keep_error(self._tool.name, key, seen)
+            seen = seen or deeds.error_of(self._tool.name, key)
         if not (first := await scope.remember(scope.steps.name("error"), seen)):
             return NoResult(outcome.value)
         failures()[name] += 1
         return self._error or Raised(**first).error()
+
+
+def _number(place: Place, position: str | None, asker: str) -> int:
+    """The same in every turn. It is 0 for an action and a tool node's first call, as it is to LangGraph itself."""
+    if position is None:
+        return int(asker[:8], 16)
+    return ids.index(position) if position in (ids := call_ids(place)) else 0

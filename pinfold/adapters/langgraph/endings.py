@@ -12,23 +12,33 @@ from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 
 from pinfold.adapters.langgraph.values import TAG, shown, written
 from pinfold.app.stepping import Stepping
+from pinfold.model.errors import error_text
 
 INTERRUPT, BAD_ANSWER, COMMAND = "interrupt", "bad answer", "command"
 
 
-async def ending_of(work: Awaitable[Any]) -> Any:
+class Asked(GraphInterrupt):
+    """An interrupt on its way out of a call."""
+
+    asker: str | None = None
+
+
+async def ending_of(work: Awaitable[Any], in_thread: bool) -> Any:
     """The JSON that `work` gives, or JSON that tells how else it ended."""
     try:
         return await work
     except GraphInterrupt as raised:
-        return {TAG: INTERRUPT, "value": shown(raised.args[0][0].value) if raised.args[0] else None}
+        if not in_thread:
+            return {TAG: INTERRUPT, "value": shown(raised.args[0][0].value) if raised.args[0] else None}
+        interrupts = written(list(raised.args[0]), "the value of `interrupt()`")
+        return {TAG: INTERRUPT, "interrupts": interrupts, "asker": getattr(raised, "asker", None)}
     except ParentCommand as raised:
         # Its address holds ids that a replay would not give again.
         return {TAG: COMMAND, "value": written(replace(raised.args[0], graph=None), "the command")}
     except Exception as error:
         if not is_invalid_resume(error):
             raise
-        return {TAG: BAD_ANSWER, "value": None}
+        return {TAG: BAD_ANSWER, "value": error_text(error)}
 
 
 def kind_of(ending: Any) -> str | None:

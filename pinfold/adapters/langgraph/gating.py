@@ -8,13 +8,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
-from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from pinfold.adapters.langgraph.calls import Call, NoResult
 from pinfold.adapters.langgraph.handoffs import follow
 from pinfold.adapters.langgraph.places import PLACE, Place
-from pinfold.adapters.langgraph.survey import unwrapped
+from pinfold.adapters.langgraph.tool_nodes import call_ids
 from pinfold.adapters.langgraph.tools import capability_of, prepare
 from pinfold.app.acting import acting
 from pinfold.app.stepping import Stepping
@@ -87,7 +86,7 @@ class _Gated:
         tool, given, place = self._tool, self._given, PLACE.get()
         call = Call(self._recorded, partial(prepare, tool, given, self._call_id, manager, self._for_model), config)
         visible = tool._filter_injected_args(given) if isinstance(given, dict) else given
-        result = await call.make(self._now, visible, _position(place, self._call_id))
+        result = await call.make(self._now, visible, _position(place, self._call_id), self._call_id)
         for each in result if isinstance(result, list) else [result]:
             if place and isinstance(each, Command):
                 await follow(self._now, place, each)
@@ -96,11 +95,7 @@ class _Gated:
 
 def _position(place: Place | None, call_id: str | None) -> str | None:
     """A tool node runs again on a replay, and its middleware may then give other arguments. The id stays."""
-    node = place.visit.graph.nodes.get(place.task.name) if place and not place.is_step else None
-    if not (place and node and isinstance(body := unwrapped(node.bound), ToolNode)):
-        return None
-    ids = [call["id"] for call in body._parse_input(place.task.input)[0]]
-    return call_id if ids.count(call_id) == 1 else None
+    return call_id if place and call_ids(place).count(call_id) == 1 else None
 
 
 def _model_asked_for(name: str, given: Any) -> bool:

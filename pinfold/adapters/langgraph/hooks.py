@@ -7,10 +7,10 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.tools import BaseTool
 from langgraph._internal._runnable import RunnableCallable
-from langgraph.pregel import Pregel, _runner
+from langgraph.pregel import Pregel, _loop, _runner
 from langgraph.pregel.remote import RemoteGraph
 
-from pinfold.adapters.langgraph import gating, models, nodes, tasks, visits
+from pinfold.adapters.langgraph import checkpoint_ids, gating, models, nodes, pauses, tasks, visits
 from pinfold.adapters.langgraph.refusals import refuse
 from pinfold.app.hooking import hooked
 from pinfold.app.strays import follow_threads
@@ -20,6 +20,9 @@ _HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
     (Pregel, "astream", visits.astream),
     (_runner, "run_with_retry", tasks.run_with_retry),
     (_runner, "arun_with_retry", tasks.arun_with_retry),
+    (_loop, "empty_checkpoint", checkpoint_ids.stamped),
+    (_loop, "create_checkpoint", checkpoint_ids.stamped),
+    (_loop.PregelLoop, "accept_push", pauses.accept_push),
     (RunnableCallable, "ainvoke", nodes.ainvoke),
     (BaseTool, "run", gating.run),
     (BaseTool, "arun", gating.arun),

@@ -1,11 +1,14 @@
 """Messages get random ids, and later steps refer to them. One made outside a step must get the same on a replay."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import BaseMessage
+from langgraph.constants import START
 from langgraph.pregel._messages import ensure_message_ids
+from langgraph.types import Command
 
 from pinfold.adapters.langgraph.places import Graph
 from pinfold.adapters.langgraph.values import is_record
@@ -17,6 +20,12 @@ def with_ids(now: Stepping, graph: Graph, channel: str, value: Any) -> Any:
     writes = [(channel, value)]
     ensure_message_ids(graph.channels, writes, input_run_id=UUID(now.steps.name("ids", channel)[:32]))
     return writes[0][1]
+
+
+def input_with_ids(now: Stepping, graph: Graph, input: Any) -> Any:
+    if isinstance(input, Command):
+        return replace(input, update=with_ids(now, graph, START, input.update)) if input.update else input
+    return input if input is None else with_ids(now, graph, START, input)
 
 
 async def keep_ids(now: Stepping, value: Any) -> None:

@@ -11,11 +11,12 @@ from langchain_core.outputs import ChatResult
 
 from pinfold.adapters.langgraph.places import PLACE, failures, named
 from pinfold.adapters.langgraph.refusals import check_model
+from pinfold.adapters.langgraph.speaking import is_guarded, is_heard, is_silent, say_at_once, spoken
 from pinfold.adapters.langgraph.stand_in import stand_in_result
 from pinfold.adapters.langgraph.values import digest, read, written
 from pinfold.app.acting import holding
 from pinfold.app.stand_in import StandIn
-from pinfold.app.stepping import Stepping
+from pinfold.app.stepping import Say, Stepping
 from pinfold.app.strays import stepping_for
 from pinfold.app.threads import blocking, invoke
 from pinfold.model.errors import Invalid
@@ -40,6 +41,8 @@ async def agenerate(native: Generate, model: BaseChatModel, messages: list[BaseM
 
 def should_stream(native: Callable[..., bool], model: BaseChatModel, **options: Any) -> bool:
     """`stream` would go straight to the provider. Told no, it makes an ordinary call and yields one chunk."""
+    if is_heard(options.get("run_manager")):
+        return native(model, **{"stream": True, **options})
     return (_ASKING.get() or stepping_for(type(model).__name__) is None) and native(model, **options)
 
 
@@ -51,23 +54,40 @@ async def _ask(
     speaker = place.visit.speaker if place else now.caller.agent
     replacement = now.catalog.adapter(now.caller.agent).model if now.catalog else None
 
-    async def call(advice: list[str]) -> Any:
-        advised = _advised(messages, advice)
+    async def ask(chosen: BaseChatModel, advised: list[BaseMessage], say: Say | None) -> ChatResult:
+        async def request(model: BaseChatModel, **options: Any) -> Any:
+            return await native(model, advised, **options)
+
+        return await (spoken(request, chosen, say, options) if say else request(chosen, **options))
+
+    async def call(advice: list[str], say: Say | None) -> Any:
+        advised, say = _advised(messages, advice), None if is_silent(options) else say
         if isinstance(replacement, StandIn):
             result = await stand_in_result(replacement, speaker, advised, options)
+            if say:
+                say_at_once(result, say, by_word=not model._streaming_disabled(**options))
         else:
             with holding(_ASKING, True):
                 chosen = _renamed(model, replacement) if replacement else model
-                result = await native(_without_retries(chosen), advised, **options)
+                result = await ask(_without_retries(chosen), advised, say)
         return written(result, f"the answer of {type(model).__name__}")
 
     # By who is asked what, since a node may make several calls at once.
     asked = {key: value for key, value in options.items() if key != "run_manager"}
-    name = now.steps.name("model", digest([getattr(model, _name_field(model) or "name"), messages, asked]))
-    answer: ChatResult = read(await named(now, name, failures()[name]).ask_model(speaker, call))
+    question = digest([getattr(model, _name_field(model) or "name"), messages, asked])
+    name = now.steps.name("model", question)
+    key, answer = place.deeds.answer_to(question) if place and place.deeds else ("", None)
+    # An answer of an earlier turn gives way like any other, once the node has choked on it.
+    if answer is None or failures()[name]:
+        answer = await named(now, name, failures()[name]).ask_model(
+            speaker, call, guarded=is_guarded(place), speech=name
+        )
     if place:
         place.last_answer = name
-    return answer
+        if place.deeds:
+            place.deeds.answers[key] = answer
+    result: ChatResult = read(answer)
+    return result
 
 
 def _advised(messages: list[BaseMessage], advice: list[str]) -> list[BaseMessage]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from langgraph.pregel import Pregel
 from langgraph.types import PregelExecutableTask
@@ -11,6 +11,10 @@ from langgraph.types import PregelExecutableTask
 from pinfold.app.acting import Steps, acting
 from pinfold.app.stepping import Stepping
 from pinfold.model.canonical import fingerprint
+
+if TYPE_CHECKING:
+    from pinfold.adapters.langgraph.deeds import TaskDeeds
+    from pinfold.adapters.langgraph.pauses import Pauses
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -25,6 +29,8 @@ class Visit:
     outer: "Place | None"
     handed: list[tuple[str, str]] = field(default_factory=list)
     """The node and passport of each handoff that was allowed, and has yet to be taken."""
+    clock: int | None = None
+    """If it has checkpoints in a thread: the time of the latest thing that it did, in microseconds."""
 
 
 @dataclass
@@ -45,6 +51,10 @@ class Place:
     """The name of the latest model call."""
     calls_before: int = 0
     """How many `@task`s its earlier tries called."""
+    deeds: "TaskDeeds | None" = None
+    pauses: "Pauses | None" = None
+    """Both only in a turn of a thread."""
+    calls_under_way: list[str] = field(default_factory=list)
 
 
 VISIT: ContextVar[Visit | None] = ContextVar("pinfold_visit", default=None)

@@ -9,6 +9,7 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import BaseTool
 from langgraph._internal._runnable import RunnableCallable
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
@@ -35,7 +36,7 @@ def check(found: object) -> None:
     kinds: tuple[type[Any], ...] = type(found).__mro__
     source: Any = found
     if Pregel in kinds:
-        check_graph(source, {})
+        check_graph(source)
     elif PregelProtocol in kinds or BaseLLM in kinds:
         raise ungovernable(found)
     elif BaseChatModel in kinds:
@@ -60,14 +61,31 @@ def check_methods(reached: Sequence[object], tools: Sequence[BaseTool]) -> None:
             )
 
 
-def check_graph(graph: Graph, options: Mapping[str, Any]) -> None:
-    name = f"the graph {graph.name}" if own_name(graph) else "a graph"
+def check_breakpoints(graph: Graph, options: Mapping[str, Any], why: str) -> None:
+    """For a graph that has no thread to stop in. A prompt would not do, since any answer to it would mean yes."""
     for option in ("interrupt_before", "interrupt_after"):
         if options.get(option) or getattr(graph, f"{option}_nodes"):
-            raise Invalid(f"{name} has `{option}`, which nothing could resume", "Call `interrupt()` in the node.")
+            raise Invalid(
+                f"{_title(graph)} has `{option}`, which nothing could resume, since {why}",
+                "Give the agent a checkpointer and the run a `session`, or call `interrupt()` in the node.",
+            )
+
+
+def check_channels(graph: Graph) -> None:
+    """For a graph whose state goes to a checkpointer."""
+    for key, channel in graph.channels.items():
+        if isinstance(channel, TranscriptChannel):
+            raise Invalid(
+                f"{_title(graph)} keeps `{key}` in a `TranscriptChannel`, which a resumed run could not write again",
+                "Use `add_messages`, or a `DeltaChannel`.",
+            )
+
+
+def check_graph(graph: Graph) -> None:
     if graph.step_timeout:
         raise Invalid(
-            f"{name} has a `step_timeout`, which would also count the time that a step waits for a worker or a person",
+            f"{_title(graph)} has a `step_timeout`, which would also count the time that a step waits for a worker "
+            "or a person",
             "Give its nodes a `timeout`, or its tools one with `app.tool`.",
         )
 
@@ -100,6 +118,10 @@ def refuse(native: Callable[..., Any], found: object, *args: Any, **kwargs: Any)
     if stepping_for(type(found).__name__):
         raise ungovernable(found)
     return native(found, *args, **kwargs)
+
+
+def _title(graph: Graph) -> str:
+    return f"the graph {graph.name}" if own_name(graph) else "a graph"
 
 
 def _is_hosted(tool: dict[str, Any]) -> bool:

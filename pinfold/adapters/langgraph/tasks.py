@@ -4,6 +4,7 @@ A node is a step, and what it writes is journalled, with the route that its cond
 subgraph, an action and the entry are no steps: they run again on a replay, and what they call is a step by itself.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -28,12 +29,15 @@ from langgraph.pregel._retry import _checkpoint_ns_for_parent_command
 from langgraph.pregel._write import ChannelWrite
 from langgraph.types import Command, PregelExecutableTask
 
+from pinfold.adapters.langgraph.checkpoint_ids import moment_after
+from pinfold.adapters.langgraph.context import renewed
 from pinfold.adapters.langgraph.edits import Edits, apply_edits
-from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
+from pinfold.adapters.langgraph.endings import COMMAND, INTERRUPT, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
 from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
 from pinfold.adapters.langgraph.nodes import is_step, runnable_for
 from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, WatchedSteps, in_graph, named
+from pinfold.adapters.langgraph.resuming import join_thread
 from pinfold.adapters.langgraph.values import read, written
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
@@ -64,16 +68,18 @@ class _Task:
         self._place = Place(visit, task, is_step(now, visit.graph, task), take_grant(visit, task.name), self._failures)
         self._interrupts: list[Any] = []
         self._ran_here = False
+        join_thread(self._place)
 
     async def run(self) -> Any:
         task, place = self._task, self._place
-        if place.is_step:
-            ending = await self._as_step()
-        else:
-            ending = await answered(self._now, self._attempt, [])
-            await self._keep_route()
-            if task.name != START:  # The input's ids have been kept already.
-                await keep_ids(self._now, [value for channel, value in task.writes if not _is_route(channel)])
+        entry = await (self._as_step() if place.is_step else self._as_calls())
+        if place.visit.clock is not None and task.name != START:
+            # So that the next checkpoint comes after those of the task's subgraphs.
+            moment = await self._now.remember(self._now.steps.name("ended"), moment_after())
+            place.visit.clock = max(place.visit.clock, moment)
+        ending = entry["ending"]
+        if place.pauses:
+            await place.pauses.settle(ending, entry["pauses"])
         if kind_of(ending) != COMMAND:
             pass_on(place.visit, place.handed)
             return next((value for channel, value in task.writes if channel == RETURN), None)
@@ -96,7 +102,32 @@ class _Task:
         self._place.handed = [(outward, node, passport) for outward, node, passport in entry["handed"]]
         if not self._ran_here:
             apply_edits(self._task.input, read(entry["edits"]))
-        return entry["ending"]
+        return entry
+
+    async def _as_calls(self) -> Any:
+        entry = await self._ending(self._now, self._attempt)
+        if kind_of(entry["ending"]) == INTERRUPT:  # Of calls that ask at once, any may be the first.
+            return await self._now.remember(self._now.steps.name("asked"), entry)
+        await self._keep_route()
+        if self._task.name != START:  # The input's ids have been kept already.
+            await keep_ids(self._now, [value for channel, value in self._task.writes if not _is_route(channel)])
+        return entry
+
+    async def _ending(self, now: Stepping, attempt: Callable[[list[Any]], Awaitable[Any]]) -> dict[str, Any]:
+        if (pauses := self._place.pauses) is None:
+            return {"ending": await answered(now, attempt, self._interrupts)}
+        try:
+            ending = await attempt([])
+        except Exception:
+            await self._let_calls_end()
+            raise
+        await self._let_calls_end()
+        return {"ending": ending, "pauses": pauses.state(ending)}
+
+    async def _let_calls_end(self) -> None:
+        """The run may end with this task, and would leave the next turn a call whose outcome nobody knows."""
+        while self._place.calls_under_way:
+            await asyncio.sleep(0.01)
 
     async def _work(self) -> Any:
         edits, what = Edits(self._task.input), f"what the node {self._task.name} returned"
@@ -107,9 +138,8 @@ class _Task:
             return await self._attempt(answers)
 
         try:
-            ending = await answered(in_graph(), attempt, self._interrupts)
-            entry = {
-                "ending": ending,
+            entry = await self._ending(in_graph(), attempt)
+            entry |= {
                 "writes": written([list(write) for write in self._task.writes], what),
                 "edits": written(edits.made(), what),
                 "handed": [list(each) for each in self._place.handed],
@@ -127,7 +157,7 @@ class _Task:
         async def run() -> None:
             await self._native(replace(self._task, proc=proc))
 
-        return await ending_of(run())
+        return await ending_of(run(), in_thread=self._place.pauses is not None)
 
     @contextmanager
     def _one_try(self, now: Stepping, answers: list[Any], config: RunnableConfig) -> Iterator[RunnableConfig]:
@@ -135,7 +165,12 @@ class _Task:
         steps, place, send = WatchedSteps(self._name), self._place, config[CONF][CONFIG_KEY_SEND]
         scope = replace(now, steps=steps)
         place.handed, place.last_answer = [], None
-        place.calls_before = self._task.config[CONF][CONFIG_KEY_SCRATCHPAD].call_counter()
+        if place.pauses and place.deeds:
+            place.deeds.begin_try()
+            config = place.pauses.for_try(config)
+        else:
+            place.calls_before = self._task.config[CONF][CONFIG_KEY_SCRATCHPAD].call_counter()
+            config = with_answers(config, answers)
 
         def send_with_ids(writes: list[tuple[str, Any]]) -> None:
             graph = place.visit.graph
@@ -143,7 +178,7 @@ class _Task:
 
         with scope.entered(), holding(PLACE, place), holding(VISIT, place.visit):
             try:
-                yield patch_configurable(with_answers(config, answers), {CONFIG_KEY_SEND: send_with_ids})
+                yield patch_configurable(renewed(config), {CONFIG_KEY_SEND: send_with_ids})
             except Exception as error:
                 # The answer may be what the node choked on, and nothing has acted on it.
                 if place.last_answer and place.last_answer == steps.latest and not isinstance(error, GraphBubbleUp):

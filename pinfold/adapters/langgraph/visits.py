@@ -4,12 +4,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
-from langgraph.constants import START
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config, patch_configurable
+from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_DURABILITY
 
 from pinfold.adapters.langgraph.handoffs import enter, passport_of
-from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
+from pinfold.adapters.langgraph.message_ids import input_with_ids, keep_ids
 from pinfold.adapters.langgraph.places import PLACE, VISIT, Graph, Visit
-from pinfold.adapters.langgraph.refusals import check_graph, own_name
+from pinfold.adapters.langgraph.refusals import check_breakpoints, check_channels, check_graph, own_name
+from pinfold.adapters.langgraph.saver import TurnSaver
 from pinfold.adapters.langgraph.values import digest
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
@@ -18,12 +21,13 @@ from pinfold.app.threads import blocking
 _END = object()
 
 
-def stream(native: Callable[..., Any], graph: Graph, input: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+def stream(native: Callable[..., Any], graph: Graph, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
     if (now := stepping()) is None:
-        yield from native(graph, input, *args, **kwargs)
+        yield from native(graph, input, config, **kwargs)
         return
-    inner, visit, input = blocking(_begin(now, graph, input, kwargs))
-    with closing(native(graph, input, *args, **kwargs)) as chunks:
+    config = _checked(graph, config, kwargs)
+    inner, visit, input = blocking(_begin(now, graph, input))
+    with closing(native(graph, input, config, **kwargs)) as chunks:
         while True:
             with _inside(inner, visit):  # Not across the yield, where the caller's own code runs.
                 chunk = next(chunks, _END)
@@ -33,15 +37,16 @@ def stream(native: Callable[..., Any], graph: Graph, input: Any, *args: Any, **k
 
 
 async def astream(
-    native: Callable[..., Any], graph: Graph, input: Any, *args: Any, **kwargs: Any
+    native: Callable[..., Any], graph: Graph, input: Any, config: Any = None, **kwargs: Any
 ) -> AsyncIterator[Any]:
     if (now := stepping()) is None:
-        async with aclosing(native(graph, input, *args, **kwargs)) as chunks:
+        async with aclosing(native(graph, input, config, **kwargs)) as chunks:
             async for chunk in chunks:
                 yield chunk
         return
-    inner, visit, input = await _begin(now, graph, input, kwargs)
-    async with aclosing(native(graph, input, *args, **kwargs)) as chunks:
+    config = _checked(graph, config, kwargs)
+    inner, visit, input = await _begin(now, graph, input)
+    async with aclosing(native(graph, input, config, **kwargs)) as chunks:
         while True:
             with _inside(inner, visit):
                 chunk = await anext(chunks, _END)
@@ -50,8 +55,21 @@ async def astream(
             yield chunk
 
 
-async def _begin(now: Stepping, graph: Graph, input: Any, options: dict[str, Any]) -> tuple[Stepping, Visit, Any]:
-    check_graph(graph, options)
+def _checked(graph: Graph, config: RunnableConfig | None, options: dict[str, Any]) -> RunnableConfig | None:
+    check_graph(graph)
+    saver = ensure_config(graph.config, config)[CONF].get(CONFIG_KEY_CHECKPOINTER)
+    if not isinstance(saver, TurnSaver):
+        check_breakpoints(graph, options, "it runs outside a session's thread")
+    elif graph.checkpointer is False:
+        check_breakpoints(graph, options, "it has `checkpointer=False`")
+        # Told to wait for each checkpoint, LangGraph fails where there are none.
+        return patch_configurable(config, {CONFIG_KEY_DURABILITY: "async"})
+    else:
+        check_channels(graph)
+    return config
+
+
+async def _begin(now: Stepping, graph: Graph, input: Any) -> tuple[Stepping, Visit, Any]:
     outer = PLACE.get()
     # A node may start several graphs at once, and only their names, nodes and inputs tell them apart.
     is_node = outer is not None and getattr(outer.visit.graph.nodes.get(outer.task.name), "bound", None) is graph
@@ -60,7 +78,7 @@ async def _begin(now: Stepping, graph: Graph, input: Any, options: dict[str, Any
     speaker = passport_of(now, graph) or own_name(graph) or (outer.visit.speaker if outer else now.caller.agent)
     if not is_node:
         await keep_ids(inner, input)
-    return inner, Visit(graph, speaker, outer), with_ids(inner, graph, START, input)
+    return inner, Visit(graph, speaker, outer), input_with_ids(inner, graph, input)
 
 
 @contextmanager

@@ -1,0 +1,65 @@
+"""The way to the gate in a turn of a thread. It records each call and send, and repeats none of an earlier turn."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from pinfold.adapters.langgraph.deeds import Record, TaskDeeds
+from pinfold.adapters.langgraph.places import PLACE
+from pinfold.app.acting import ToolUse, holding
+from pinfold.app.tools import BoundCall, Tool
+from pinfold.model.calls import Claim, Outcome
+from pinfold.model.canonical import fingerprint
+from pinfold.model.envelope import Draft, Purpose
+from pinfold.model.verdict import Verdict
+from pinfold.swarm.direct import Direct
+from pinfold.swarm.paced import Paced
+
+CALL_ID = "$tool_call_id"
+"""The key under which a call's arguments give the id that a model gave it."""
+_MAKING: ContextVar[tuple[TaskDeeds, Record] | None] = ContextVar("pinfold_making", default=None)
+
+
+def carrying(now: Paced) -> Paced:
+    return replace(now, direct=_Carrying(**vars(now.direct)))
+
+
+class _Carrying(Direct):
+    async def run_tool(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
+        making = None
+        if (place := PLACE.get()) and place.deeds:
+            repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)
+            record = place.deeds.meet("call", tool.name, fingerprint(use.arguments), repeatable)
+            if record.outcome:
+                return record.outcome
+            details = {"step": use.step, "id": _call_id(use.arguments), "repeatable": repeatable}
+            making = place.deeds, record.model_copy(update={"details": details})
+        with holding(_MAKING, making):
+            return await super().run_tool(tool, use, body)
+
+    async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
+        """The record is there before the tool starts, so no ending of the run can lose it."""
+        claim, bound = await super().claim(tool, use, resumable)
+        if making := _MAKING.get():
+            deeds, record = making
+            await deeds.keep(record, call=claim.verdict.id if claim.verdict.allowed else None, outcome=claim.outcome)
+        return claim, bound
+
+    async def _send(self, draft: Draft, step: str) -> Verdict:
+        # A handoff has no effect but to let an agent act in this run.
+        if draft.purpose is Purpose.HANDOFF or not ((place := PLACE.get()) and place.deeds):
+            return await super()._send(draft, step)
+        key = fingerprint(draft.model_dump(mode="json", exclude_defaults=True))
+        record = place.deeds.meet("send", str(draft.recipient), key, repeatable=False)
+        if record.outcome:
+            return Verdict(**record.outcome.value)
+        verdict = await super()._send(draft, step)
+        outcome = Outcome(status="returned" if verdict.allowed else "denied", value=verdict.model_dump(mode="json"))
+        await place.deeds.keep(record, outcome=outcome, details={"step": step})
+        return verdict
+
+
+def _call_id(arguments: str) -> Any:
+    return json.loads(arguments)[CALL_ID] if arguments.startswith(f'{{"{CALL_ID}"') else None
