@@ -26,6 +26,7 @@ from pinfold.store import streams, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
+from pinfold.swarm.inquiry import with_facts
 from pinfold.swarm.replies import Awaited, look_for_reply
 
 
@@ -123,8 +124,10 @@ class RunActivities:
             replied = partial(tables.deliveries.find, answers=send.draft.in_reply_to, sender_run=send.caller.run)
             if reply := await self._core.database.aread(replied):  # By itself, from its body or from a tool.
                 return Verdict(outcome="allow", id=reply.envelope_id)
-        return await asyncio.to_thread(
-            lambda: self._core.actor(send.caller.agent).send(send.draft, send.step, send.caller.run)
+        return await with_facts(
+            lambda facts: self._core.actor(send.caller.agent).send(send.draft, send.step, send.caller.run, facts),
+            self._catalog,
+            self.settings,
         )
 
     # A name of its own, since the UI's timeline labels a local activity by its name alone.

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from pinfold.app.adapter import adapter_for
 from pinfold.app.catalog import Catalog, Declarations, DeclaredTool, Member
 from pinfold.app.contexts import is_context_class
+from pinfold.app.facts import DeclaredFact
 from pinfold.app.grants import GrantOptions, terms
 from pinfold.app.late_imports import refuse_late_imports
 from pinfold.app.resources import Factories
@@ -37,6 +38,12 @@ class ToolOptions(TypedDict, total=False):
     tags: Iterable[str]
 
 
+class FactOptions(TypedDict, total=False):
+    name: str
+    """What rules call it, under `context.facts`. By default the function's own name."""
+    timeout: str | timedelta
+
+
 class App:
     def __init__(
         self,
@@ -45,6 +52,7 @@ class App:
         *,
         tools: Iterable[object] = (),
         helpers: Iterable[object] = (),
+        facts: Iterable[Callable[..., Any]] = (),
         constitution: str | Path | None = None,
         engine: str | Path | None = None,
         model: str | StandIn | None = None,
@@ -56,6 +64,8 @@ class App:
 
         Each of `agents` gets a passport. An agent that one of them hands off to, or uses as a tool, acts under that
         one's passport unless it is listed too. `helpers` are further such agents, which code starts by itself.
+
+        Each of `facts` looks up something that rules can then read, such as who owns an order.
 
         `constitution` and `engine` default to `constitution.cedar` and `engine.yaml`, beside the calling module.
         `model` replaces every agent's own.
@@ -74,6 +84,7 @@ class App:
         self.grants: dict[tuple[str, str], Terms] = {}
         self._members: dict[str, Member] = {}
         self._tools: list[DeclaredTool] = []
+        self._facts = [DeclaredFact(source=each) for each in facts]
         self._helpers = list(helpers)
         self._model = model
         self._context = context
@@ -124,6 +135,17 @@ class App:
         self._tools.append(DeclaredTool.checked("the tool", source=tool, **options))
         return tool
 
+    @overload
+    def fact(self, provider: T, /, **options: Unpack[FactOptions]) -> T: ...
+    @overload
+    def fact(self, /, **options: Unpack[FactOptions]) -> Callable[[T], T]: ...
+    def fact(self, provider: Any = None, /, **options: Unpack[FactOptions]) -> Any:
+        """Declares a function whose answer rules can read, or sets its options. Also a decorator."""
+        if provider is None:
+            return lambda decorated: self.fact(decorated, **options)
+        self._facts.append(DeclaredFact.checked("the fact", source=provider, **options))
+        return provider
+
     def grant(self, agent: object, name: str, scope: Scope, **options: Unpack[GrantOptions]) -> None:
         """Declares a capability for one of the app's agents. Applying a change supersedes the one of the same name."""
         subject = agent if isinstance(agent, str) else self._name_of(agent)
@@ -138,6 +160,7 @@ class App:
             members=dict(self._members),
             helpers=self._helpers,
             tools=self._tools,
+            facts=self._facts,
             model=model or self._model,
             context=self._context,
             resources=self._resources,

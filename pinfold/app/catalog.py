@@ -7,6 +7,7 @@ from typing import Any
 
 from pinfold.app.adapter import Adapter, adapter_for, adapters_in_use
 from pinfold.app.contexts import Contexts, is_context_class
+from pinfold.app.facts import DeclaredFact, providers
 from pinfold.app.resources import Factories, Resources
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
@@ -40,6 +41,7 @@ class Declarations:
     members: Mapping[str, Member]
     helpers: Sequence[object]
     tools: Sequence[DeclaredTool]
+    facts: Sequence[DeclaredFact]
     model: str | StandIn | None
     context: type[Any] | None
     resources: Factories
@@ -51,6 +53,7 @@ class Catalog:
         self.app = app
         self.members = declared.members
         self.resources = Resources(declared.resources)
+        self.facts = providers(declared.facts, self.resources.names)
         self.sessions = declared.sessions
         sources = [*(member.source for member in self.members.values()), *declared.helpers]
         self._adapters = {

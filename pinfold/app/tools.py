@@ -59,8 +59,7 @@ class Tool:
 
     @cached_property
     def parameters(self) -> str:
-        """The signature as it is recorded. Wording is left out, so that a new docstring is not a new tool."""
-        return json.dumps(_without_wording(self.schema), sort_keys=True)
+        return recorded_schema(self.schema)
 
     def bind(self, arguments: str, settings: Settings) -> BoundCall:
         """Raises `BadArguments`, or `LimitExceeded`."""
@@ -79,6 +78,11 @@ class Tool:
             raise BadArguments(f"the arguments are not valid JSON ({error})") from None
         except RecursionError:
             raise BadArguments("the arguments are nested too deeply") from None
+
+
+def recorded_schema(schema: dict[str, Any]) -> str:
+    """Wording is left out, so that a new docstring is not a new tool or fact."""
+    return json.dumps(_without_wording(schema), sort_keys=True)
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from pinfold.model.times import Duration
 MIB = 1024 * 1024
 # Where the parsers and frameworks underneath stop being safe.
 MAX_SAFE_DEPTH = 100
+# Well inside the time that a workflow gives a send.
+LONGEST_FACT_TIMEOUT = timedelta(seconds=30)
 
 
 class Settings(BaseSettings):
@@ -35,7 +37,7 @@ class Settings(BaseSettings):
 
     tool_timeout: Duration = timedelta(minutes=5)
     tool_attempts: PositiveInt = 3
-    fact_timeout: Duration = timedelta(seconds=5)
+    fact_timeout: Duration = Field(default=timedelta(seconds=5), gt=timedelta(0), le=LONGEST_FACT_TIMEOUT)
     model_timeout: Duration = timedelta(minutes=10)
     model_attempts: PositiveInt = 5
     max_turns: PositiveInt = 10

@@ -7,10 +7,11 @@ from pinfold.app.catalog import Catalog, Member
 from pinfold.model.base import Frozen
 from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import Capability, CapabilityRevocation, Terms, capability_fields
-from pinfold.model.constitution import Deployment, Manifest, ToolRecord
+from pinfold.model.constitution import Deployment, Manifest
 from pinfold.model.documents import Request
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Admission, Passport, Standing, Tier
+from pinfold.rules.constitution import check_fact
 from pinfold.store import tables
 from pinfold.store.records import AgentRow, CapabilityRow
 from pinfold.store.transaction import Transaction
@@ -51,7 +52,9 @@ class _Plan:
         row = tables.apps.find(tx, name=app.name)
         self._before = row.manifest if row else None
         self._tools = catalog.records()
+        self._facts = tuple(provider.record for _, provider in sorted(catalog.facts.items()))
 
+        self._check_facts()
         activation, files = self._constitution()
         self._check_names()
         for member in catalog.members.values():
@@ -95,7 +98,10 @@ class _Plan:
                 f"a swarm has one constitution, and {app.name}'s would replace that of the app {owner}",
                 "Give both the same files, or this one none. To replace it, `pinfold constitution activate` these.",
             )
-        checked = orders.check(core, policy, engine, [*self._others_tools(), *self._tools])
+        others = [row.manifest for row in tables.apps.all(self._tx) if self._stays(row.name)]
+        tools = [*(tool for other in others for tool in other.tools), *self._tools]
+        facts = [*(fact for other in others for fact in other.facts), *self._facts]
+        checked = orders.check(core, policy, engine, tools, facts)
         self.warnings += orders.warnings_about(checked, [*self._agents, *self._catalog.members])
         return orders.constitution(core, policy, engine, checked), files
 
@@ -108,9 +114,10 @@ class _Plan:
         apps = tables.apps.all(self._tx)
         return next((row.name for row in apps if row.manifest.constitution_files and self._stays(row.name)), None)
 
-    def _others_tools(self) -> list[ToolRecord]:
-        others = [row.manifest for row in tables.apps.all(self._tx) if self._stays(row.name)]
-        return [tool for manifest in others for tool in manifest.tools]
+    def _check_facts(self) -> None:
+        for provider in self._catalog.facts.values():
+            check_fact(provider.record)
+            self.warnings += orders.warnings_about_fact(provider, self._tools)
 
     def _check_names(self) -> None:
         """A misspelt name in a declaration would leave the real tool without its capability."""
@@ -156,6 +163,7 @@ class _Plan:
             agents=tuple(members),
             listeners=tuple(name for name, member in members.items() if member.listens),
             tools=self._tools,
+            facts=self._facts,
             constitution_files=files,
         )
         moved = [agent for name in members if (agent := self._agents.get(name)) and agent.app != manifest.app]

@@ -28,12 +28,15 @@ from pinfold.model.steps import Entry
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.core import Core
+from pinfold.swarm.inquiry import with_facts
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.replies import look_for_reply
 from pinfold.swarm.speech import speech
 
 T = TypeVar("T")
+_Asking = Callable[[Actor, Content | None], T]
+"""Puts a request to the gate, with the facts that it has asked for, if any."""
 logger = logging.getLogger("pinfold")
 
 # How long to wait for a store that is down: briefly before anything has happened, long once a tool has run.
@@ -145,7 +148,7 @@ class Direct(Stepping):
 
         signed: dict[str, ToolCall] = {}
 
-        def sign_and_claim(actor: Actor) -> Claim:
+        def sign_and_claim(actor: Actor, facts: Content | None) -> Claim:
             request = actor.sign(
                 ToolCall,
                 use.step,
@@ -159,23 +162,29 @@ class Direct(Stepping):
                 automatic=use.automatic,
             )
             # The very same request on each try, so the gate can tell that this attempt has not started the tool.
-            return self.core.gate.call(signed.setdefault(request.key_id, request), content)
+            return self.core.gate.call(
+                actor.informed(signed.setdefault(request.key_id, request), facts), content, facts
+            )
 
-        claim = await self._patiently(lambda actor: actor.with_current_key(partial(sign_and_claim, actor)))
+        claim = await self._patiently(
+            lambda actor, facts: actor.with_current_key(partial(sign_and_claim, actor, facts))
+        )
         self._collect(claim.verdict)
         return claim, bound
 
     async def record(self, call: str, outcome: Outcome, step: str) -> None:
         result = Content.of(outcome.value, "the result")
         fields = {"run": self.caller.run, "call": call, "status": outcome.status, "result_digest": result.digest}
-        await self._ask(lambda actor: actor.submit(ToolResult, step, result, **fields), _AFTER_EFFECT_SECONDS)
+        await self._ask(lambda actor, _: actor.submit(ToolResult, step, result, **fields), _AFTER_EFFECT_SECONDS)
 
     async def submit(
         self, kind: type[Request], content: Content, *, after_effect: bool = False, **fields: Any
     ) -> Verdict:
         """A request that is new each time that this is called."""
         step, seconds = fresh_id(), _AFTER_EFFECT_SECONDS if after_effect else 0
-        return await self._ask(lambda actor: actor.submit(kind, step, content, run=self.caller.run, **fields), seconds)
+        return await self._ask(
+            lambda actor, facts: actor.submit(kind, step, content, facts, run=self.caller.run, **fields), seconds
+        )
 
     def _journal_for(self, tool: Tool) -> Journal | None:
         if self.caller.run and self.catalog and self.catalog.is_idempotent(tool):
@@ -204,19 +213,22 @@ class Direct(Stepping):
         return await self.run_tool(tool, use, body)
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
-        return await self._ask(lambda actor: actor.send(draft, step, self.caller.run))
+        return await self._ask(lambda actor, facts: actor.send(draft, step, self.caller.run, facts))
 
     async def _trip(self, guardrail: str, stage: str, step: str) -> None:
         fields = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}
-        await self._ask(lambda actor: actor.submit(GuardrailTrip, step, **fields))
+        await self._ask(lambda actor, _: actor.submit(GuardrailTrip, step, **fields))
 
-    async def _ask(self, request: Callable[[Actor], Verdict], seconds: float = 0) -> Verdict:
+    async def _ask(self, request: _Asking[Verdict], seconds: float = 0) -> Verdict:
         verdict = await self._patiently(request, seconds)
         self._collect(verdict)
         return verdict
 
-    async def _patiently(self, request: Callable[[Actor], T], seconds: float = 0) -> T:
-        return await patiently(lambda: request(self.core.actor(self.caller.agent)), max(seconds, self.patience))
+    async def _patiently(self, request: _Asking[T], seconds: float = 0) -> T:
+        def submit(facts: Content | None) -> T:
+            return request(self.core.actor(self.caller.agent), facts)
+
+        return await with_facts(submit, self.catalog, self.settings, max(seconds, self.patience))
 
     def _collect(self, verdict: Verdict) -> None:
         self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack, cast
 
 from pinfold.app import verbs
@@ -28,6 +29,7 @@ from pinfold.store import cases
 from pinfold.swarm import views
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
+from pinfold.swarm.inquiry import with_facts
 
 
 class _OneStep(Steps):
@@ -55,7 +57,8 @@ class AgentHandle:
         if reference := options.get("capability"):
             options["capability"] = await self._resolve(reference)
         draft = verbs.draft(to, payload, options, self._core.settings)
-        verdict = await asyncio.to_thread(self._actor.send, draft, _step(idempotency_key), None)
+        send = partial(self._actor.send, draft, _step(idempotency_key), None)
+        verdict = await with_facts(send, None, self._core.settings)
         return cast(str, verdict.or_raise().id)
 
     async def call(self, tool: object, /, **arguments: Any) -> Any:

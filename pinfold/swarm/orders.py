@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pinfold.app.catalog import Member
+from pinfold.app.facts import Provider
 from pinfold.gate.governing import signatures
 from pinfold.gate.informing import recorded_facts
 from pinfold.model.constitution import Constitution, Source, ToolRecord
@@ -18,7 +19,7 @@ from pinfold.model.facts import FactRecord
 from pinfold.model.identity import Passport
 from pinfold.model.keys import PrivateKey
 from pinfold.model.settings import Settings
-from pinfold.rules.constitution import Checked, check_constitution
+from pinfold.rules.constitution import Checked, applicable, argument_names, check_constitution
 from pinfold.store import tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
@@ -111,6 +112,23 @@ def warnings_about(checked: Checked, agents: Iterable[str]) -> list[str]:
         f"the constitution names {name!r}, and there is no such agent. {nearest(name, known)}"
         for name in checked.agent_names
         if name not in known
+    ]
+
+
+def warnings_about_fact(provider: Provider, tools: Iterable[ToolRecord]) -> list[str]:
+    fact, declared = provider.record, {tool.name: argument_names(tool) for tool in tools}
+    fitting = {tool: arguments for tool, arguments in declared.items() if applicable([fact], arguments)}
+    if fact.arguments and not fitting:
+        known = {name for arguments in declared.values() for name in arguments}
+        unknown = next((name for name in fact.arguments if name not in known), None)
+        advice = f" {nearest(unknown, known)}" if unknown else ""
+        return [f"the fact {fact.name} applies to nothing: no tool takes {' and '.join(fact.arguments)}.{advice}"]
+    return [
+        f"the parameter {name} of the fact {fact.name} is not the argument of {tool}: that name is the "
+        f"{'gate' if name in provider.from_gate else 'resource'}'s. Rename the tool's argument if the fact needs it."
+        for tool, arguments in fitting.items()
+        for name in (*provider.from_gate, *provider.resources)
+        if name in arguments
     ]
 
 
