@@ -1,12 +1,17 @@
 """A function of the app's that supplies a fact to the constitution."""
 
+import asyncio
+import contextvars
 import inspect
 import json
+import threading
 from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from datetime import timedelta
+from functools import partial
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic import Field, PydanticUserError, ValidationError, create_model
 
 from pinfold.app.tools import as_received, recorded_schema, validated
 from pinfold.model.base import Frozen
@@ -44,8 +49,9 @@ class Provider:
         if "return" not in hints:
             raise Invalid(f"the fact {name} has no return annotation", "Add one: it is the type that rules see.")
         try:
-            self._types = {key: TypeAdapter[Any](hints.get(key, Any)) for key in self._from_tool}
-            self._returns: type[BaseModel] = create_model(name, answer=(hints["return"], Field(alias=name)))
+            self._takes = {key: _holding(key, hints.get(key, Any)) for key in self._from_tool}
+            self.takes = {key: recorded_schema(model.model_json_schema()) for key, model in self._takes.items()}
+            self._returns = _holding(name, hints["return"])
             returns = recorded_schema(self._returns.model_json_schema())
         except PydanticUserError:
             raise Invalid(
@@ -63,13 +69,19 @@ class Provider:
                 continue
             judged = needed.arguments.get(key)
             try:
-                values[key] = self._types[key].validate_json(json.dumps(judged))
+                values[key] = self._takes[key].model_validate_json(json.dumps({key: judged})).held
                 fits = as_received(values[key]) == judged
             except ValidationError:
                 fits = False
             if not fits:
                 raise Invalid(f"its parameter {key} cannot hold the tool's argument", "Annotate the two alike.")
         return values
+
+    async def ask(self, /, **arguments: Any) -> Any:
+        if inspect.iscoroutinefunction(self.function):
+            return await self.function(**arguments)
+        answer = await _on_daemon_thread(partial(self.function, **arguments))
+        return await answer if inspect.isawaitable(answer) else answer
 
     def checked(self, answer: Any) -> Any:
         """The answer as JSON. Raises `Invalid` if it is not of the declared type."""
@@ -87,6 +99,29 @@ def providers(declared: Collection[DeclaredFact], resources: Collection[str]) ->
             raise Invalid(f"two different facts are named {provider.name!r}", "Rules know a fact by its name alone.")
         found[provider.name] = provider
     return found
+
+
+def _holding(name: str, annotation: Any) -> Any:
+    """A model whose one property is `name`, which as a field's own name could clash with pydantic's."""
+    return create_model(name, held=(annotation, Field(alias=name)))
+
+
+async def _on_daemon_thread(work: Callable[[], Any]) -> Any:
+    """Not a tool's thread, which a process waits for when it exits. A provider that hangs is only given up."""
+    ended: Future[tuple[Any, BaseException | None]] = Future()
+    ended.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            ended.set_result((work(), None))
+        except BaseException as error:  # As a result, since a future cannot hold `StopIteration`.
+            ended.set_result((None, error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], name="pinfold-fact", daemon=True).start()
+    value, error = await asyncio.wrap_future(ended)
+    if error:
+        raise error
+    return value
 
 
 def _name_of(declared: DeclaredFact) -> str:

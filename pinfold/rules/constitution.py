@@ -22,7 +22,7 @@ from pinfold.rules.cedar.questions import (
     with_answers,
 )
 from pinfold.rules.cedar.schema import applicable
-from pinfold.rules.cedar.shapes import Untyped
+from pinfold.rules.cedar.shapes import Scalar, Untyped
 from pinfold.rules.cedar.signatures import recorded_shape
 from pinfold.rules.engine_file import check_engine, parse_engine
 
@@ -32,6 +32,7 @@ __all__ = [
     "Question",
     "applicable",
     "argument_names",
+    "arguments_differ",
     "attenuate_question",
     "can_hold",
     "check_constitution",
@@ -81,6 +82,14 @@ def check_fact(fact: FactRecord) -> None:
 
 def argument_names(tool: ToolRecord) -> Collection[str]:
     return recorded_shape(tool.parameters).fields
+
+
+def arguments_differ(name: str, one: str, other: str) -> bool:
+    """Whether two recorded schemas plainly give an argument different types."""
+    first, second = (recorded_shape(schema).fields.get(name) for schema in (one, other))
+    if any(shape is None or isinstance(shape, Untyped) for shape in (first, second)):
+        return False
+    return first != second if isinstance(first, Scalar) else type(first) is not type(second)
 
 
 def _check_text(source: Source, limit: int) -> None:

@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeVar
 from pinfold.app.acting import Acting, Caller, Steps
 from pinfold.app.catalog import Catalog
 from pinfold.app.facts import Provider
-from pinfold.app.threads import invoke
 from pinfold.model.content import Content, check_depth
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.facts import Answer, FactRecord, FactsNeeded, Failure
@@ -82,7 +81,7 @@ class _Inquiry:
             caller = Caller(agent=self._needed.agent, on_behalf_of=self._needed.on_behalf_of)
             with _OnlyLooking(caller, Steps(""), self._settings, catalog, None).entered():
                 resources = {name: catalog.resources.get(name) for name in provider.resources}
-                value = await invoke(provider.function, **arguments, **resources)
+                value = await provider.ask(**arguments, **resources)
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException as error:  # In a task, `SystemExit` would stop the worker's loop.

@@ -2,7 +2,7 @@
 
 import io
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -19,7 +19,7 @@ from pinfold.model.facts import FactRecord
 from pinfold.model.identity import Passport
 from pinfold.model.keys import PrivateKey
 from pinfold.model.settings import Settings
-from pinfold.rules.constitution import Checked, applicable, argument_names, check_constitution
+from pinfold.rules.constitution import Checked, applicable, argument_names, arguments_differ, check_constitution
 from pinfold.store import tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
@@ -115,21 +115,21 @@ def warnings_about(checked: Checked, agents: Iterable[str]) -> list[str]:
     ]
 
 
-def warnings_about_fact(provider: Provider, tools: Iterable[ToolRecord]) -> list[str]:
-    fact, declared = provider.record, {tool.name: argument_names(tool) for tool in tools}
-    fitting = {tool: arguments for tool, arguments in declared.items() if applicable([fact], arguments)}
+def warnings_about_fact(provider: Provider, tools: Sequence[ToolRecord]) -> Iterator[str]:
+    fact = provider.record
+    fitting = [tool for tool in tools if applicable([fact], argument_names(tool))]
     if fact.arguments and not fitting:
-        known = {name for arguments in declared.values() for name in arguments}
-        unknown = next((name for name in fact.arguments if name not in known), None)
-        advice = f" {nearest(unknown, known)}" if unknown else ""
-        return [f"the fact {fact.name} applies to nothing: no tool takes {' and '.join(fact.arguments)}.{advice}"]
-    return [
-        f"the parameter {name} of the fact {fact.name} is not the argument of {tool}: that name is the "
-        f"{'gate' if name in provider.from_gate else 'resource'}'s. Rename the tool's argument if the fact needs it."
-        for tool, arguments in fitting.items()
-        for name in (*provider.from_gate, *provider.resources)
-        if name in arguments
-    ]
+        known = {name for tool in tools for name in argument_names(tool)}
+        advice = next((f" {nearest(name, known)}" for name in fact.arguments if name not in known), "")
+        yield f"the fact {fact.name} applies to nothing: no tool takes {' and '.join(fact.arguments)}.{advice}"
+    for tool in fitting:
+        for name in argument_names(tool):
+            parameter = f"the parameter {name} of the fact {fact.name}"
+            if name in (*provider.from_gate, *provider.resources):
+                filler = "the gate" if name in provider.from_gate else "the resource"
+                yield f"{parameter} is not the argument of {tool.name}: {filler} fills it."
+            elif name in provider.takes and arguments_differ(name, provider.takes[name], tool.parameters):
+                yield f"{parameter} has another type than in {tool.name}, whose calls may be refused for it."
 
 
 def _shown(file: Path) -> str:

@@ -212,6 +212,10 @@ async def raises(order: str) -> str | None:
     raise RuntimeError("password=secret")
 
 
+def finds_nothing(order: str) -> str | None:
+    return next(iter(()))
+
+
 async def exits(order: str) -> str | None:
     raise SystemExit("password=secret")
 
@@ -237,6 +241,7 @@ def returning(value, annotation=str | None):
 
 FAILURES = {
     "raises": (raises, "password=secret"),
+    "stops an iteration": (finds_nothing, "StopIteration"),
     "exits": (exits, "password=secret"),
     "cancels itself": (cancels_itself, "was cancelled"),
     "calls a tool": (acts, "cannot send or call"),
@@ -270,9 +275,10 @@ async def test_a_failure_denies_behind_has_and_only_the_operator_learns_why(bare
 @on_sqlite
 @pytest.mark.parametrize("kind", ["sync", "async", "deaf to its cancellation"])
 async def test_a_provider_that_hangs_is_given_up_and_holds_up_nothing(bare, caplog, kind):
-    release, released = threading.Event(), asyncio.Event()
+    release, released, daemons = threading.Event(), asyncio.Event(), []
 
     def blocking(order: str) -> str | None:
+        daemons.append(threading.current_thread().daemon)
         release.wait()
 
     async def waiting(order: str) -> str | None:
@@ -290,6 +296,7 @@ async def test_a_provider_that_hangs_is_given_up_and_holds_up_nothing(bare, capl
         release.set()
         released.set()
     assert "no answer came within 20ms" in caplog.text
+    assert set(daemons) == ({True} if kind == "sync" else set()), "the process could not exit"
 
 
 @on_sqlite

@@ -47,9 +47,10 @@ def test_a_provider_that_cannot_work_is_refused(bare, provider, options, message
 
 
 @on_sqlite
-def test_a_fact_that_fits_nothing_or_hides_an_argument_is_warned_of(bare):
+def test_a_fact_that_fits_nothing_or_hides_or_converts_an_argument_is_warned_of(bare):
     def typo(ordr: str) -> bool: ...
     def shadowing(order: str) -> bool: ...
+    def rounding(order, amount: float) -> bool: ...
 
     assert Desk(bare, owner, policy=PERMIT).applied.warnings == ()
     (warning,) = Desk(bare, typo, policy=PERMIT).applied.warnings
@@ -57,6 +58,8 @@ def test_a_fact_that_fits_nothing_or_hides_an_argument_is_warned_of(bare):
     assert "Did you mean 'order'?" in warning
     (warning,) = Desk(bare, shadowing, policy=PERMIT, resources={"order": Pool}).applied.warnings
     assert "is not the argument of refund" in warning
+    (warning,) = Desk(bare, rounding, policy=PERMIT).applied.warnings
+    assert "amount of the fact rounding has another type than in refund" in warning
 
 
 def test_a_changed_declaration_revalidates_the_constitution_and_check_knows_the_facts(bare):
