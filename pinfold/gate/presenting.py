@@ -41,10 +41,11 @@ def lineage(tx: Transaction, row: CapabilityRow) -> list[CapabilityRow]:
     return rows
 
 
-def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str, end_user: str | None = None) -> list[Link]:
+def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str, end_user: str | None) -> list[Link]:
     """The chain as it stands once every holder is locked, so that no revocation or quarantine can slip past.
 
-    The presenter is locked already, and its own standing is the third step's concern.
+    The presenter is locked already, and its own standing is the third step's concern. The other holders must be in
+    good standing for `end_user` too.
     """
     if leaf.subject != presenter:
         return [Link(leaf.id, leaf.document)]  # It will be refused, and must not make its holders wait.

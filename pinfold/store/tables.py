@@ -87,7 +87,6 @@ count_offences = Query(int, select(func.count()).where(*_of_offender))
 
 _open_chains = chains.select(chains.c.closed_at.is_(None)).order_by(chains.c.agent, chains.c.rule_name)
 open_chains = chains.query(_open_chains)
-open_chains_of = chains.query(_open_chains.where(chains.c.agent == bindparam("agent")))
 open_chains_for = chains.query(
     _open_chains.where(chains.c.agent == bindparam("agent"), chains.c.acting_for == bindparam("acting_for"))
 )

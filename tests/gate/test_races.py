@@ -11,6 +11,7 @@ import pytest
 
 from pinfold import Invalid
 from tests.gate.rig import (
+    PER_END_USER,
     POLICY,
     cases,
     on_postgresql,
@@ -95,6 +96,38 @@ def test_nothing_passes_after_a_stop_has_returned(rig, rigs, stop, kind):
     assert len(rig.mail("alice")) == delivered >= 12
     story = [receipt.kind for receipt in rig.receipts()]
     assert "envelope.send" not in story[story.index(kind) :]
+
+
+def test_nothing_passes_for_an_end_user_after_their_quarantine_has_returned(rig, rigs):
+    rig.govern(POLICY, PER_END_USER)
+    runs = [rig.run_for(user) for user in ("ann", "ann", "ann", "ben")]
+    chain, stopped, busy = rig.offend(run=runs[0]), threading.Event(), threading.Semaphore(0)
+
+    def keep_sending(view, run):
+        while not stopped.is_set():
+            view.send(run=run)
+            busy.release()
+        return view.send(run=run).allowed
+
+    def stop():
+        try:
+            for _ in range(8):
+                busy.acquire()
+            rig.gate.advance(chain)
+        finally:
+            stopped.set()
+
+    _, *passed = together(stop, *(partial(keep_sending, view, run) for view, run in zip(rigs, runs, strict=False)))
+    assert passed == [False, False, False, True]
+    story = [receipt.kind for receipt in rig.swarm.receipts(on_behalf_of="ann")]
+    assert "envelope.send" not in story[story.index("enforcement.quarantine") :]
+
+
+def test_racing_end_users_each_get_one_case(rig, rigs):
+    rig.govern(POLICY, PER_END_USER)
+    runs = [rig.run_for(f"user {n % 4}") for n in range(8)]
+    chains = together(*(partial(view.offend, run=run) for view, run in zip(rigs, runs, strict=True)))
+    assert len(list(filter(None, chains))) == len(rig.swarm.cases("alice")) == rig.swarm.agent_info("alice").cases == 4
 
 
 def test_mutual_delegations_do_not_deadlock(rig, rigs):

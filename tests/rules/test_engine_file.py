@@ -93,6 +93,11 @@ def test_a_name_stays_as_typed(name):
     assert rules(edited("name: leaks", f"name: {name}"))[0]["name"] == name
 
 
+@pytest.mark.parametrize("typed", ["on_behalf_of", "On_Behalf_Of", "' on_behalf_of '"])
+def test_a_rule_can_group_by_end_user(typed):
+    assert rules(edited("principal", typed))[0]["detect"] == EXPECTED["detect"] | {"group_by": "on_behalf_of"}
+
+
 def test_a_rule_can_be_merged_into_another():
     text = edited("- name", "- &first\n    name") + "  - {<<: *first, name: second, coach: null, evict: ~}\n"
     assert rules(text) == [EXPECTED, EXPECTED | {"name": "second", "coach": None, "evict": None}]
@@ -110,6 +115,7 @@ FAULTS = {
     "unsupported section": (ENGINE + "procedures:\n  - name: x\n", 19, "not supported", "Remove"),
     "receipt kind": (edited("evaluate.deny", "evaluate.denied"), 5, "no receipt_kind", "'constitution.evaluate.deny'"),
     "deny reason": (edited("rule_matched", "rule_match"), 6, "no deny_reason", "'forbid_rule_matched'"),
+    "grouping": (edited("principal", "on-behalf-of"), 10, "no group_by 'on-behalf-of'", "'on_behalf_of'"),
     "severity": (edited("high", "hihg"), 18, "no severity 'hihg'", "'high'"),
     "rule id": (edited("id: no-leaks", "id: no_leaks"), 7, "@id 'no_leaks'", "'no-leaks'"),
     "id of a permit": (edited("of: no-leaks", "of: all"), 14, "no forbid", "no-leaks"),
