@@ -12,6 +12,8 @@ from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
 from temporalio.openai_agents._model_parameters import ModelSummaryProvider
 
 from pinfold.adapters.openai_agents import graph, hosted, results, tools, tracing
+from pinfold.adapters.openai_agents.context_types import context_type
+from pinfold.adapters.openai_agents.continuing import first_of_turn, last_of
 from pinfold.adapters.openai_agents.converter import ModelConverter
 from pinfold.adapters.openai_agents.eviction import EvictingRunner
 from pinfold.adapters.openai_agents.governing import Governor
@@ -19,10 +21,11 @@ from pinfold.adapters.openai_agents.guardrails import GuardrailActivities
 from pinfold.adapters.openai_agents.mcp_tools import Servers, ServerTool
 from pinfold.adapters.openai_agents.models import Models
 from pinfold.adapters.openai_agents.providers import MODEL_ACTIVITY
-from pinfold.adapters.openai_agents.runner import Installation, tripwire
+from pinfold.adapters.openai_agents.runner import Installation, last_passport, tripwire
 from pinfold.adapters.openai_agents.sessions import SessionActivities, session_of
 from pinfold.app.acting import Acting, acting
 from pinfold.app.adapter import Adapter, Finished, Host, WorkerParts
+from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import GuardrailTripped, Invalid, RunFailed
@@ -69,6 +72,12 @@ class OpenAIAgentsAdapter(Adapter):
     def part_of(source: Any, name: str) -> Any:
         return ServerTool.of(source, name) if isinstance(source, MCPServer) else Adapter.part_of(source, name)
 
+    def context_type(self, name: str) -> type[Any] | None:
+        return context_type(graph.reachable([self.members[name]]).values())
+
+    def has_own_history(self, name: str, catalog: Catalog) -> bool:
+        return catalog.sessions is not None
+
     def remote_tools(self) -> list[Tool]:
         return self._servers.load()
 
@@ -80,21 +89,23 @@ class OpenAIAgentsAdapter(Adapter):
         config = RunConfig(workflow_name=name, trace_id=tracing.trace_id_of(now.caller.run))
         try:
             async with session_of(now, input) as session:
-                result = await Runner.run(
-                    self.members[name],
-                    input,
-                    context=now.caller.context,
-                    max_turns=now.settings.max_turns,
-                    run_config=config,
-                    session=session,
-                )
+                first, its_turn = await first_of_turn(now, self.members[name], self._agents, self._passport_of)
+                with its_turn.entered():
+                    result = await Runner.run(
+                        first,
+                        input,
+                        context=now.caller.context,
+                        max_turns=now.settings.max_turns,
+                        run_config=config,
+                        session=session,
+                    )
         except ModelBehaviorError as error:
             raise RunFailed(f"a model in the run of {name} gave no usable answer: {error.message}") from None
         except AgentsException as error:
             if tripped := tripwire(error):
                 raise GuardrailTripped("the guardrail {} refused the {}".format(*tripped)) from None
             raise
-        return results.finished(result, config.trace_id)
+        return results.finished(result, config.trace_id, last_of(result.last_agent, last_passport(result)))
 
     def restore(self, name: str, finished: Finished) -> Any:
         return results.restore(self._agents, finished)

@@ -28,10 +28,13 @@ from pinfold.adapters.openai_agents.hosted import is_hosted
 from pinfold.adapters.openai_agents.mcp_tools import Servers
 from pinfold.adapters.openai_agents.models import ModelKey, Models, Offering
 from pinfold.adapters.openai_agents.providers import is_default
+from pinfold.adapters.openai_agents.results import output_schema
 from pinfold.adapters.openai_agents.tools import checked_arguments, governed_tool
 from pinfold.app.acting import Acting
 from pinfold.app.tools import BadArguments
 from pinfold.model.errors import Denied, Invalid, LimitExceeded
+
+HANDOFF_TAG = "openai_agents_handoff"
 
 
 @dataclass
@@ -74,7 +77,7 @@ class Governor:
 
     async def _hand_off(self, caller: Acting, source: str, target: str, arguments: str) -> Acting:
         passport = self._passports.get(target, caller.caller.agent)
-        return await caller.hand_off(source, target, passport, arguments, "openai_agents_handoff")
+        return await caller.hand_off(source, target, passport, arguments, HANDOFF_TAG)
 
     def _copy(self, agent: Agent[Any], caller: Acting) -> Agent[Any]:
         key = (id(agent), caller.caller.agent)
@@ -102,9 +105,10 @@ class Governor:
         key = ModelKey(
             agent=agent.name,
             passport=caller.caller.agent,
+            run=caller.caller.run,
             model=None if own else model,
             own_object=own is not None,
-            offering=Offering(run=caller.caller.run, capability=caller.chosen) if hosted else None,
+            offering=Offering(capability=caller.chosen) if hosted else None,
         )
         if not workflow.in_workflow():
             agent.model = self._models.advised(key, agent, own, self._config.model_provider)
@@ -127,8 +131,14 @@ class Governor:
         if own_extras := bool(known and left_out != ModelSettings() and left_out == extras.only(known.model_settings)):
             agent.model_settings = extras.without(agent.model_settings)
         extras.check_no_credentials(agent.model_settings.resolve(self._config.model_settings), agent.name)
-        default_settings = agent.model_settings == get_default_model_settings()
-        agent.model = str(key.model_copy(update={"default_settings": default_settings, "own_extras": own_extras}))
+        for_the_activity = {
+            "default_settings": agent.model_settings == get_default_model_settings(),
+            "own_extras": own_extras,
+            # A structured output is for code, and may have fields that no reader should see.
+            "stream": output_schema(agent) is None and caller.caller.stream,
+            "guarded": bool(agent.output_guardrails or self._config.output_guardrails),
+        }
+        agent.model = str(key.model_copy(update=for_the_activity))
 
     def _handoff(
         self, declared: Agent[Any] | Handoff[Any, Any], source: Agent[Any], caller: Acting

@@ -1,5 +1,6 @@
 """Finds the agents that an app can reach, and refuses what could not be governed."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -53,6 +54,8 @@ def check_governable(agent: Agent[Any]) -> None:
             raise refuse(f"has the {type(tool).__name__} {name}", "Wrap the work in @function_tool.")
         if tool.needs_approval is not False:
             raise refuse(f"sets needs_approval on {tool.name}", "Put the condition in the constitution.")
+        if sub_agent(tool) and _given_to_as_tool(tool, "on_stream"):
+            raise refuse(f"sets on_stream on {tool.name}", "Leave it out, and start the run with `stream=True`.")
 
 
 def handoff_target(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | None:
@@ -67,3 +70,9 @@ def sub_agent(tool: object) -> Agent[Any] | None:
     """The agent behind a tool made by `as_tool`."""
     agent = getattr(tool, "_agent_instance", None)
     return agent if isinstance(agent, Agent) else None
+
+
+def _given_to_as_tool(tool: FunctionTool, option: str) -> Any:
+    """The SDK keeps these only in a closure."""
+    function = getattr(tool.on_invoke_tool, "_invoke_tool_impl", None)
+    return inspect.getclosurevars(function).nonlocals.get(option) if inspect.isfunction(function) else None

@@ -19,6 +19,7 @@ from pinfold.app.acting import Acting, Caller
 from pinfold.app.adapter import Host
 from pinfold.app.threads import invoke
 from pinfold.model.base import Frozen
+from pinfold.model.changes import Changes
 from pinfold.model.errors import Invalid, PinfoldError, error_text
 from pinfold.workflows.display import summary
 
@@ -41,6 +42,7 @@ class GuardrailUse(Frozen):
 class GuardrailAnswer(Frozen):
     tripped: bool
     info: Any = None
+    changes: Changes = ()
 
 
 class GuardrailActivities:
@@ -54,17 +56,19 @@ class GuardrailActivities:
         function = _of(agent, use.stage)[use.index].guardrail_function
         value = typed_output(agent, use.value, use.text) if use.stage == "output" else use.value
         try:
-            with heartbeating(), (await self._host.acting(use.caller, use.step)).entered():
-                answer = await invoke(function, RunContextWrapper(use.caller.context), agent, value)
+            inside = await self._host.acting(use.caller, use.step)
+            before = inside.snapshot()
+            with heartbeating(), inside.entered():
+                answer = await invoke(function, RunContextWrapper(inside.caller.context), agent, value)
+            changes = inside.changes_since(before)
         except PinfoldError as error:
             raise to_failure(error) from None
         except Exception as error:  # It may be a passing fault of a service, and is tried again.
             if activity.info().attempt == 1:
                 logger.warning("A guardrail of %s raised an error", use.agent, exc_info=error)
             raise ApplicationError(error_text(error), category=ApplicationErrorCategory.BENIGN) from None
-        return GuardrailAnswer(
-            tripped=answer.tripwire_triggered, info=to_jsonable_python(answer.output_info, fallback=str)
-        )
+        info = to_jsonable_python(answer.output_info, fallback=str)
+        return GuardrailAnswer(tripped=answer.tripwire_triggered, info=info, changes=changes)
 
 
 def make_durable(governed: Agent[Any], agent: Agent[Any], known: Mapping[str, Agent[Any]], caller: Acting) -> None:
@@ -100,7 +104,7 @@ def _durable(
         )
 
     async def check(context: RunContextWrapper[Any], _: Agent[Any], value: Any) -> GuardrailFunctionOutput:
-        plain = to_jsonable_python(value, by_alias=True)
+        plain, now = to_jsonable_python(value, by_alias=True), caller.with_context(context.context)
         step = caller.steps.name("guardrail", owner, stage, index, plain)
         use = GuardrailUse(
             agent=owner,
@@ -108,7 +112,7 @@ def _durable(
             index=index,
             value=plain,
             text=next((text for output, text in read if output is value), None),
-            caller=caller.with_context(context.context).caller.without_payload(),
+            caller=now.with_caller(stream=False).packed(),
             step=step,
         )
         answer = await workflow.execute_activity_method(
@@ -119,6 +123,7 @@ def _durable(
             heartbeat_timeout=settings.heartbeat_timeout,
             retry_policy=RetryPolicy(maximum_attempts=settings.model_attempts),
         )
+        now.adopt(answer.changes)
         return GuardrailFunctionOutput(output_info=answer.info, tripwire_triggered=answer.tripped)
 
     return replace(guardrail, guardrail_function=check, name=name)

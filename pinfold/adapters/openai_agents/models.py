@@ -2,24 +2,31 @@
 
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider
 from agents.models import get_default_model_settings
 from agents.models._retry_runtime import provider_managed_retries_disabled
 from openai.types.responses import ResponseFunctionToolCall
+from temporalio import activity
 
 from pinfold.adapters.openai_agents import extras, providers
 from pinfold.adapters.openai_agents.hosted import Offer, is_hosted
 from pinfold.adapters.openai_agents.stand_in import StandInModel
+from pinfold.adapters.openai_agents.streaming import no_run_streamed, streamed
 from pinfold.app.acting import Caller
 from pinfold.app.adapter import Host
 from pinfold.app.stand_in import StandIn
+from pinfold.app.stepping import Say
 from pinfold.model.base import Frozen
+from pinfold.model.canonical import fingerprint
 from pinfold.model.content import is_deeper
 from pinfold.model.documents import fresh_id
 from pinfold.model.errors import Invalid
+from pinfold.model.events import Streaming
 from pinfold.model.settings import MAX_SAFE_DEPTH
 from pinfold.swarm.direct import Direct
 
@@ -27,7 +34,6 @@ from pinfold.swarm.direct import Direct
 class Offering(Frozen):
     """What the gate needs in order to judge an agent's hosted tools."""
 
-    run: str | None
     capability: str | None
 
 
@@ -36,6 +42,10 @@ class ModelKey(Frozen):
 
     agent: str
     passport: str
+    run: str | None = None
+    stream: Streaming = False
+    guarded: bool = False
+    """An output guardrail will judge the text."""
     model: str | None = None
     own_object: bool = False
     """The model is an object on the agent, which the worker looks up."""
@@ -97,7 +107,7 @@ class _Advised(Model):
     async def _respond(
         self, system_instructions: str | None, input: Any, model_settings: ModelSettings, tools: list[Any], **rest: Any
     ) -> ModelResponse:
-        advice = await self._host.advice(self._key.passport)
+        advice = await self._host.advice(self._key.passport, self._key.run)
         instructions = "\n\n".join(filter(None, [system_instructions, *advice])) or None
         if self._key.default_settings:
             model_settings = get_default_model_settings().resolve(model_settings)
@@ -108,7 +118,10 @@ class _Advised(Model):
         try:
             # Temporal tries the activity again, and the client's own tries would multiply that.
             with provider_managed_retries_disabled(providers.in_model_activity()):
-                response = await self._resolve().get_response(instructions, input, model_settings, tools, **rest)
+                model = self._resolve()
+                async with await self._speaking() as say:
+                    ask = partial(streamed, say, model) if say else model.get_response
+                    response = await ask(instructions, input, model_settings, tools, **rest)
         except Exception as error:
             if providers.is_unset(error):
                 raise Invalid(f"the model of {self._key.agent} is not set up: {error}") from None
@@ -120,11 +133,21 @@ class _Advised(Model):
     async def _offer(self) -> Offer | None:
         if (offering := self._key.offering) is None:
             return None
-        acting = await self._host.acting(Caller(agent=self._key.passport, run=offering.run), fresh_id())
-        return await Offer.judged(replace(cast(Direct, acting), chosen=offering.capability), self._hosted)
+        return await Offer.judged(replace(await self._acting(), chosen=offering.capability), self._hosted)
+
+    async def _speaking(self) -> AbstractAsyncContextManager[Say | None]:
+        key = self._key
+        if not key.stream:
+            return nullcontext()
+        call = fingerprint(key.run, activity.info().activity_id)  # The same for every attempt.
+        return (await self._acting()).speaking(key.agent, call, key.guarded)
+
+    async def _acting(self) -> Direct:
+        caller = Caller(agent=self._key.passport, run=self._key.run, stream=self._key.stream)
+        return cast(Direct, await self._host.acting(caller, fresh_id()))
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        raise Invalid("a governed agent cannot stream its model's output", "Use `Runner.run`.")
+        raise no_run_streamed()
 
 
 def _readable(response: ModelResponse) -> ModelResponse:

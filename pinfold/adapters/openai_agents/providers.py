@@ -16,6 +16,7 @@ from pinfold.activities.failures import to_failure
 from pinfold.model.errors import Invalid, PinfoldError, error_text
 
 MODEL_ACTIVITY = "invoke_model_activity"
+_FAILED = ("Error getting response", "Error streaming response")
 
 # Otherwise LiteLLM fetches these from its makers, the first as soon as it is imported.
 for _name in ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"):
@@ -49,7 +50,7 @@ def in_model_activity() -> bool:
 
 def is_news(record: logging.LogRecord) -> bool:
     """The SDK logs that a model call failed, without a word of why. The activity's failure says both."""
-    return not (in_model_activity() and record.getMessage().startswith("Error getting response"))
+    return not (in_model_activity() and record.getMessage().startswith(_FAILED))
 
 
 def as_failure(error: Exception, agent: str) -> ApplicationError:

@@ -31,14 +31,14 @@ class Result(RunResult):
     """None unless tracing was on."""
 
 
-def finished(result: RunResult, trace_id: str | None) -> Finished:
+def finished(result: RunResult, trace_id: str | None, last: Any) -> Finished:
     details = {
         "trace_id": trace_id,
         "input": result.input,
         "items": [_dump(item) for item in result.new_items if item.type in _ITEMS],
         "usage": {name: getattr(result.context_wrapper.usage, name) for name in _USAGE},
     }
-    return Finished(result.last_agent.name, result.final_output, to_jsonable_python(details, fallback=str))
+    return Finished(result.last_agent.name, result.final_output, to_jsonable_python(details, fallback=str), last)
 
 
 def restore(agents: Mapping[str, Agent[Any]], done: Finished) -> Result:
@@ -57,7 +57,7 @@ def restore(agents: Mapping[str, Agent[Any]], done: Finished) -> Result:
         output_guardrail_results=[],
         tool_input_guardrail_results=[],
         tool_output_guardrail_results=[],
-        context_wrapper=RunContextWrapper(None, usage=Usage(**details["usage"])),
+        context_wrapper=RunContextWrapper(done.context, usage=Usage(**details["usage"])),
         _last_agent=last,
     )
     result.trace_id = details.get("trace_id")

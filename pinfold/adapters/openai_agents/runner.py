@@ -18,6 +18,7 @@ from pinfold.activities.failures import in_workflow_terms
 from pinfold.adapters.openai_agents import extras, providers
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.sessions import RunSession
+from pinfold.adapters.openai_agents.streaming import no_run_streamed
 from pinfold.adapters.openai_agents.tracing import OptInTracing
 from pinfold.app.acting import Acting, acting_or_none, following
 from pinfold.model.errors import Invalid, PinfoldError
@@ -28,6 +29,12 @@ _TRIPWIRES = {
     exceptions.ToolInputGuardrailTripwireTriggered: "tool input",
     exceptions.ToolOutputGuardrailTripwireTriggered: "tool output",
 }
+_PASSPORT = "_pinfold_passport"
+
+
+def last_passport(result: RunResult) -> str:
+    """Under which the last agent of a governed run acted."""
+    return str(vars(result)[_PASSPORT])
 
 
 def tripwire(error: BaseException) -> tuple[str, str] | None:
@@ -73,6 +80,7 @@ class GovernedRunner(AgentRunner):
                 raise
             raise cause from None
         result._last_agent = governor.originals[result.last_agent.name]
+        vars(result)[_PASSPORT] = governor.acting.caller.agent
         return result
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
@@ -85,7 +93,7 @@ class GovernedRunner(AgentRunner):
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
         if acting_or_none() is None:
             return self._inner.run_streamed(starting_agent, input, **options)
-        raise Invalid("a governed agent cannot stream its model's output", "Use `Runner.run`.")
+        raise no_run_streamed()
 
 
 class Installation:

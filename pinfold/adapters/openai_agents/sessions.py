@@ -1,20 +1,21 @@
-"""A run's `session`: the SDK reads and adds to its history in memory, and the store gets one turn per run."""
+"""A run's `session`: the SDK reads and adds to its history in memory, and a store gets one turn per run."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
-from agents import OutputGuardrailTripwireTriggered, SessionABC
+from agents import InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered, SessionABC
 from pydantic_core import to_jsonable_python
 from temporalio import activity
 
 from pinfold.activities.failures import failing_clearly
+from pinfold.activities.heartbeat import heartbeating
 from pinfold.activities.runs import Step
+from pinfold.adapters.openai_agents.stores import OwnStores, factory_of
 from pinfold.app.acting import Caller
 from pinfold.app.adapter import Host
 from pinfold.model.content import Content
 from pinfold.store import sessions
-from pinfold.store.database import Database
 from pinfold.swarm.direct import Direct
 from pinfold.workflows.display import summary
 from pinfold.workflows.durable import Durable, to_the_end
@@ -22,32 +23,44 @@ from pinfold.workflows.durable import Durable, to_the_end
 
 class Turn(Step):
     items: list[Any]
+    compaction: dict[str, Any] | None = None
+    """What the SDK would have asked of a store that compacts its history."""
 
 
 class SessionActivities:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._own = OwnStores()
 
     @activity.defn(name="read_session")
     @failing_clearly
     async def read(self, asked: Step) -> list[Any]:
-        turns = await (await self._database(asked)).aread(lambda tx: sessions.earlier_turns(tx, _run(asked)))
+        direct = await self._acting(asked)
+        if factory_of(direct):
+            return await self._own.read(direct)
+        turns = await direct.core.database.aread(lambda tx: sessions.earlier_turns(tx, _run(asked)))
         return [item for turn in turns for item in turn.value]
 
     @activity.defn(name="keep_turn")
     @failing_clearly
     async def keep(self, turn: Turn) -> None:
-        items = Content.of(turn.items, "the session's turn")
-        await (await self._database(turn)).awrite(lambda tx: sessions.keep_turn(tx, _run(turn), items))
+        direct = await self._acting(turn)
+        if factory_of(direct) is None:
+            items = Content.of(turn.items, "the session's turn")
+            await direct.core.database.awrite(lambda tx: sessions.keep_turn(tx, _run(turn), items))
+            return
+        with heartbeating():
+            await self._own.add(direct, _run(turn), turn.items, turn.compaction)
 
-    async def _database(self, step: Step) -> Database:
-        return cast(Direct, await self._host.acting(step.caller, step.step)).core.database
+    async def _acting(self, step: Step) -> Direct:
+        return cast(Direct, await self._host.acting(step.caller, step.step))
 
 
 class RunSession(SessionABC):
     def __init__(self, name: str, history: list[Any]) -> None:
         self.session_id = name
         self.added: list[Any] = []
+        self.compaction: dict[str, Any] | None = None
         self._history = history
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
@@ -64,6 +77,9 @@ class RunSession(SessionABC):
     async def clear_session(self) -> None:
         self._history, self.added = [], []
 
+    async def run_compaction(self, args: dict[str, Any] | None = None) -> None:
+        self.compaction = args
+
 
 @asynccontextmanager
 async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[RunSession | None]:
@@ -72,22 +88,29 @@ async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[R
     if name is None:
         yield None
         return
-    caller = Caller(agent=acting.caller.agent, run=acting.caller.run)
+    agent, is_own = acting.caller.agent, factory_of(acting) is not None
 
-    async def keep(items: list[Any]) -> None:
-        turn = Turn(caller=caller, step=acting.steps.name("keep turn"), items=to_jsonable_python(items))
-        await to_the_end(progress.at_gate(SessionActivities.keep, turn, summary("The session keeps this turn")))
+    def caller() -> Caller:
+        return acting.with_caller(stream=False).packed() if is_own else Caller(agent=agent, run=acting.caller.run)
 
-    asked = Step(caller=caller, step=acting.steps.name("read session"))
-    history = await progress.at_gate(SessionActivities.read, asked, summary("{} reads its session", caller.agent))
+    async def keep(items: list[Any], compaction: dict[str, Any] | None = None) -> None:
+        step, what = acting.steps.name("keep turn"), summary("The session keeps this turn")
+        turn = Turn(caller=caller(), step=step, items=to_jsonable_python(items), compaction=compaction)
+        method = SessionActivities.keep
+        await to_the_end(acting.at_length(method, turn, step, what) if is_own else progress.at_gate(method, turn, what))
+
+    asked = Step(caller=caller(), step=acting.steps.name("read session"))
+    history = await progress.at_gate(SessionActivities.read, asked, summary("{} reads its session", agent))
     session = RunSession(name, history)
     try:
         yield session
     except BaseException as error:
-        if progress.is_current() and (done := _up_to_last_answer(session.added, input)):
+        refused = isinstance(error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered)
+        done = session.added if is_own and not refused else _up_to_last_answer(session.added, input)
+        if done and progress.is_current():
             await keep(_without_refused_output(done, error))
         raise
-    await keep(session.added)
+    await keep(session.added, session.compaction)
 
 
 def _up_to_last_answer(items: list[Any], input: str | list[Any]) -> list[Any]:

@@ -46,11 +46,7 @@ def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionT
 
     async def on_invoke(context: ToolContext[Any], arguments: str) -> Any:
         # A sub-agent runs in place, so that each of its own steps is durable and gated.
-        body = (
-            partial(answering, source, context, partial(_raising(source), context, arguments))
-            if sub_agent(source)
-            else None
-        )
+        body = partial(_run_sub_agent, source, context, arguments) if sub_agent(source) else None
         try:
             return (await caller.with_context(context.context).call(tool, arguments, body)).result()
         except (Denied, LimitExceeded) as refusal:
@@ -63,6 +59,12 @@ def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionT
     governed = copy.copy(source)
     governed.on_invoke_tool, governed.timeout_seconds = on_invoke, None
     return governed
+
+
+async def _run_sub_agent(source: FunctionTool, outer: ToolContext[Any], arguments: str) -> Any:
+    context = copy.copy(outer)
+    context.context = acting().caller.context  # Outside a workflow, the call has a copy of its own.
+    return await answering(source, context, partial(_raising(source), context, arguments))
 
 
 def _by_signature(

@@ -1,0 +1,30 @@
+"""Where a session's turn starts when it is asked to continue with the last agent."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from agents import Agent
+
+from pinfold.adapters.openai_agents.governing import HANDOFF_TAG
+from pinfold.app.acting import Acting
+from pinfold.model.errors import Denied, LimitExceeded
+
+
+def last_of(agent: Agent[Any], passport: str) -> dict[str, str]:
+    return {"openai_agent": agent.name, "passport": passport}
+
+
+async def first_of_turn(
+    now: Acting, named: Agent[Any], agents: Mapping[str, Agent[Any]], passports: Mapping[str, str]
+) -> tuple[Agent[Any], Acting]:
+    """The last agent, if it is still there and the gate allows a handoff to it. Otherwise the named one."""
+    # The session's last turn may have been another framework's.
+    last = now.caller.last if isinstance(now.caller.last, dict) else {}
+    agent = agents.get(last.get("openai_agent", ""))
+    if agent is not None and agent is not named:
+        passport = passports.get(agent.name, last["passport"])
+        if passport in passports.values():
+            with suppress(Denied, LimitExceeded):
+                return agent, await now.hand_off(named.name, agent.name, passport, "", HANDOFF_TAG)
+    return named, now

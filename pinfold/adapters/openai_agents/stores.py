@@ -1,0 +1,135 @@
+"""The user's own session store, which `App(sessions=...)` opens by a session's name."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from agents import RunContextWrapper, Session
+from agents.memory.session import is_openai_responses_compaction_aware_session
+from agents.run_internal.session_persistence import (
+    _session_get_items,
+    prepare_input_with_session,
+    save_result_to_session,
+)
+from pydantic_core import to_jsonable_python
+
+from pinfold.app.acting import Acting
+from pinfold.app.threads import invoke
+from pinfold.model.canonical import fingerprint
+from pinfold.model.errors import Invalid, PinfoldError, RunFailed, error_text
+from pinfold.model.times import format_duration
+from pinfold.swarm.direct import Direct
+from pinfold.swarm.journal import Journal
+
+T = TypeVar("T")
+logger = logging.getLogger("pinfold")
+
+PATIENCE = timedelta(seconds=30)
+"""For reading or adding, with the repeats after an error. It must be less than a local activity is given."""
+_PAUSES_SECONDS = (0.1, 0.5)
+_ADVICE = "Check what `App(sessions=...)` gives for a session's name."
+
+
+def factory_of(acting: Acting) -> Callable[[str], Any] | None:
+    return acting.catalog.sessions if acting.catalog else None
+
+
+class OwnStores:
+    def __init__(self) -> None:
+        self._are_new: bool | None = None
+        """Whether the factory makes a store each time, which is then Pinfold's to close, or keeps its own."""
+
+    async def read(self, direct: Direct) -> list[Any]:
+        """As the SDK would put it before the input, with the store's own `session_settings`."""
+
+        async def history(store: Session) -> Any:
+            return (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
+
+        items: list[Any] = to_jsonable_python(await self._using(direct, history, "read the history", PATIENCE))
+        return items
+
+    async def add(self, direct: Direct, run: str, turn: list[Any], compaction: Any) -> None:
+        """The protocol has no transactions or ids, so what the store first held tells whether it has the turn."""
+
+        async def add_what_is_missing(store: Session) -> bool:
+            held = to_jsonable_python(await _session_get_items(store, wrapper=_wrapper(direct)))
+            state = fingerprint(held)
+            is_untouched = await Journal(direct.core, run).remember("the session store", state) == state
+            await save_result_to_session(
+                store, turn if is_untouched else _rest(turn, held), [], wrapper=_wrapper(direct)
+            )
+            return is_openai_responses_compaction_aware_session(store)
+
+        async def compact(store: Any) -> None:
+            await store.run_compaction(compaction)
+
+        if await self._using(direct, add_what_is_missing, "add the turn", PATIENCE) and compaction:
+            await self._using(direct, compact, "compact the history", direct.settings.model_timeout)
+
+    async def _using(self, direct: Direct, work: Callable[[Session], Awaitable[T]], what: str, limit: timedelta) -> T:
+        with direct.entered():
+            task = asyncio.create_task(self._trying(direct, work))
+        try:
+            # Not `asyncio.timeout`, since the SDK's stores sit out a cancellation until their write has ended.
+            if not (await asyncio.wait([task], timeout=limit.total_seconds()))[0]:
+                raise RunFailed(f"the session store did not {what} within {format_duration(limit)}", _ADVICE)
+            return task.result()
+        except PinfoldError:
+            raise
+        except Exception as error:
+            logger.warning("The session store could not %s", what, exc_info=error)
+            raise RunFailed(f"the session store could not {what}: {error_text(error)}", _ADVICE) from None
+        finally:
+            task.cancel()
+
+    async def _trying(self, direct: Direct, work: Callable[[Session], Awaitable[T]]) -> T:
+        async def once() -> T:
+            async with self._opened(direct) as store:
+                return await work(store)
+
+        for pause in _PAUSES_SECONDS:
+            try:
+                return await once()
+            except PinfoldError:
+                raise
+            except Exception:
+                await asyncio.sleep(pause)
+        return await once()
+
+    @asynccontextmanager
+    async def _opened(self, direct: Direct) -> AsyncIterator[Session]:
+        make = partial(invoke, cast(Callable[[str], Any], factory_of(direct)), direct.caller.session)
+        store = await make()
+        if not all(callable(getattr(store, method, None)) for method in ("get_items", "add_items")):
+            raise Invalid(f"`sessions` gave a {type(store).__name__}, which is no Session", _ADVICE)
+        try:
+            if self._are_new is None:
+                self._are_new = (second := await make()) is not store
+                if self._are_new:
+                    await _close(second)
+            yield store
+        finally:
+            if self._are_new:
+                await _close(store)
+
+
+def _rest(turn: list[Any], held: list[Any]) -> list[Any]:
+    """What an attempt that broke off did not add. A store that trims or rewrites its items is taken to have all."""
+    added = next((count for count in range(len(turn), 0, -1) if held[-count:] == turn[:count]), len(turn))
+    return turn[added:]
+
+
+def _wrapper(direct: Direct) -> RunContextWrapper[Any]:
+    return RunContextWrapper(direct.caller.context)
+
+
+async def _close(store: Any) -> None:
+    try:
+        if close := getattr(store, "aclose", None) or getattr(store, "close", None):
+            await invoke(close)
+    except Exception as error:  # Its work is done, so this is no reason to fail the run.
+        logger.warning("A session store could not be closed", exc_info=error)
