@@ -5,10 +5,12 @@ import re
 import subprocess
 import sysconfig
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import pinfold
+from pinfold.model.events import EventKind
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason
@@ -78,14 +80,24 @@ def test_the_agents_pages_app_pays_once(tmp_path):
         assert swarm.receipt_counts(kind="tool.call") == {"tool.call": 1}
 
 
+def test_the_applications_page_streams_an_answer_and_keeps_its_context(tmp_path, provider):
+    write_files("docs/applications.md", tmp_path)
+    (tmp_path / "constitution.cedar").write_text("permit (principal, action, resource);")
+    provider.answers += [calling("order_state", order="A1"), saying("It is on its way.")]
+
+    assert shell("pinfold init --bare; python main.py", tmp_path).endswith("It is on its way.\nLooked at ['A1']\n")
+    assert provider.requests[1].results == ["shipped"]
+
+
 @pytest.mark.parametrize(
     ("page", "names"),
     [
         ("docs/settings.md", [f"PINFOLD_{name.upper()}" for name in Settings.model_fields]),
         ("docs/concepts.md", [*DenyReason, *ReceiptKind]),
         ("docs/enforcement.md", BLAMELESS),
+        ("docs/applications.md", get_args(EventKind)),
     ],
-    ids=["settings", "reasons and receipts", "blameless reasons"],
+    ids=["settings", "reasons and receipts", "blameless reasons", "events"],
 )
 def test_the_reference_is_complete(page, names):
     assert [name for name in names if f"`{name}`" not in text(page)] == []

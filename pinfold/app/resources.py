@@ -2,10 +2,8 @@
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager as AsyncManager
-from contextlib import AbstractContextManager as Manager
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import Any, NoReturn
+from contextlib import AsyncContextDecorator, AsyncExitStack, ContextDecorator, asynccontextmanager, contextmanager
+from typing import Any, NoReturn, cast
 
 from pinfold.model.errors import Invalid, Unavailable, error_text, nearest
 
@@ -74,12 +72,9 @@ async def _open(factory: Callable[[], Any], stack: AsyncExitStack) -> Any:
     elif inspect.isgeneratorfunction(factory):
         factory = contextmanager(factory)
     made = factory()
-    if inspect.iscoroutine(made):
-        made = await made
-    if isinstance(made, AsyncManager):
-        return _entered(made, await stack.enter_async_context(made))
-    return _entered(made, stack.enter_context(made)) if isinstance(made, Manager) else made
-
-
-def _entered(manager: object, given: Any) -> Any:
-    return manager if given is None else given
+    # Not just any context manager: to enter a lock would take it, and to enter a connection begins a transaction.
+    if isinstance(made, AsyncContextDecorator):
+        return await stack.enter_async_context(cast(Any, made))
+    if isinstance(made, ContextDecorator):
+        return stack.enter_context(cast(Any, made))
+    return await made if inspect.isawaitable(made) else made

@@ -39,6 +39,7 @@ class Output:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self._stdout = sys.stdout
+        self._open_line: str | None = None
 
     def result(self, fields: Mapping[str, Any], *lines: str) -> None:
         """One object with --json, and otherwise `lines`."""
@@ -76,12 +77,31 @@ class Output:
             self._print(line if number else _styled(self._stdout, line, "bold"))
 
     def note(self, line: str) -> None:
+        self.end_quote()
         _write(sys.stderr, escaped(line))
+
+    def quote(self, margin: str, words: str) -> None:
+        """Text that arrives in pieces. Each of its lines has the margin, so none can pass for one of Pinfold's."""
+        for piece in filter(None, re.split("(\n)", words.replace("\r\n", "\n"))):
+            if self._open_line != margin:
+                self.end_quote()
+                _write(sys.stderr, escaped(margin), end="")
+            _write(sys.stderr, escaped(piece, keep="\n\t"), end="")
+            self._open_line = None if piece == "\n" else margin
+
+    def end_quote(self) -> None:
+        if self._open_line is not None:
+            self._open_line = None
+            _write(sys.stderr, "")
+
+    def is_one_screen(self) -> bool:
+        return self._stdout.isatty() and sys.stderr.isatty()
 
     def warn(self, line: str) -> None:
         self.alert("warning", line, "yellow")
 
     def alert(self, label: str, line: str, colour: str) -> None:
+        self.end_quote()
         _write(sys.stderr, f"{_styled(sys.stderr, f'{label}:', f'bold {colour}')} {escaped(line)}")
 
     @contextmanager
@@ -102,10 +122,10 @@ class Output:
             raise typer.Exit
 
 
-def _write(stream: TextIO, line: str) -> bool:
+def _write(stream: TextIO, line: str, end: str = "\n") -> bool:
     """False once the reader has gone, as `head` does."""
     try:
-        stream.write(f"{line}\n")
+        stream.write(line + end)
         stream.flush()
     except BrokenPipeError:
         # Python flushes again as it exits, and would complain.

@@ -1,19 +1,24 @@
-"""Shows a run's receipts as they appear, and says what a silent run is waiting for."""
+"""Shows a run's receipts and its models' text as they appear, and says what a silent run is waiting for."""
 
 import asyncio
+import heapq
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from operator import attrgetter
 
 from pinfold.cli.output import Output, as_text, short
 from pinfold.cli.receipts import in_words
 from pinfold.client.client import RunHandle
 from pinfold.model.errors import Unavailable
-from pinfold.model.receipt import ReceiptKind
-from pinfold.store import search
+from pinfold.model.events import Event
+from pinfold.store import search, streams
+from pinfold.store.records import ReceiptRow
 from pinfold.store.search import ReceiptFilter
 from pinfold.swarm.swarm import Swarm, core_of
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
+_ALL_EVENTS = 2**31 - 1
 _SILENCE_SECONDS = 3
 _ANSWER_SECONDS = 5
 
@@ -21,12 +26,17 @@ _ANSWER_SECONDS = 5
 class Progress:
     def __init__(self, out: Output, swarm: Swarm, handle: RunHandle) -> None:
         self._out = out
-        self._swarm = swarm
         self._database = core_of(swarm).database
         self._handle = handle
-        self._shown = 0
+        self._last_receipt = self._last_event = 0
+        self._words: list[str] = []
         self._heard_at = time.monotonic()
         self._last_explanation: str | None = None
+
+    @property
+    def last_words(self) -> str:
+        """What the latest model call has said."""
+        return "".join(self._words)
 
     async def __aenter__(self) -> None:
         self._tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._explain_silences())]
@@ -36,6 +46,7 @@ class Progress:
             task.cancel()
         await asyncio.wait(self._tasks)
         await self._show_new()
+        self._out.end_quote()
 
     async def _follow(self) -> None:
         while True:
@@ -43,19 +54,38 @@ class Progress:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _show_new(self) -> None:
-        new = search.scan(self._database, ReceiptFilter(run=self._handle.run_id), self._shown)
         with suppress(Unavailable):  # The run waits for the store too.
-            for row in await asyncio.to_thread(list, new):
-                self._out.note(f"  {row.time.astimezone():%H:%M:%S}  {in_words(row.document)}")
-                self._shown, self._heard_at, self._last_explanation = row.seq or 0, time.monotonic(), None
-                if row.kind == ReceiptKind.INPUT_REQUEST:
-                    await self._show_prompt(row.document.evidence["prompt"])
+            for each in await asyncio.to_thread(self._news):
+                self._heard_at, self._last_explanation = time.monotonic(), None
+                if isinstance(each, Event):
+                    self._show(each)
+                    self._last_event = each.id
+                else:
+                    self._out.note(f"  {each.time.astimezone():%H:%M:%S}  {in_words(each.document)}")
+                    self._last_receipt = each.seq or 0
 
-    async def _show_prompt(self, wanted: str) -> None:
-        for prompt in await asyncio.to_thread(self._swarm.prompts):
-            if prompt.id == wanted:
-                self._out.note(f"{prompt.agent} asks: {as_text(prompt.question)}")
-                self._out.note(f"In another terminal: pinfold answer {short(prompt.id)} TEXT (or --data JSON)")
+    def _news(self) -> Iterable[ReceiptRow | Event]:
+        # Receipts first, so that the text which led to one is among the events.
+        run = self._handle.run_id
+        receipts = list(search.scan(self._database, ReceiptFilter(run=run), self._last_receipt))
+        events = self._database.read(lambda tx: streams.read(tx, run, self._last_event, _ALL_EVENTS))
+        return heapq.merge(receipts, events, key=attrgetter("time"))
+
+    def _show(self, event: Event) -> None:
+        """Those that no receipt tells as well."""
+        if event.kind in ("model", "retry"):
+            self._words = []
+            self._out.end_quote()
+        if event.kind == "text":
+            self._words.append(event.text)
+            self._out.quote(f"  {event.agent} | ", event.text)
+        elif event.kind == "retry":
+            self._out.note(f"  The model of {event.agent} is asked again, and what it had said so far is void.")
+        elif event.kind == "wait" and event.data["for"] == "turn":
+            self._out.note("  Waiting for an earlier turn of the session.")
+        elif event.kind == "wait" and event.data["for"] == "person":
+            self._out.note(f"{event.agent} asks: {as_text(event.data.get('question'))}")
+            self._out.note(f"In another terminal: pinfold answer {short(event.data['prompt'])} TEXT (or --data JSON)")
 
     async def _explain_silences(self) -> None:
         while True:

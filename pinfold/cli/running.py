@@ -18,7 +18,7 @@ from pinfold.cli.progress import Progress
 from pinfold.cli.runs import unknown_outcome_lines
 from pinfold.client import connection
 from pinfold.client.client import Client, RunHandle
-from pinfold.model.errors import Denied, Invalid, PinfoldError, RunCancelled, Unavailable
+from pinfold.model.errors import Invalid, PinfoldError, RunCancelled, Unavailable
 from pinfold.model.runs import RunStatus
 from pinfold.swarm.swarm import Swarm
 from pinfold.worker.loading import load_app
@@ -61,7 +61,7 @@ async def _run(
         # Without a catalog, so that the output is plain JSON and not a framework's result.
         starting = asyncio.create_task(Client(swarm, temporal, None).start(agent, text, **options))
         code = await _see_through(out, swarm, agent, starting)
-        if running.server and swarm.agent_info(agent).chains:
+        if running.server and swarm.agent_info(agent, on_behalf_of=options["on_behalf_of"]).chains:
             out.warn(f"{agent} has an open enforcement chain, which moves on only while `pinfold up` is running.")
         return code
 
@@ -90,7 +90,7 @@ async def _see_through(out: Output, swarm: Swarm, agent: str, starting: "asyncio
     handle = await starting
     out.note(f"Run {short(handle.run_id)} of {agent} (workflow {handle.id})")
     result = asyncio.create_task(handle.result())
-    async with Progress(out, swarm, handle):
+    async with (progress := Progress(out, swarm, handle)):
         if not interrupted:
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([result])
@@ -117,17 +117,13 @@ async def _see_through(out: Output, swarm: Swarm, agent: str, starting: "asyncio
         return INTERRUPTED if interrupted else code
     if out.as_json:
         out.json({**fields, "status": RunStatus.COMPLETED, "output": output})
-    elif output is not None:
+    elif output is not None and not (out.is_one_screen() and output == progress.last_words):
         out.paragraphs(as_text(output, indent=2))
     return 0
 
 
 def _status(error: PinfoldError) -> str:
-    if isinstance(error, Unavailable):
-        return "unknown"
-    if isinstance(error, Denied):
-        return RunStatus.DENIED
-    return RunStatus.CANCELLED if isinstance(error, RunCancelled) else RunStatus.FAILED
+    return "unknown" if isinstance(error, Unavailable) else RunStatus.after(error)
 
 
 def _no_worker(app: str) -> Unavailable:

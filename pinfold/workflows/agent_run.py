@@ -22,7 +22,7 @@ from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
 from pinfold.model.content import plain_json
 from pinfold.model.envelope import Draft, Purpose, Recipient
-from pinfold.model.errors import Denied, Invalid, PinfoldError, error_text
+from pinfold.model.errors import Invalid, PinfoldError, error_text
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
 from pinfold.model.settings import Settings
 from pinfold.workflows.display import shown, summary
@@ -67,7 +67,7 @@ class AgentRun:
                 raise Invalid("AgentRun cannot be a cron workflow", "Use a Temporal Schedule.")
             return await self._run(RunInput.checked("the input of AgentRun", **input))
         except PinfoldError as error:
-            self._status = self._status if self._status is not RunStatus.RUNNING else _status_of(error)
+            self._status = self._status if self._status is not RunStatus.RUNNING else RunStatus.after(error)
             raise to_failure(error) from None
 
     @workflow.signal
@@ -127,7 +127,9 @@ class AgentRun:
             if isinstance(error, NotImplementedError) and not error.args:
                 # This is how the workflow's event loop refuses sockets and threads.
                 failure.advice = "Network calls, files and threads belong in a tool, not in an agent's own body."
-            await to_the_end(self._finish(acting, _status_of(failure), Finished(request.agent, error_text(failure))))
+            await to_the_end(
+                self._finish(acting, RunStatus.after(failure), Finished(request.agent, error_text(failure)))
+            )
             raise failure from None
         done, _ = await to_the_end(self._finish(acting, RunStatus.COMPLETED, finished))
         return RunOutput(run=run, agent=finished.agent, output=output, receipts=done.counts, details=done.details)
@@ -165,7 +167,3 @@ class AgentRun:
 
     def _show(self) -> None:
         self._progress.announce(f"Run `{run_id(self._execution)}` of **{shown(self._agent)}**: {self._status}")
-
-
-def _status_of(error: PinfoldError) -> RunStatus:
-    return RunStatus.DENIED if isinstance(error, Denied) else RunStatus.FAILED

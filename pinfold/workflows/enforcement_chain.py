@@ -74,7 +74,8 @@ class EnforcementChain:
             outlook = "It stays so until the operator releases it."
         else:
             outlook = f"Next: {progress.next}, at {workflow.now() + progress.due_in:%Y-%m-%d %H:%M:%S} UTC."
-        heading = f"**{shown(in_words(progress.agent, progress.acting_for))}** broke **{shown(progress.rule)}**. Stage: {progress.stage}. {outlook}"
+        offender = shown(in_words(progress.agent, progress.acting_for))
+        heading = f"**{offender}** broke **{shown(progress.rule)}**. Stage: {progress.stage}. {outlook}"
         workflow.set_current_details("\n".join([heading, "", *self._story]))
 
 

@@ -301,7 +301,7 @@ async def test_blocking_code_on_the_workers_own_loop_can_call_a_tool(governed):
 async def test_a_stopped_agent_asks_no_model_whatever_its_framework_catches(governed):
     asked = []
 
-    async def model(advice):
+    async def model(advice, _):
         asked.append(advice)
         core_of(governed).database.write(
             lambda tx: pinfold.store.tables.agents.update(tx, {"name": "worker"}, quarantines=1)
@@ -327,7 +327,7 @@ async def test_a_stopped_agent_asks_no_model_whatever_its_framework_catches(gove
 async def test_a_model_is_tried_again_only_if_that_can_help(tmp_path, status, tries):
     errors = []
 
-    async def model(_):
+    async def model(*_):
         errors.append(error := OSError(f"status {status}"))
         error.status_code = status
         raise error
