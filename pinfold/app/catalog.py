@@ -68,9 +68,8 @@ class Catalog:
         self._made = [(adapter_for(each.source).tool_of(each.source), each) for each in declared.tools]
         self._declared = {_identity(tool.source): each for tool, each in self._made}
         self._by_name([tool for adapter in self.adapters for tool in adapter.tools])
-        classes: dict[str, Any] = {
-            name: own if is_context_class(own := self.adapter(name).context_type(name)) else declared.context
-            for name in self.members
+        classes = {
+            name: _context_class(self.adapter(name).context_type(name), declared.context) for name in self.members
         }
         self.contexts = Contexts({name: kind for name, kind in classes.items() if kind}, self.resources.names)
         for adapter in self.adapters:
@@ -146,6 +145,11 @@ class Catalog:
             options["timeout"] = options.get("timeout") or tool.timeout
             records.append(ToolRecord.checked(f"the tool {name!r}", name=name, parameters=tool.parameters, **options))
         return tuple(records)
+
+
+def _context_class(own: Any, declared: type[Any] | None) -> type[Any] | None:
+    """An agent's own, unless the app declares a subclass of that."""
+    return own if is_context_class(own) and not (declared and issubclass(declared, own)) else declared
 
 
 def _identity(source: object) -> Hashable:
