@@ -60,7 +60,10 @@ caveats = fields(
 )
 passports = request({"name": names, "agent_id": names, "public_key": names, "framework": names}, expires_at=times)
 tools = fields({"name": names, "parameters": texts}, idempotent=flags, timeout=durations, tags=name_sets)
-manifests = fields({"app": names, "agents": name_sets, "listeners": name_sets, "tools": st.lists(tools, max_size=2)})
+facts = st.lists(fields({"name": names, "returns": texts}, arguments=name_sets), max_size=2)
+manifests = fields(
+    {"app": names, "agents": name_sets, "listeners": name_sets, "tools": st.lists(tools, max_size=2)}, facts=facts
+)
 signed_passports = passports.map(lambda given: ALICE.sign(identity.Passport, **given))
 evidence = st.dictionaries(st.sampled_from(["rule", "rule_ids", "to"]), names | name_sets | counts | flags)
 DOCUMENTS = {
@@ -99,7 +102,9 @@ DOCUMENTS = {
     ),
     constitution.Deployment: request({"manifest": manifests}),
     calls.ToolCall: request(
-        {"tool": names, "parameters_digest": digests, "arguments_digest": digests}, malformed=flags
+        {"tool": names, "parameters_digest": digests, "arguments_digest": digests},
+        malformed=flags,
+        facts_digest=digests,
     ),
     calls.ToolResult: request({"call": digests, "status": st.just("failed"), "result_digest": digests}),
     calls.ToolOffer: request({"tool": names, "parameters_digest": digests, "arguments_digest": digests}),
@@ -186,7 +191,7 @@ def test_digests_and_derived_ids_are_pinned():
 def test_changing_any_field_breaks_the_signature_and_the_id():
     signed = ALICE.sign(Receipt, time=NOON, kind="tool.call", agent="a", evidence={"tool": "pay"})
     changes = {
-        **dict.fromkeys(["swarm", "signer", "key_id", "nonce", "run"], "other"),
+        **dict.fromkeys(["swarm", "signer", "key_id", "nonce", "run", "end_user"], "other"),
         "time": NOON + timedelta(microseconds=1),
         "kind": ReceiptKind.TOOL_RESULT,
         "agent": None,
