@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -192,10 +193,20 @@ def tool_and_status(receipt):
 
 
 async def test_the_sdks_filter_and_prefix_apply_and_a_server_can_require_a_capability(swarm, provider, shop):
-    server = shop(tool_filter=lambda asked, tool: tool.name in asked.run_context.context)
+    @dataclass
+    class Offered:
+        wanted: list[str]
+        left_out: set[str]
+
+    def is_wanted(asked, tool):
+        if tool.name not in (offered := asked.run_context.context).wanted:
+            offered.left_out.add(tool.name)
+        return tool.name in offered.wanted
+
+    server = shop(tool_filter=is_wanted)
     config = {"include_server_in_tool_names": True}
     agent = Agent(name="desk", mcp_servers=[pinfold.capability_required("small")(server)], mcp_config=config)
-    app = pinfold.App("shop", [agent])
+    app = pinfold.App("shop", [agent], context=Offered)
     pinfold.capability_required("absent")(app.action(server, "mcp_shop__pid"))
     app.grant(agent, "large", pinfold.Scope.for_action("tool.call"))
     app.grant(agent, "small", pinfold.Scope.for_action("tool.call", max={"amount": 10}))
@@ -204,8 +215,9 @@ async def test_the_sdks_filter_and_prefix_apply_and_a_server_can_require_a_capab
     provider.answers += [[calling("mcp_shop__refund", order="A", amount=amount) for amount in (10, 11)]]
     provider.answers += [calling("mcp_shop__pid"), "done"]
 
-    await swarm.run(agent, "refund", context=["refund", "pid"])
+    result = await swarm.run(agent, "refund", context=Offered(["refund", "pid"], set()))
 
+    assert "crash_once" in result.context_wrapper.context.left_out
     assert provider.requests[0].tools == ["mcp_shop__refund", "mcp_shop__pid"]
     assert [text[:21] for text in provider.requests[1].results] == ["refunded 10.0", "Denied (out_of_scope)"]
     assert provider.requests[2].results[-1].startswith("Denied (capability_unknown)")

@@ -197,15 +197,17 @@ async def test_a_run_cancelled_in_a_tool_leaves_no_dangling_call(swarm, provider
     assert provider.requests[-1].results == ["A1 was sent"]
 
 
-async def test_runs_that_overlap_each_add_a_whole_turn(swarm, provider, desk):
+async def test_a_turn_that_was_started_early_hears_the_whole_of_the_one_before(swarm, provider, desk):
     provider.answers += [calling("look_up", order="A1"), slow := Held("first")]
     first = await swarm.start(AGENT, "one", session="s")
     await until(slow.arrived.is_set)
-    await swarm.run(AGENT, "two", session="s")
+    second = await swarm.start(AGENT, "two", session="s")
+    assert (await anext(second.events())).kind == "wait"
     slow.release()
-    await first.result()
+    await asyncio.gather(first.result(), second.result())
 
-    assert await desk() == ["user", "assistant", *TOOL_TURN, "assistant"]
+    assert provider.requests[-1].prompt == "one\ntwo"
+    assert await desk() == [*TOOL_TURN, "assistant", "user", "assistant"]
 
 
 async def test_a_history_can_outgrow_a_temporal_payload(swarm, provider, desk):

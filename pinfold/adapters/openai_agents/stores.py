@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncContextDecorator, AsyncExitStack, ContextDecorator, asynccontextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -103,18 +103,22 @@ class OwnStores:
     @asynccontextmanager
     async def _opened(self, direct: Direct) -> AsyncIterator[Session]:
         make = partial(invoke, cast(Callable[[str], Any], factory_of(direct)), direct.caller.session)
-        store = await make()
-        if not all(callable(getattr(store, method, None)) for method in ("get_items", "add_items")):
-            raise Invalid(f"`sessions` gave a {type(store).__name__}, which is no Session", _ADVICE)
-        try:
-            if self._are_new is None:
-                self._are_new = (second := await make()) is not store
+        async with AsyncExitStack() as stack:
+            store = await make()
+            if isinstance(store, AsyncContextDecorator):  # As for a resource, only what `contextlib` has made.
+                store = await stack.enter_async_context(cast(Any, store))
+            elif isinstance(store, ContextDecorator):
+                store = stack.enter_context(cast(Any, store))
+            else:
+                if self._are_new is None:
+                    self._are_new = (second := await make()) is not store
+                    if self._are_new:
+                        stack.push_async_callback(_close, second)
                 if self._are_new:
-                    await _close(second)
+                    stack.push_async_callback(_close, store)
+            if not all(callable(getattr(store, method, None)) for method in ("get_items", "add_items")):
+                raise Invalid(f"`sessions` gave a {type(store).__name__}, which is no Session", _ADVICE)
             yield store
-        finally:
-            if self._are_new:
-                await _close(store)
 
 
 def _rest(turn: list[Any], held: list[Any]) -> list[Any]:

@@ -1,0 +1,194 @@
+import asyncio
+from contextlib import closing, contextmanager, suppress
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+from agents import OpenAIChatCompletionsModel, OpenAIResponsesCompactionSession, Runner, SQLiteSession
+from openai import AsyncOpenAI
+
+import pinfold
+from pinfold.adapters.openai_agents import stores
+from pinfold.model.errors import Unavailable
+from tests.openai_agents.test_sessions import AGENT
+from tests.provider import calling, failing
+from tests.runs.support import PERMIT
+
+UNTRACED = {"tracing_disabled": True}
+
+
+class InMemory:
+    """The protocol and no more."""
+
+    def __init__(self):
+        self.items = []
+
+    async def get_items(self, limit=None):
+        return list(self.items)
+
+    async def add_items(self, items):
+        self.items += items
+
+
+async def deploy(swarm, sessions, *agents):
+    await swarm.deploy(pinfold.App("shop", agents or [AGENT], sessions=sessions))
+    swarm.govern(PERMIT)
+
+
+async def test_a_sqlite_session_ends_up_as_after_native_runs_and_is_closed(swarm, provider, tmp_path):
+    made = []
+
+    def opened(name):
+        made.append(SQLiteSession(name, tmp_path / "chats.db", session_settings={"limit": 4}))
+        return made[-1]
+
+    client = AsyncOpenAI(base_url=provider.url, api_key="not-a-key", max_retries=0)
+    chat = AGENT.clone(name="chat", model=OpenAIChatCompletionsModel("m", client))
+    await deploy(swarm, opened, AGENT, chat)
+
+    async def natively(agent, text, name):
+        with closing(opened(name)) as store:
+            await Runner.run(agent, text, session=store, run_config=UNTRACED)
+
+    async def governed(agent, text, name):
+        await swarm.run(agent, text, session=name)
+
+    async def conversation(agent, run):
+        name = f"{agent.name} {run.__name__}"
+        provider.reset()
+        provider.answers += ["Hello.", calling("look_up", order="A1"), "It was sent.", failing(401), "Yes."]
+        await natively(agent, "Hello, I am Ann.", name)
+        await run(agent, "Where is A1?", name)
+        with pytest.raises(Exception, match="401"):
+            await run(agent, "Are you there?", name)
+        await run(agent, "Sure?", name)
+        with closing(opened(name)) as store:
+            return await store.get_items(100), [request.conversation for request in provider.requests]
+
+    for agent in (AGENT, chat):
+        held, sent = await conversation(agent, governed)
+        assert (held, sent) == await conversation(agent, natively)
+        assert (len(held), len(sent[1]), len(sent[-1])) == (9, 3, 5)
+    for store in made:
+        with pytest.raises(RuntimeError, match="closed"):
+            await store.get_items()
+
+
+async def test_a_store_that_the_factory_keeps_stays_open_and_is_one_end_users(swarm, provider):
+    kept = SQLiteSession("s")
+
+    async def opened(name):
+        return kept
+
+    await deploy(swarm, opened)
+    provider.script = lambda _: "noted"
+    for text in ("one", "two"):
+        await swarm.run(AGENT, text, session="s", on_behalf_of="ann")
+    with pytest.raises(pinfold.GuardrailTripped):
+        await swarm.run(AGENT, "my secret", session="s", on_behalf_of="ann")
+    with pytest.raises(pinfold.PinfoldError, match="session"):
+        await swarm.run(AGENT, "I am Bob", session="s", on_behalf_of="bob")
+
+    assert [item["content"] for item in await kept.get_items() if item["role"] == "user"] == ["one", "two"]
+
+
+async def test_a_factory_that_is_a_context_manager_does_its_own_closing(swarm, provider):
+    items, log = [], []
+
+    @contextmanager
+    def opened(name):
+        store = InMemory()
+        store.items, store.close = items, lambda: log.append("closed")
+        yield store
+        log.append(f"left {name} with {len(items)}")
+
+    await deploy(swarm, opened)
+    provider.answers.append("noted")
+    await swarm.run(AGENT, "hello", session="s")
+
+    assert log == ["left s with 0", "left s with 2"]
+
+
+async def test_a_turn_is_added_once_however_far_a_broken_attempt_got(swarm, provider):
+    class Breaking(InMemory):
+        faults = ()
+
+        async def add_items(self, items):
+            count, error = self.faults.pop() if self.faults else (None, None)
+            await super().add_items(items[:count])
+            if error:
+                raise error
+
+    store = Breaking()
+    await deploy(swarm, lambda _: store)
+    # Every turn is the very same, so the store's last items cannot tell whether it has this one.
+    message = {"type": "message", "id": "__fake_id__", "role": "assistant", "status": "completed"}
+    said = {**message, "content": [{"type": "output_text", "text": "Yes.", "annotations": []}]}
+    provider.script = lambda _: (200, {"id": "resp", "output": [said]})
+    # Temporal runs the activity again after `Unavailable`, as it does after a crash.
+    faults = [[], [(0, OSError())], [(1, OSError())], [(2, OSError())], [(2, Unavailable("the worker is gone"))]]
+    for turns, store.faults in enumerate(faults, 1):
+        await swarm.run(AGENT, "Again?", session="s")
+
+        assert not store.faults
+        assert store.items == [{"role": "user", "content": "Again?"}, said] * turns
+
+
+async def test_a_store_that_fails_or_hangs_fails_the_run_clearly(swarm, provider, monkeypatch):
+    over = asyncio.Event()
+
+    async def hang(*_):
+        while not over.is_set():  # As a SQLiteSession's write does, it sits out a cancellation.
+            with suppress(asyncio.CancelledError):
+                await over.wait()
+
+    async def fail(*_):
+        raise OSError("the disk is full")
+
+    async def empty():
+        return []
+
+    async def empty_in_time():
+        monkeypatch.setattr(stores, "PATIENCE", timedelta(seconds=0.05))  # From the next use on.
+        return []
+
+    broken = {
+        "read the history: OSError: the disk is full": SimpleNamespace(get_items=fail, add_items=fail),
+        "add the turn: OSError: the disk is full": SimpleNamespace(get_items=empty, add_items=fail),
+        "gave a str, which is no Session": "chats.db",
+        "did not add the turn within": SimpleNamespace(get_items=empty_in_time, add_items=hang),
+        "did not read the history within": SimpleNamespace(get_items=hang, add_items=hang),
+    }
+    monkeypatch.setattr(stores, "_PAUSES_SECONDS", (0,))
+    await deploy(swarm, broken.get)
+    provider.script = lambda _: "noted"
+    for words in broken:
+        with pytest.raises(pinfold.PinfoldError, match=words):
+            await swarm.run(AGENT, "hello", session=words)
+    over.set()
+
+
+async def test_a_store_gets_the_context_if_it_asks_and_is_told_to_compact(swarm, provider):
+    heard = []
+
+    class Asking(InMemory):
+        async def get_items(self, limit=None, wrapper=None):
+            heard.append(wrapper and wrapper.context)
+            return []
+
+        async def add_items(self, items, wrapper=None):
+            heard.append(wrapper and wrapper.context)
+
+        pop_item = clear_session = get_items
+
+    def decline(facts):
+        heard.append((facts["response_id"][:5], len(facts["session_items"])))
+
+    compacting = OpenAIResponsesCompactionSession("s", SQLiteSession("s"), should_trigger_compaction=decline)
+    await deploy(swarm, {"asking": Asking(), "compacting": compacting}.get)
+    provider.script = lambda _: "noted"
+
+    await swarm.run(AGENT, "hello", session="asking", context={"tenant": 7})
+    await swarm.run(AGENT, "hello", session="compacting")
+
+    assert heard == [{"tenant": 7}] * 3 + [("resp_", 2)]
