@@ -1,9 +1,9 @@
 """Pinfold runs teams of AI agents as durable Temporal workflows, under rules that they cannot talk their way around."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pinfold.adapters.temporal.adapter import Activities
     from pinfold.app.app import App
     from pinfold.app.verbs import ask, call, capability_required, current, resource, send, sleep
     from pinfold.client.client import Client, RunHandle, RunOptions, connect
@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     from pinfold.model.receipt import Receipt
     from pinfold.swarm.handle import AgentHandle
     from pinfold.swarm.swarm import Swarm
+    from pinfold.worker.plugin import WorkerPlugin
     from pinfold.worker.up import run, up
 
 __all__ = [
     "ActionDescriptor",
+    "Activities",
     "AgentHandle",
     "App",
     "Capability",
@@ -58,6 +60,7 @@ __all__ = [
     "Swarm",
     "ToolFailed",
     "Unavailable",
+    "WorkerPlugin",
     "ask",
     "call",
     "capability_required",
@@ -82,16 +85,19 @@ _MODULES = (
     "app.verbs",
     "app.app",
     "swarm.swarm",
+    "adapters.temporal.adapter",
     "client.client",
     "client.shared",
     "worker.up",
+    "worker.plugin",
 )
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
         for module in _MODULES:
-            if found := vars(importlib.import_module(f"{__name__}.{module}")).get(name):
+            # Not `importlib`, which in Temporal's sandbox would load a second copy.
+            if found := vars(__import__(f"{__name__}.{module}", fromlist=["__name__"])).get(name):
                 globals()[name] = found
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

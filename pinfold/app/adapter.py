@@ -1,6 +1,5 @@
 """What an adapter does for its framework, and which adapter an object needs."""
 
-import importlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -26,6 +25,9 @@ class _Framework:
     """A module that only the framework has, since a user's own package may well be called `agents`."""
 
 
+_TEMPORAL = _Framework("pinfold.adapters.temporal", "", (), "")
+ACTIVITY_MARK = "__temporal_activity_definition"
+"""Where `activity.defn` keeps the name of an activity, for which Temporal has no public accessor."""
 # Frameworks are slow to import, so only those in use are.
 _FRAMEWORKS = (
     _Framework("pinfold.adapters.openai_agents", "openai-agents", ("agents",), "agents.run_context"),
@@ -33,6 +35,7 @@ _FRAMEWORKS = (
         "pinfold.adapters.langgraph", "langgraph", ("langgraph", "langchain_core", "langchain"), "langgraph.pregel"
     ),
     _Framework("pinfold.adapters.crewai", "crewai", ("crewai",), "crewai.crew"),
+    _TEMPORAL,
 )
 _PLAIN = _Framework("pinfold.adapters.plain", "", (), "")
 
@@ -160,12 +163,13 @@ def adapter_for(source: object) -> type[Adapter]:
         for framework in _FRAMEWORKS:
             if any(f"{kind.__module__}.".startswith(f"{each}.") for each in (*framework.packages, framework.adapter)):
                 return _load(framework)
-    return _load(_PLAIN)
+    return _load(_TEMPORAL if hasattr(source, ACTIVITY_MARK) else _PLAIN)
 
 
 def _load(framework: _Framework) -> type[Adapter]:
     try:
-        adapter: type[Adapter] = importlib.import_module(framework.adapter).ADAPTER
+        # Not `importlib`, which in Temporal's sandbox would load a second copy.
+        adapter: type[Adapter] = __import__(framework.adapter, fromlist=["ADAPTER"]).ADAPTER
     except ModuleNotFoundError as error:
         advice = f"Install Pinfold with its `{framework.extra}` extra."
         raise Invalid(f"{error.name} is not installed", advice) from None
