@@ -1,6 +1,7 @@
-"""python -m benchmarks [--quick] [--json]. Exits 1 if a figure is over its target."""
+"""python -m benchmarks [NAME] [--quick] [--json]. Exits 1 if a figure is over its target."""
 
 import argparse
+import importlib
 import json
 import os
 import platform
@@ -12,27 +13,31 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import send
 from benchmarks.timing import Row
 
-BENCHMARKS = [send.measure]
-SAMPLES, QUICK_SAMPLES = 5000, 300
+# Each is imported only when its turn comes, so that no framework is loaded while a send is timed.
+BENCHMARKS = ["send", "first_token"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times Pinfold beside its floor.")
-    parser.add_argument("--quick", action="store_true", help=f"{QUICK_SAMPLES} samples instead of {SAMPLES}")
+    parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="only this one")
+    parser.add_argument("--quick", action="store_true", help="take fewer samples")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args()
 
-    # The figures are for default settings, and must never be taken in the developer's own swarm.
-    for name in [name for name in os.environ if name.upper().startswith("PINFOLD_")]:
+    # The figures are for default settings, and must never be taken in the developer's own swarm or cluster.
+    for name in [name for name in os.environ if name.upper().startswith(("PINFOLD_", "TEMPORAL_", "OPENAI_"))]:
         del os.environ[name]
+    os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
     rows = []
-    for measure in BENCHMARKS:
+    for name in [options.name] if options.name else BENCHMARKS:
+        benchmark = importlib.import_module(f"benchmarks.{name}")
         # Where a swarm would be. The system's temporary folder may be in memory, where syncing is free.
         with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder:
-            rows.append(measure(Path(folder), QUICK_SAMPLES if options.quick else SAMPLES))
+            rows.append(
+                benchmark.measure(Path(folder), benchmark.QUICK_SAMPLES if options.quick else benchmark.SAMPLES)
+            )
 
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     if options.json:

@@ -9,13 +9,14 @@ from pathlib import Path
 from cedarpy import Entities, PolicySet, is_authorized
 from nacl.signing import SigningKey
 
-from benchmarks.timing import Row, compare
+from benchmarks.timing import Row, compare, milliseconds
 from pinfold import Recipient, Scope, Swarm
 from pinfold.app.verbs import draft
 from pinfold.model.settings import Settings
 from pinfold.swarm.swarm import core_of
 
 TARGET_RATIO = 3
+SAMPLES, QUICK_SAMPLES, WARM_UP = 5000, 300, 50
 POLICY = """
 @id("no-unverified-claims")
 forbid (principal, action == Yutha::Action::"SendEnvelope", resource)
@@ -37,7 +38,8 @@ DOCUMENT_BYTES = 700
 
 def measure(folder: Path, samples: int) -> Row:
     with Swarm.create(folder / "swarm") as swarm, closing(sqlite3.connect(folder / "floor.db")) as connection:
-        return compare("send", _send(swarm, folder), _floor(connection), samples, TARGET_RATIO)
+        send, floor = _send(swarm, folder), _floor(connection)
+        return compare("send", lambda: milliseconds(send), lambda: milliseconds(floor), samples, WARM_UP, TARGET_RATIO)
 
 
 def _send(swarm: Swarm, folder: Path) -> Callable[[], None]:

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-_WARM_UP = 50
-
 
 @dataclass(frozen=True)
 class Row:
@@ -28,11 +26,11 @@ class Row:
 
 
 def compare(
-    name: str, work: Callable[[], object], floor: Callable[[], object], samples: int, target_ratio: float
+    name: str, work: Callable[[], float], floor: Callable[[], float], samples: int, warm_up: int, target_ratio: float
 ) -> Row:
-    """The two take turns, so that both meet the same load on the machine."""
-    pairs = [(_milliseconds(work), _milliseconds(floor)) for _ in range(_WARM_UP + samples)]
-    of_work, of_floor = zip(*pairs[_WARM_UP:], strict=True)
+    """Each gives the milliseconds that it took. The two take turns, so that both meet the same load on the machine."""
+    pairs = [(work(), floor()) for _ in range(warm_up + samples)]
+    of_work, of_floor = zip(*pairs[warm_up:], strict=True)
     return Row(
         name=name,
         samples=len(of_work),
@@ -43,7 +41,7 @@ def compare(
     )
 
 
-def _milliseconds(work: Callable[[], object]) -> float:
+def milliseconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return (time.perf_counter() - start) * 1000
