@@ -1,6 +1,10 @@
+from contextlib import contextmanager
+
 import pytest
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+
+from pinfold.activities import paced
 
 
 @pytest.fixture
@@ -22,3 +26,18 @@ def refund(paid):
         return f"refunded {amount:g}"
 
     return refund
+
+
+@pytest.fixture
+def forgetful(monkeypatch):
+    """The worker lets a run's loop go after every activity, as if another worker took each step."""
+    attended = paced._Session.attended
+
+    @contextmanager
+    def once(session):
+        with attended(session):
+            yield
+        if not session._activities:
+            session._close()
+
+    monkeypatch.setattr(paced._Session, "attended", once)

@@ -4,6 +4,7 @@ import functools
 import importlib
 import sys
 from types import MethodType, ModuleType
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
@@ -12,6 +13,7 @@ from langchain_core.language_models import FakeListLLM
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, Tool
 from langchain_openai import ChatOpenAI
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import END, StateGraph
@@ -93,9 +95,16 @@ REFUSED = {
     "ChatOpenAI is given 'web_search', a tool that the provider runs": lambda llm: create_agent(llm, [SEARCH]),
     "'web_search'.*Do that work in a `@tool`": lambda llm: using(llm.bind_tools([SEARCH])),
     "'web_search_options'": lambda _: using(ChatOpenAI(model_kwargs={"web_search_options": {}})),
-    "`interrupt_before`.*Call `interrupt": lambda _: using(None).builder.compile(interrupt_before=["use"]),
+    "`interrupt_before`.*no checkpointer.*call `interrupt": lambda _: using(None).builder.compile(
+        interrupt_before=["use"]
+    ),
     "the graph inner has `interrupt_after`": lambda _: using(
         using(None).builder.compile(interrupt_after="*", name="inner")
+    ),
+    "keeps `messages` in a `TranscriptChannel`": lambda _: chain(
+        TypedDict("State", {"messages": Annotated[list, TranscriptChannel(list)]}),
+        ("a", lambda _: None),
+        checkpointer=InMemorySaver(),
     ),
     "`step_timeout`": lambda _: with_step_timeout(),
     "RemoteGraph far runs elsewhere": lambda llm: using(RemoteGraph("far", url=str(llm.root_client.base_url))),
@@ -130,10 +139,10 @@ async def test_what_only_a_running_node_makes_is_refused_when_it_is_used(swarm, 
     assert provider.requests == []
 
 
-def test_a_checkpointer_is_said_to_be_unused():
+def test_a_checkpointer_in_memory_is_pointed_out():
     catalog = pinfold.App("desk", [chain(Log, ("a", lambda _: None), checkpointer=InMemorySaver())]).catalog()
 
-    assert "its checkpointer is not used" in catalog.adapter("desk").notes(catalog)[1]
+    assert "its checkpointer is in memory" in catalog.adapter("desk").notes(catalog)[1]
 
 
 def test_a_langgraph_whose_insides_have_moved_is_refused(monkeypatch):

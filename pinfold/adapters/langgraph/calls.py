@@ -8,10 +8,11 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS
 from langgraph.errors import ParentCommand
 
-from pinfold.adapters.langgraph.carrying import CALL_ID
+from pinfold.adapters.langgraph.carrying import ABOUT
 from pinfold.adapters.langgraph.context import renewed
 from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.pauses import raise_if_asking
@@ -63,7 +64,8 @@ class Call:
         name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
         scope = named(now, name, failures()[name])
         # The tool validates the live arguments, which may hold objects. This text only tells which call it is.
-        text = json.dumps({CALL_ID: call_id, "intent": intent})
+        kind = "tool" if isinstance(self._tool.source, BaseTool) else "action"
+        text = json.dumps({ABOUT: {"id": call_id, "kind": kind, "intent": intent}})
 
         async def attempt(config: RunnableConfig) -> Any:
             outcome = await scope.call(replace(self._tool, validate=partial(self._bind, config)), text, intent=name)

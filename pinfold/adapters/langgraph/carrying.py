@@ -17,8 +17,8 @@ from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.paced import Paced
 
-CALL_ID = "$tool_call_id"
-"""The key under which a call's arguments give the id that a model gave it."""
+ABOUT = "$langgraph"
+"""The only key of a LangChain tool's or an action's arguments, which are live objects and have no text."""
 _MAKING: ContextVar[tuple[TaskDeeds, Record] | None] = ContextVar("pinfold_making", default=None)
 
 
@@ -34,7 +34,7 @@ class _Carrying(Direct):
             record = place.deeds.meet("call", tool.name, fingerprint(use.arguments), repeatable)
             if record.outcome:
                 return record.outcome
-            details = {"step": use.step, "id": _call_id(use.arguments), "repeatable": repeatable}
+            details = {"step": use.step, "repeatable": repeatable, **_about(use.arguments)}
             making = place.deeds, record.model_copy(update={"details": details})
         with holding(_MAKING, making):
             return await super().run_tool(tool, use, body)
@@ -61,5 +61,8 @@ class _Carrying(Direct):
         return verdict
 
 
-def _call_id(arguments: str) -> Any:
-    return json.loads(arguments)[CALL_ID] if arguments.startswith(f'{{"{CALL_ID}"') else None
+def _about(arguments: str) -> dict[str, Any]:
+    if not arguments.startswith(f'{{"{ABOUT}"'):
+        return {"id": None, "kind": "plain"}
+    about = json.loads(arguments)[ABOUT]
+    return {"id": about["id"], "kind": about["kind"]}

@@ -34,7 +34,7 @@ def renewed(config: RunnableConfig) -> RunnableConfig:
     after = {**found, **after, _PUT: (context, found)}
     if (runtime := after.get(CONFIG_KEY_RUNTIME)) and (runtime.context is old or runtime.context is None):
         after[CONFIG_KEY_RUNTIME] = runtime.override(context=context)
-    return {**config, CONF: after}  # type: ignore[misc]
+    return {**config, CONF: after}
 
 
 def renewed_argument(argument: Any) -> Any:
@@ -50,7 +50,7 @@ def without_fields(config: RunnableConfig) -> RunnableConfig:
     """For a checkpointer, which would copy them into each checkpoint's metadata."""
     _, found = config[CONF].get(_PUT, (None, {}))
     kept = {key: value for key, value in config[CONF].items() if key not in found and key != _PUT}
-    return {**config, CONF: kept}  # type: ignore[misc]
+    return {**config, CONF: kept}
 
 
 def _fields() -> dict[str, Any]:

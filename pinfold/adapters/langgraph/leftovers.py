@@ -21,6 +21,7 @@ from pinfold.adapters.langgraph.values import read, shown
 from pinfold.model.errors import PinfoldError
 
 _KEY = "messages"
+_DONE = "Done."
 _NOT_MADE = "This call was not made, since its turn ended first."
 
 
@@ -36,7 +37,11 @@ async def with_leftovers(graph: Graph, saver: TurnSaver, head: CheckpointTuple, 
     calls = [record for record in saver.deeds.earlier if record.kind == "call" and record.outcome]
     if not (unanswered or calls):
         return input
-    answered = {each.tool_call_id for each in (*history, *convert_to_messages(given)) if isinstance(each, ToolMessage)}
+    try:
+        new = convert_to_messages(given)
+    except (ValueError, NotImplementedError):  # Such as an `Overwrite`, which replaces the conversation.
+        return input
+    answered = {each.tool_call_id for each in (*history, *new) if isinstance(each, ToolMessage)}
     by_id = {record.details["id"]: record for record in sorted(calls, key=lambda record: record.took_effect)}
     told: list[BaseMessage] = [
         _answer(by_id.get(id), id, name) for id, name in unanswered.items() if id not in answered
@@ -46,10 +51,11 @@ async def with_leftovers(graph: Graph, saver: TurnSaver, head: CheckpointTuple, 
     for record in calls:
         is_told = record.details["id"] in answered or record.details["id"] in unanswered
         if record.took_effect and not (is_told or record.details["repeatable"]):
-            arguments = {key: each for key, each in record.details["arguments"].items() if key != _KEY}
-            call = {"id": f"call_{record.call!s:.32}", "name": record.what, "args": arguments}
-            aside += [AIMessage("", tool_calls=[call]), _answer(record, call["id"], record.what)]
-    own_answers = next((at for at, each in enumerate(convert_to_messages(given)) if each.type != "tool"), len(given))
+            arguments = {} if record.details["kind"] == "action" else record.details["arguments"]
+            id = f"call_{record.call!s:.32}"
+            call = {"id": id, "name": record.what, "args": arguments}
+            aside += [AIMessage("", tool_calls=[call]), _answer(record, id, record.what)]
+    own_answers = next((at for at, each in enumerate(new) if each.type != "tool"), len(given))
     return {**input, _KEY: [*told, *given[:own_answers], *aside, *given[own_answers:]]}
 
 
@@ -72,7 +78,10 @@ def _answer(record: Record | None, id: str, tool: str) -> ToolMessage:
         result = record.outcome.result()
     except PinfoldError as error:
         return ToolMessage(str(error), tool_call_id=id, name=tool, status="error")
-    result = read(result["value"] if kind_of(result) == COMMAND else result)
+    if record.details["kind"] == "action":  # It takes and gives state, which may not be for the model.
+        result = _DONE
+    elif record.details["kind"] == "tool":
+        result = read(result["value"] if kind_of(result) == COMMAND else result)
     return ToolMessage(_text_of(result), tool_call_id=id, name=tool)
 
 
@@ -81,7 +90,7 @@ def _text_of(result: Any) -> str:
         result = result[0]
     if isinstance(result, Command):  # Nor is its update of the state, which is dropped with the step.
         updated = result.update.get(_KEY, ()) if isinstance(result.update, dict) else ()
-        result = next((each for each in reversed(updated) if isinstance(each, ToolMessage)), "Done.")
+        result = next((each for each in reversed(updated) if isinstance(each, ToolMessage)), _DONE)
     if isinstance(result, BaseMessage):
         return str(result.text)
     return result if isinstance(result, str) else _stringify(shown(result))

@@ -49,7 +49,7 @@ class Pauses:
         self._deeds = deeds
         self._taken = taken
         self._pad: PregelScratchpad = task.config[CONF][CONFIG_KEY_SCRATCHPAD]
-        self._own = self._pad
+        self._own: PregelScratchpad = self._pad
         self._given = list(self._pad.resume)
         last = deeds.pauses[-1].details if deeds.pauses else {"askers": []}
         self._askers: list[str | None] = last["askers"]
@@ -77,7 +77,7 @@ class Pauses:
         return config
 
     def for_call(self, config: RunnableConfig, asker: str, number: int) -> RunnableConfig:
-        if config.get(CONF, {}).get(CONFIG_KEY_SCRATCHPAD) is not self._own:
+        if self._own is not config.get(CONF, {}).get(CONFIG_KEY_SCRATCHPAD):
             return config  # A call inside a call asks as that one.
 
         def draw() -> int:

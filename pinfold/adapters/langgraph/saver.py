@@ -8,11 +8,12 @@ import asyncio
 import base64
 import copy
 import re
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_ID, CONFIG_KEY_CHECKPOINT_NS
+from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_ID, CONFIG_KEY_CHECKPOINT_NS, NS_END
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.pregel._checkpoint import put_writes_accepts_task_path
 
@@ -22,7 +23,10 @@ from pinfold.adapters.langgraph.deeds import Deeds
 from pinfold.adapters.langgraph.places import VISIT, in_graph
 from pinfold.app.threads import blocking, invoke
 from pinfold.model.errors import RunFailed
+from pinfold.model.runs import RunStatus
+from pinfold.store import tables
 from pinfold.swarm.paced import Paced
+from pinfold.swarm.patience import patiently
 
 _RANDOM_PART = re.compile(r"(?<=^\d{32}\.)[\d.e-]+$")
 
@@ -37,6 +41,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         """The value of `Command(resume=...)`, by the id of each task that it has gone to."""
         self._saver = saver
         self._pacer = now.pacer
+        self._database, self._run = now.direct.core.database, now.caller.run
         self._salt = int(str(now.caller.run)[:12], 16)
         self._opened: list[tuple[CheckpointTuple | None, int]] = []
 
@@ -56,7 +61,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
             visit.clock = max(visit.clock or 0, moment)
         return found
 
-    async def aput(self, config: RunnableConfig, *args: Any) -> RunnableConfig:  # type: ignore[override]
+    async def aput(self, config: RunnableConfig, *args: Any) -> RunnableConfig:
         return await self._write("put", config, *args) or config
 
     async def aput_writes(
@@ -65,7 +70,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         takes_path = all(map(put_writes_accepts_task_path, (self._saver.put_writes, self._saver.aput_writes)))
         await self._write("put_writes", config, writes, task_id, *[task_path] * takes_path)
 
-    async def aget_delta_channel_history(self, **options: Any) -> Any:  # type: ignore[override]
+    async def aget_delta_channel_history(self, **options: Any) -> Any:
         return await self._call("get_delta_channel_history", **options)
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
@@ -73,9 +78,12 @@ class TurnSaver(BaseCheckpointSaver[Any]):
             yield each
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        if asyncio._get_running_loop() is self._pacer.loop:
+            # An async checkpointer raises here. On another thread it would wait for ever for this blocked loop.
+            self._saver.get_tuple(without_fields(config))
         return blocking(self.aget_tuple(config))
 
-    def put(self, config: RunnableConfig, *args: Any) -> RunnableConfig:  # type: ignore[override]
+    def put(self, config: RunnableConfig, *args: Any) -> RunnableConfig:
         return blocking(self.aput(config, *args))
 
     def put_writes(
@@ -83,7 +91,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         blocking(self.aput_writes(config, writes, task_id, task_path))
 
-    def get_delta_channel_history(self, **options: Any) -> Any:  # type: ignore[override]
+    def get_delta_channel_history(self, **options: Any) -> Any:
         return blocking(self.aget_delta_channel_history(**options))
 
     def get_next_version(self, current: Any, channel: None) -> Any:
@@ -105,7 +113,12 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         if found:
             encoding, body = self.serde.dumps_typed([list(write) for write in found.pending_writes or ()])
             seen |= {"writes": [encoding, base64.b64encode(body).decode()], "origin": await self._origin(found)}
-        first = await now.remember(now.steps.name("checkpoint"), seen)
+        namespace, seen["reader"] = config[CONF].get(CONFIG_KEY_CHECKPOINT_NS, ""), now.steps.name("checkpoint")
+        # A task's subgraph starts from the same place in each of the task's tries, even with another input.
+        is_a_tasks = NS_END in namespace and not config[CONF].get(CONFIG_KEY_CHECKPOINT_ID)
+        first = await now.remember(namespace if is_a_tasks else seen["reader"], seen)
+        if first["reader"] != seen["reader"]:
+            first = first | {"moment": await now.remember(seen["reader"], seen["moment"])}
         if first["id"] is None:
             return None, first["moment"]
         if first["id"] != seen["id"]:
@@ -115,7 +128,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
                 f"the checkpointer no longer has the checkpoint {first['id']}, at which this turn began",
                 "Use one that outlives a worker, is shared by all workers, and keeps a thread's history.",
             )
-        if first["writes"] != seen.get("writes"):
+        if (first["id"], first["writes"]) != (seen["id"], seen.get("writes")):
             writes = self.serde.loads_typed((first["writes"][0], base64.b64decode(first["writes"][1])))
             found = found._replace(pending_writes=[tuple(write) for write in writes])
         self.origins[first["id"]] = tuple(first["origin"])
@@ -133,21 +146,37 @@ class TurnSaver(BaseCheckpointSaver[Any]):
 
     async def _write(self, method: str, config: RunnableConfig, *args: Any) -> Any:
         # A loop that is let go cancels its nodes, and would write that down as their failure.
-        if self._pacer.outcome is not None:
+        # One whose run was cancelled hears of it late, when the thread may be the next turn's.
+        if self._pacer.outcome is not None or not await self._is_running():
             return None
         return await asyncio.shield(self._call(method, without_fields(config), *args))
 
+    async def _is_running(self) -> bool:
+        run = await patiently(partial(self._database.read, partial(tables.runs.get, id=self._run)))
+        if run.status not in (RunStatus.RUNNING, RunStatus.COMPLETED):
+            self._pacer.end(RunFailed(f"the run has ended as {run.status}, and its thread may have moved on"))
+        return run.status is RunStatus.RUNNING
+
     async def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return await getattr(self._saver, f"a{method}")(*args, **kwargs)
-        except NotImplementedError:
-            return await invoke(getattr(self._saver, method), *args, **kwargs)
+        saver = self._saver
+        return await self._either(
+            partial(getattr(saver, f"a{method}"), *args, **kwargs), partial(getattr(saver, method), *args, **kwargs)
+        )
 
     async def _list(self, config: RunnableConfig | None, **options: Any) -> Sequence[CheckpointTuple]:
-        try:
+        async def listed() -> Any:
             return [each async for each in self._saver.alist(config, **options)]
+
+        return tuple(await self._either(listed, lambda: [*self._saver.list(config, **options)]))
+
+    async def _either(self, when_async: Callable[[], Any], when_sync: Callable[[], Any]) -> Any:
+        """A checkpointer may have only one kind of method, and its async ones are tied to the worker's loop."""
+        at_home = asyncio.get_running_loop() is self._pacer.loop
+        first, second = (when_async, when_sync) if at_home else (when_sync, when_async)
+        try:
+            return await invoke(first)
         except NotImplementedError:
-            return tuple(await invoke(lambda: [*self._saver.list(config, **options)]))
+            return await invoke(second)
 
     def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
         return iter(blocking(self._list(config, **options)))
