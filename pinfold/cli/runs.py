@@ -32,6 +32,8 @@ def run(
     on_behalf_of: Annotated[str | None, named("--on-behalf-of", "USER", "The end user, for rules to read.")] = None,
     context: Annotated[str | None, typer.Option("--context", metavar="JSON", help="For tools, not the model.")] = None,
     idempotency_key: IdempotencyKey = None,
+    continuing: Annotated[bool, typer.Option("--continue", help="Begin with the session's last agent.")] = False,
+    no_stream: Annotated[bool, typer.Option("--no-stream", help="Do not stream models' text.")] = False,
     as_json: Json = False,
 ) -> None:
     """Run an agent once, and show its progress.
@@ -41,8 +43,15 @@ def run(
     parsed = json_value(context, "--context")
     from pinfold.cli.running import run_once
 
-    options = {"session": session, "on_behalf_of": on_behalf_of, "idempotency_key": idempotency_key}
-    raise typer.Exit(run_once(Output(as_json), app, agent, text, {**options, "context": parsed}))
+    options = {
+        "session": session,
+        "on_behalf_of": on_behalf_of,
+        "context": parsed,
+        "idempotency_key": idempotency_key,
+        "continue_with_last_agent": continuing,
+        "stream": not no_stream,
+    }
+    raise typer.Exit(run_once(Output(as_json), app, agent, text, options))
 
 
 def list_runs(

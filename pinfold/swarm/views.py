@@ -33,6 +33,8 @@ class ChainInfo(Frozen):
     since: datetime
     next: str | None
     due: datetime | None
+    advice: str | None
+    """Its coaching, once that has begun."""
     awaits_countersign: bool
     workflow_id: str
 
@@ -230,6 +232,7 @@ def _chain_info(chain: Chain) -> ChainInfo:
         since=chain.stage_at,
         next=step and str(step),
         due=step and step.due,
+        advice=chain.advice,
         awaits_countersign=awaits_countersign(chain),
         workflow_id=chain.workflow_id,
     )

@@ -85,6 +85,8 @@ def test_coaching_reaches_only_that_end_users_model_calls(rig):
     assert rig.gate.advance(rig.offend("carol", run=ann)).stage == "coach"
     assert [model_call(rig, run, "carol") for run in (ann, ben, None)] == [["Mind it"], [], []]
     assert model_call(rig, rig.run_for("ann")) == []
+    shown = [rig.swarm.agent_info("carol", on_behalf_of=user).chains for user in ("ann", "ben")]
+    assert [[chain.advice for chain in chains] for chains in shown] == [["Mind it"], []]
     assert (rig.mail("carol"), rig.wakeups("delivery")) == ([], [])
 
 
