@@ -1,6 +1,7 @@
 """A crew's text reaches the run's client as the model writes it."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 from crewai import LLM, BaseLLM
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 
 import pinfold
 from pinfold.testing import hands_off
+from pinfold.worker import workers
 from tests.crews.support import agent, crew_of, deploy, desk, echo, followed, shown, task
 from tests.provider import Broken, Held, calling
 
@@ -46,7 +48,10 @@ async def test_text_comes_before_the_answer_ends_and_the_run_is_the_same_as_with
 
 
 @pytest.mark.parametrize(
-    ("llm", "quietly"), [({}, False), ({}, True), ({"is_litellm": True}, False)], indirect=["llm"], ids=str
+    ("llm", "quietly"),
+    [({}, False), ({}, True), ({"is_litellm": True}, False), ({"is_litellm": True}, True)],
+    indirect=["llm"],
+    ids=str,
 )
 async def test_a_stream_that_breaks_off_is_tried_again_and_marked(swarm, provider, llm, quietly):
     provider.answers = [Broken("It is not paid.", after=2, quietly=quietly), "It is paid."]
@@ -59,24 +64,38 @@ async def test_a_stream_that_breaks_off_is_tried_again_and_marked(swarm, provide
     assert (len({event.call for event in told}), events[-1].text) == (1, "It is paid.")
 
 
-async def test_runs_that_stream_at_once_hear_only_their_own_and_nothing_is_printed(swarm, provider, capfd, monkeypatch):
+async def test_a_restart_in_mid_answer_withdraws_that_answer_alone(swarm, provider, refund, paid, monkeypatch):
+    monkeypatch.setitem(workers._WORKER_OPTIONS, "graceful_shutdown_timeout", timedelta(0))
+    paying = ["One moment.", calling("refund", order="A1", amount=5)]
+    provider.answers = [paying, Held("Never ends.", after=1), "It is paid."]
+    app, events = desk(refund), []
+    await deploy(swarm, app, restartable=True)
+
+    async for event in (await swarm.start("desk", "A1", stream=True)).events():
+        events.append(event)
+        if event.text == "Never":
+            await deploy(swarm, app)
+
+    assert (shown(events), len(paid)) == ([("Clerk", "One moment."), ("Clerk", "It is paid.")], 1)
+
+
+async def test_runs_that_stream_at_once_hear_only_their_own_and_nothing_is_printed(swarm, provider, monkeypatch):
     held = {name: Held(f"{name}1 {name}2 {name}3", after=1) for name in ("ann", "bob", "cat")}
     provider.script = lambda request: next(answer for name, answer in held.items() if f": {name}" in request.prompt)
-    crew = crew_of(task(agent("Clerk", llm=LLM("gpt-4o", stream=True))), stream=True)
+    monkeypatch.setattr(event_listener.formatter, "verbose", False)  # A crew turns it on for the whole process.
+    crew = crew_of(task(agent("Clerk", llm=LLM("gpt-4o", stream=True))), stream=True, verbose=True)
     await deploy(swarm, pinfold.App("desk", [crew]))
-    monkeypatch.setattr(event_listener.formatter, "verbose", True)
 
     handles = {name: await swarm.start(crew, name, stream=name != "cat") for name in held}
     assert [await text_so_far(handles[name]) for name in ("ann", "bob")] == ["ann1", "bob1"]
     await asyncio.to_thread(held["cat"].arrived.wait)
+    assert event_listener.formatter._pending_stream_panel is None  # What it prints when any call ends.
     for answer in held.values():
         answer.release()
 
     for name, handle in handles.items():
         assert (await handle.result()).raw == held[name].answer
         assert shown([event async for event in handle.events()]) == [("Clerk", held[name].answer)] * (name != "cat")
-    assert not event_listener.formatter._last_stream_call_type
-    assert "ann1" not in capfd.readouterr().out
 
 
 async def test_a_react_agent_tells_its_final_answer_alone(swarm, provider, refund, paid, monkeypatch):

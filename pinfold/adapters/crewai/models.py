@@ -100,13 +100,11 @@ class SteppedLLM(BaseLLM):
         conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
         shape = options.get("response_model") or getattr(self._inner, "response_format", None)
         voice = current_work().voice if _is_agents_turn(conversation, options) else None
-        request = _Request(
-            conversation, options, bool(voice and not shape), can_stream(self._inner, options.get("tools"))
-        )
-        guarded, speech = bool(voice and (voice.guarded or _hooks_edit_answers())), voice and voice.next_call()
-        reply = settle(
-            now().ask_model(self._speaker, partial(self._ask, request), intent, guarded=guarded, speech=speech)
-        )
+        spoken, may_stream = bool(voice and not shape), can_stream(self._inner, options.get("tools"))
+        ask = partial(self._ask, _Request(conversation, options, spoken, may_stream))
+        guarded = bool(voice and (voice.guarded or _hooks_edit_answers()))
+        speech = voice.next_call() if voice else None
+        reply = settle(now().ask_model(self._speaker, ask, intent, guarded=guarded, speech=speech))
         for kind, count in reply.get("usage", {}).items():
             self._token_usage[kind] = self._token_usage.get(kind, 0) + count
         if "fault" in reply:
