@@ -10,10 +10,11 @@ FOR_DEMO := .venv/.installed-for-demo
 demo: $(FOR_DEMO)
 	$(BIN)/python -m examples.research_crew
 
+# Three processes keep two cores busy, since many tests wait for a timeout.
 # Compiled first, since with PYTHONDONTWRITEBYTECODE each process that the tests start would do it again.
 test: temporal
 	$(BIN)/python -m compileall -q pinfold examples
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
