@@ -39,6 +39,7 @@ async def test_a_sqlite_session_ends_up_as_after_native_runs_and_is_closed(swarm
     made = []
 
     def opened(name):
+        assert asyncio.get_running_loop()  # A store may be bound to the thread that made it.
         made.append(SQLiteSession(name, tmp_path / "chats.db", session_settings={"limit": 4}))
         return made[-1]
 

@@ -3,6 +3,7 @@ from agents import (
     Agent,
     GuardrailFunctionOutput,
     Model,
+    ModelSettings,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     Runner,
@@ -71,7 +72,8 @@ async def test_text_arrives_while_the_model_is_still_answering_and_the_run_is_th
 
 @pytest.mark.parametrize("quietly", [False, True], ids=["the connection breaks", "the stream just ends"])
 async def test_a_stream_that_is_cut_short_is_tried_again_and_marked(swarm, provider, quietly):
-    await deploy(swarm, agents := on_both_apis(provider))
+    uncounted = ModelSettings(include_usage=False)
+    await deploy(swarm, agents := [agent.clone(model_settings=uncounted) for agent in on_both_apis(provider)])
     provider.script = lambda request: (
         ANSWER if sum(each.path == request.path for each in provider.requests) > 1 else Broken("No, never.", 1, quietly)
     )
@@ -82,6 +84,7 @@ async def test_a_stream_that_is_cut_short_is_tried_again_and_marked(swarm, provi
         (retry,) = (at for at, event in enumerate(events) if event.kind == "retry")
         assert (text_of(events[:retry]), text_of(events[retry:]), events[-1].text) == ("No,", ANSWER, ANSWER)
         assert len({event.call for event in events[:-1]}) == 1
+    assert not any("stream_options" in request for request in provider.requests)
 
 
 async def test_the_history_does_not_grow_with_the_number_of_tokens(swarm, provider):
@@ -109,10 +112,13 @@ async def test_which_text_is_streamed(swarm):
     async def body(text):
         return (await Runner.run(judge, text)).final_output
 
+    async def as_the_judge_says(context, agent):
+        return (await Runner.run(judge, "What shall I do?")).final_output
+
     judge = Agent(name="judge")
     guarded = Agent(name="guarded", output_guardrails=[asks_a_judge])
     structured = Agent(name="structured", output_type=Verdict)
-    boss = Agent(name="boss", tools=[judge.as_tool("ask", "Asks.")])
+    boss = Agent(name="boss", instructions=as_the_judge_says, tools=[judge.as_tool("ask", "Asks.")])
     lines = {
         "judge": ["Refuse it."],
         "guarded": ["You fool."],

@@ -65,7 +65,7 @@ class Models(ModelProvider):
         self._replacement = replacement
         self._host = host
         self._named = MultiProvider()
-        providers.import_for([replacement] if replacement else (agent.model for agent in agents.values()))
+        providers.prepare_for([replacement] if replacement else (agent.model for agent in agents.values()))
 
     def get_model(self, model_name: str | None) -> Model:
         key = ModelKey.model_validate_json(model_name or "")

@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 
-from agents import ModelProvider, MultiProvider, UserError
+from agents import ModelProvider, MultiProvider, OpenAIChatCompletionsModel, OpenAIResponsesModel, UserError
+from agents.models.openai_provider import shared_http_client
 from openai import APIError, APIStatusError, OpenAIError
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -23,9 +24,13 @@ for _name in ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEAD
     os.environ.setdefault(_name, "True")
 
 
-def import_for(models: Iterable[object]) -> None:
-    """Before the worker starts. Importing LiteLLM takes seconds, which would stall every run."""
+def prepare_for(models: Iterable[object]) -> None:
+    """Before the worker starts, since these imports would stall every run: LiteLLM's for seconds."""
     for model in models:
+        if isinstance(model, OpenAIResponsesModel | OpenAIChatCompletionsModel | str | None):
+            for module in ("openai.resources.responses", "openai.resources.chat"):
+                importlib.import_module(module)
+            shared_http_client()  # It loads the certificates, and keeps its connections for all runs.
         if isinstance(model, str) and model.startswith("litellm/"):
             if not find_spec("litellm"):
                 raise Invalid(f"the model {model} needs LiteLLM", "Run `pip install litellm`.")

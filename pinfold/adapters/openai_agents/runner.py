@@ -71,7 +71,8 @@ class GovernedRunner(AgentRunner):
             tool_not_found_behavior="return_error_to_model",
         )
         try:
-            with following(lambda: governor.acting):
+            # An agent that a hook or a tool's guardrail starts is not talking to the run's caller.
+            with following(lambda: governor.acting.with_caller(stream=False)):
                 result = await self._inner.run(await governor.enter(starting_agent), input, **options)
         except (AgentsException, AgentsWorkflowError, FailureError) as error:
             if tripped := tripwire(error):

@@ -3,17 +3,11 @@
 import re
 import secrets
 from collections.abc import AsyncIterator
+from types import SimpleNamespace
 from typing import Any
 
 from agents import Handoff, ItemHelpers, Model, ModelResponse, Usage
-from openai.types.responses import (
-    Response,
-    ResponseCompletedEvent,
-    ResponseFunctionToolCall,
-    ResponseOutputMessage,
-    ResponseOutputText,
-    ResponseTextDeltaEvent,
-)
+from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
 
 from pinfold.app.stand_in import CallTool, HandOff, StandIn, Turn
 from pinfold.model.canonical import fingerprint
@@ -51,11 +45,12 @@ class StandInModel(Model):
         return ModelResponse(output=output, usage=Usage(requests=1), response_id=None)
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        """A word at a time. Only `streamed` reads these events, so they hold no more than it needs."""
         output = (await self.get_response(*args, **kwargs)).output
         for word in re.findall(r"\s*\S+|\s+", ItemHelpers.extract_text(output[0]) or "") if output else ():
-            yield ResponseTextDeltaEvent.model_construct(type="response.output_text.delta", delta=word)
-        whole = Response.model_construct(id=None, output=output)
-        yield ResponseCompletedEvent.model_construct(type="response.completed", response=whole)
+            yield SimpleNamespace(type="response.output_text.delta", delta=word)
+        whole = SimpleNamespace(id=None, output=output, usage=None)
+        yield SimpleNamespace(type="response.completed", response=whole)
 
     def _turn(self, instructions: str, items: list[dict[str, Any]]) -> Turn:
         asked = max((index for index, item in enumerate(items) if item.get("role") == "user"), default=-1)

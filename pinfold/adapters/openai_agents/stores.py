@@ -1,6 +1,7 @@
 """The user's own session store, which `App(sessions=...)` opens by a session's name."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncContextDecorator, AsyncExitStack, ContextDecorator, asynccontextmanager
@@ -18,7 +19,6 @@ from agents.run_internal.session_persistence import (
 from pydantic_core import to_jsonable_python
 
 from pinfold.app.acting import Acting
-from pinfold.app.threads import invoke
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid, PinfoldError, RunFailed, error_text
 from pinfold.model.times import format_duration
@@ -102,7 +102,7 @@ class OwnStores:
 
     @asynccontextmanager
     async def _opened(self, direct: Direct) -> AsyncIterator[Session]:
-        make = partial(invoke, cast(Callable[[str], Any], factory_of(direct)), direct.caller.session)
+        make = partial(_called, cast(Callable[[str], Any], factory_of(direct)), direct.caller.session)
         async with AsyncExitStack() as stack:
             store = await make()
             if isinstance(store, AsyncContextDecorator):  # As for a resource, only what `contextlib` has made.
@@ -131,9 +131,15 @@ def _wrapper(direct: Direct) -> RunContextWrapper[Any]:
     return RunContextWrapper(direct.caller.context)
 
 
+async def _called(function: Callable[..., Any], *args: Any) -> Any:
+    """On the loop, as in a native run, since a store may hold a connection that only its own thread can use."""
+    result = function(*args)
+    return await result if inspect.isawaitable(result) else result
+
+
 async def _close(store: Any) -> None:
     try:
         if close := getattr(store, "aclose", None) or getattr(store, "close", None):
-            await invoke(close)
+            await _called(close)
     except Exception as error:  # Its work is done, so this is no reason to fail the run.
         logger.warning("A session store could not be closed", exc_info=error)

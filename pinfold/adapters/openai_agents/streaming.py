@@ -39,8 +39,8 @@ async def streamed(
     tools: list[Any],
     **rest: Any,
 ) -> ModelResponse:
-    # By itself the SDK asks only OpenAI's own endpoint to count the tokens of a stream.
-    counting = replace(settings, include_usage=settings.include_usage is not False)
+    # By itself the SDK asks only OpenAI's own endpoint to count a stream's tokens. Some others refuse even a "no".
+    counting = replace(settings, include_usage=None if settings.include_usage is False else True)
     whole, items, has_said = None, [], False
     try:
         async for event in _checked(model).stream_response(instructions, input, counting, tools, **rest):
