@@ -5,6 +5,7 @@ from pinfold.gate.procedure import Procedure
 from pinfold.model.documents import agent_signer
 from pinfold.model.end_users import ANYONE
 from pinfold.model.errors import Invalid, NotAuthentic
+from pinfold.model.guests import host_execution
 from pinfold.model.identity import Admission, AdmissionMode, Passport, Revocation, Standing, Tier
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, deny
@@ -102,7 +103,8 @@ def end_work(ledger: Ledger, name: str, acting_for: str) -> dict[str, int]:
         ledger.wake(WakeupRow("chain", chain.id))
     for delivery in tables.waiting_deliveries_of.all(tx, **pair, now=ledger.now):
         tables.deliveries.update(tx, {"seq": delivery.seq}, waiting_for_app=None)
-    runs = tables.open_runs_of.all(tx, **pair)
+    # A user's own workflow is not ours to cancel. Its further calls are refused all the same.
+    runs = [run for run in tables.open_runs_of.all(tx, **pair) if not host_execution(run.execution)]
     for run in runs:
         ledger.wake(WakeupRow("cancel", run.id, name))
     return {"runs_cancelled": len(runs)}

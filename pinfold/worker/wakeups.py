@@ -16,6 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from pinfold.activities.chains import ChainInput
 from pinfold.model.chain import Chain
 from pinfold.model.end_users import in_words
+from pinfold.model.guests import host_execution
 from pinfold.model.identity import Standing
 from pinfold.store import cases, tables
 from pinfold.store.records import DeliveryRow, WakeupRow
@@ -125,6 +126,8 @@ class Wakeups:
                     await self.start_chain(chain, wake=chain.countersigned_at is not None)
             else:
                 run = await read(partial(tables.runs.get, id=wakeup.target))
+                if host_execution(run.execution):
+                    return  # The workflow is the user's own, and not ours to signal.
                 handle = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.execution)
                 if wakeup.kind == "reply":
                     await handle.signal("wake")
