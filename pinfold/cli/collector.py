@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector away from the million objects that importing a framework makes for good.
+"""Keeps Python's garbage collector away from the many objects that importing a framework makes for good.
 
 Searching them costs a seventh of the start, and later holds up every run for the length of each full collection.
 """
