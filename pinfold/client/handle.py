@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _PROMPT_POLL_SECONDS = 0.1
 _EVENTS_AT_ONCE = 100
+_OUTAGE_SECONDS = 120
 Cursor = int | str | None
 """The id of the last event that was seen, also as the text of a `Last-Event-ID` header."""
 
@@ -59,7 +61,7 @@ class RunHandle:
     async def events(self, after: Cursor = None) -> AsyncGenerator[Event]:
         """The run's events as they happen, from the first or from after the one given. The last is always `finished`.
 
-        Raises `Unavailable` if Temporal cannot be reached. To stop listening does not stop the run.
+        Raises `Unavailable` if Temporal stays out of reach. To stop listening does not stop the run.
         """
         seen, database = position(after), self._client._core.database
         with self._awaiting_end() as ended:
@@ -114,12 +116,31 @@ class RunHandle:
 
     @contextmanager
     def _awaiting_end(self) -> Iterator["asyncio.Task[Finished]"]:
-        ended = asyncio.create_task(self._finished(whole=False))
+        ended = asyncio.create_task(self._end())
         try:
             yield ended
         finally:
             if not ended.cancel() and not ended.cancelled():
                 ended.exception()  # How the run ended is for `result` to say.
+
+    async def _end(self) -> Finished:
+        """Waits out a restart of Temporal, as happens with every restart of `pinfold up`."""
+        lost_at = tried_at = time.monotonic()
+        while True:
+            try:
+                return await self._finished(whole=False)
+            except Unavailable:
+                now = time.monotonic()
+                if now - tried_at > _OUTAGE_SECONDS / 4:  # Longer than the SDK tries, so it was there meanwhile.
+                    lost_at = now
+                if now - lost_at > _OUTAGE_SECONDS or await self._has_ended():
+                    raise
+            await asyncio.sleep(1)
+            tried_at = time.monotonic()
+
+    async def _has_ended(self) -> bool:
+        run = await self._client._find(self.run_id)
+        return bool(run and run.finished_at)
 
     def _last_event(self, ended: "asyncio.Task[Finished]", number: int) -> Event:
         event = partial(

@@ -10,10 +10,12 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureEr
 from temporalio.service import RPCError, RPCStatusCode
 
 from pinfold.activities.failures import explain
+from pinfold.model.guests import host_execution
 from pinfold.model.runs import RunStatus, run_id
 from pinfold.store import cases, lines, streams, tables
 from pinfold.store.records import DeliveryRow, PlaceRow, RunRow
 from pinfold.swarm.core import Core
+from pinfold.worker.guests import guest_ending
 from pinfold.worker.wakeups import Wakeups, workflow_id
 
 logger = logging.getLogger("pinfold")
@@ -93,6 +95,8 @@ class Reconciler:
 
     async def _ending(self, run: RunRow) -> tuple[RunStatus, str] | None:
         """How the run's workflow ended, if it has."""
+        if host_execution(run.execution):
+            return await guest_ending(self._temporal, run)
         handle = self._temporal.get_workflow_handle(run.workflow_id)
         try:
             found = await handle.describe()

@@ -93,7 +93,7 @@ def replayer(core: Core, catalog: Catalog) -> Replayer:
 
 
 @asynccontextmanager
-async def enforcing(core: Core, temporal: Client, wakeups: Wakeups) -> AsyncIterator[None]:
+async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: Any) -> AsyncIterator[None]:
     """What every worker does for the swarm, with an app or without: chains, wake-ups and reconciling."""
     await asyncio.to_thread(lambda: core.gate)  # A missing log key stops the worker now, and not in a run.
     async with Worker(
@@ -104,6 +104,7 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups) -> AsyncIter
         workflow_runner=UnsandboxedWorkflowRunner(),
         workflow_failure_exception_types=[Exception],
         **_WORKER_OPTIONS,
+        **options,
     ):
         loops = [asyncio.create_task(wakeups.run()), asyncio.create_task(Reconciler(core, temporal, wakeups).run())]
         try:
