@@ -23,10 +23,10 @@ api.state.shop = Shop()
 
 @api.post("/conversations/{conversation}/messages", response_class=EventSourceResponse)
 async def reply(message: Received) -> AsyncIterator[ServerSentEvent]:
-    text, desk, session = message.text, message.desk, message.session
+    text, desk, chat = message.text, message.desk, message.session
     try:
-        caller = pinfold.RunOptions(session=session, on_behalf_of=desk.customer, idempotency_key=message.key)
-        async for event in pinfold.stream(app, team.triage, text, context=desk, after=message.last_event_id, **caller):
+        turn = pinfold.RunOptions(context=desk, session=chat, on_behalf_of=desk.customer, idempotency_key=message.key)
+        async for event in pinfold.stream(app, team.triage, text, after=message.last_event_id, **turn):
             yield ServerSentEvent(event=event.kind, data=event.public, id=str(event.id))
     except Exception:
         logging.exception("A reply failed")

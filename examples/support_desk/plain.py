@@ -17,9 +17,9 @@ api.state.shop = Shop()
 
 @api.post("/conversations/{conversation}/messages", response_class=EventSourceResponse)
 async def reply(message: Received) -> AsyncIterator[ServerSentEvent]:
-    text, desk, session = message.text, message.desk, message.session
+    text, desk, chat = message.text, message.desk, message.session
     try:
-        run = Runner.run_streamed(team.triage, text, context=desk, session=team.history(session))
+        run = Runner.run_streamed(team.triage, text, context=desk, session=team.history(chat))
         async for event in run.stream_events():
             if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
                 yield ServerSentEvent(event="text", data={"call": event.data.item_id, "text": event.data.delta})
