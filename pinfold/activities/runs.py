@@ -17,12 +17,14 @@ from pinfold.model.changes import Changes
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
 from pinfold.model.envelope import Draft, Message, Purpose
+from pinfold.model.errors import ApprovalPending
 from pinfold.model.events import Happening
 from pinfold.model.receipt import Stub
 from pinfold.model.runs import GuardrailTrip, InputRequest
 from pinfold.model.settings import Settings
+from pinfold.model.tags import Attestation
 from pinfold.model.verdict import Verdict
-from pinfold.store import streams, tables
+from pinfold.store import approvals, streams, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
@@ -64,11 +66,18 @@ class Called(Frozen):
     """Absent while a call that the workflow runs by itself is still open."""
     receipts: tuple[Stub, ...] = ()
     changes: Changes = ()
+    pending: Verdict | None = None
+    """Nothing has run. The call is to be made again once that approval is answered."""
 
 
 class CloseCall(Step):
     call: str
     outcome: Outcome
+
+
+class Attest(Step):
+    payload: Any
+    tag: str
 
 
 class Tell(Step):
@@ -101,6 +110,8 @@ class RunActivities:
             self.call,
             self.open_call,
             self.close_call,
+            self.is_awaited,
+            self.attest,
             self.trip,
             self.tell,
         ]
@@ -162,7 +173,11 @@ class RunActivities:
         direct = await self.acting(use.caller, use.step)
         before = direct.snapshot()
         with heartbeating():
-            outcome = await direct.run_tool(self._catalog.tool(use.tool), use)
+            try:
+                outcome = await direct.run_tool(self._catalog.tool(use.tool), use)
+            except ApprovalPending as waits:
+                pending = Verdict(outcome="pending", id=waits.approval, expires_in=waits.expires_in)
+                return Called(pending=pending, receipts=tuple(direct.receipts.values()))
         return Called(outcome=outcome, receipts=tuple(direct.receipts.values()), changes=direct.changes_since(before))
 
     @activity.defn(name="open_call")
@@ -170,6 +185,8 @@ class RunActivities:
     async def open_call(self, use: ToolUse) -> Called:
         direct = await self.acting(use.caller, use.step)
         claim, _ = await direct.claim(self._catalog.tool(use.tool), use, resumable=True)
+        if claim.verdict.outcome == "pending":
+            return Called(pending=claim.verdict)
         return Called(call=claim.verdict.id, outcome=claim.outcome, receipts=claim.verdict.receipts)
 
     @activity.defn(name="close_call")
@@ -178,6 +195,18 @@ class RunActivities:
         direct = await self.acting(close.caller, close.step)
         await direct.record(close.call, close.outcome, close.step)
         return Called(call=close.call, receipts=tuple(direct.receipts.values()))
+
+    @activity.defn(name="look_at_approval")
+    @failing_clearly
+    async def is_awaited(self, approval: Prompt) -> bool:
+        return await self._core.database.aread(lambda tx: approvals.is_awaited(tx, approval.id))
+
+    @activity.defn(name="attest")
+    @failing_clearly
+    async def attest(self, attest: Attest) -> Verdict:
+        content = Content.of(attest.payload, "the content")
+        fields = {"run": attest.caller.run, "tag": attest.tag, "payload_digest": content.digest}
+        return await self._submit(attest.caller.agent, Attestation, attest.step, content, fields)
 
     @activity.defn(name="trip_guardrail")
     @failing_clearly

@@ -73,6 +73,7 @@ class ToolUse(Frozen):
     """JSON text, as the model wrote it."""
     capability: str | None = None
     automatic: bool = False
+    needs_approval: bool = False
     caller: Caller
     step: str
 
@@ -185,7 +186,13 @@ class Acting(ABC):
         return self if passport == self.caller.agent else self.as_agent(passport)
 
     async def call(
-        self, tool: Tool, arguments: str, body: Callable[[], Awaitable[Any]] | None = None, intent: Any = None
+        self,
+        tool: Tool,
+        arguments: str,
+        body: Callable[[], Awaitable[Any]] | None = None,
+        intent: Any = None,
+        *,
+        needs_approval: bool = False,
     ) -> Outcome:
         """With a `body`, such as a sub-agent's run, that runs here in the tool's place once the gate allows it.
 
@@ -197,12 +204,18 @@ class Acting(ABC):
             arguments=arguments.encode(errors="backslashreplace").decode(),
             capability=capability,
             automatic=self.automatic or capability is not None,
+            needs_approval=needs_approval,
             caller=self.caller,
             step=self.steps.name(
                 self.caller.agent, "call", tool.name, _meaning(arguments) if intent is None else intent
             ),
         )
         return await self._call(tool, use, body)
+
+    async def attest(self, payload: Any, tag: str) -> Verdict:
+        """Takes plain JSON. Raises `Denied`."""
+        step = self.steps.name(self.caller.agent, "attest", tag, json.dumps(payload))
+        return (await self._attest(payload, tag, step)).or_raise()
 
     async def trip(self, guardrail: str, stage: str) -> None:
         await self._trip(guardrail, stage, self.steps.name(self.caller.agent, "trip", guardrail, stage))
@@ -216,6 +229,9 @@ class Acting(ABC):
 
     @abstractmethod
     async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome: ...
+
+    @abstractmethod
+    async def _attest(self, payload: Any, tag: str, step: str) -> Verdict: ...
 
     @abstractmethod
     async def _trip(self, guardrail: str, stage: str, step: str) -> None: ...

@@ -44,6 +44,10 @@ class Stepping(Acting):
         """What to tell the agent's model. Raises `Denied` if the agent is stopped."""
 
     @abstractmethod
+    async def count_tokens(self, tokens: int) -> None:
+        """After each answer of a model, for the budgets that count them."""
+
+    @abstractmethod
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
         """Around one attempt at the model call `call`. It gives None unless the text is to be streamed."""
 

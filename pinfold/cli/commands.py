@@ -5,7 +5,22 @@ from typing import Annotated
 
 import typer
 
-from pinfold.cli import agents, capabilities, constitutions, deploying, founding, mail, prompts, receipts, runs
+from pinfold.cli import (
+    agents,
+    approvals,
+    attest,
+    budgets,
+    capabilities,
+    constitutions,
+    deploying,
+    founding,
+    mail,
+    people,
+    prompts,
+    receipts,
+    runs,
+    webhooks,
+)
 from pinfold.cli.output import Output
 
 Commands = Mapping[str, Callable[..., None]]
@@ -93,3 +108,7 @@ _add_group(
     "Check and activate the swarm's rules.",
     {"check": constitutions.check, "activate": constitutions.activate},
 )
+for _module in (attest, budgets, approvals, people, webhooks):
+    _add(commands, getattr(_module, "COMMANDS", {}))
+    for _name, (_summary, _members) in getattr(_module, "GROUPS", {}).items():
+        _add_group(_name, _summary, _members)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
 
+from pinfold.gate import budgeting, provenance
 from pinfold.gate.informing import informed
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.presenting import Presents, load_chain
@@ -69,7 +70,9 @@ class AboutTool(Presents[R]):
             return ()
         situation = self.situation(self.tool.tags, self.capability_id)
         question = tool_question(situation, self.tool.name, _parsed_schema(self.tool.parameters), self.submission.value)
-        return informed(self, [question], argument_names(self.tool), self.submission.value)
+        return informed(
+            self, budgeting.with_budgets(self, [question]), argument_names(self.tool), self.submission.value
+        )
 
 
 class CallTool(AboutTool[ToolCall]):
@@ -97,6 +100,7 @@ class CallTool(AboutTool[ToolCall]):
         assert self.tool is not None
         self.charge()
         evidence = {"tool": self.tool.name, "call": self.call_id, "verdict": "allow", **self.judged}
+        evidence |= provenance.note_call(self, self.tool.name)
         on_retry: Literal["refuse", "repeat", "resume"] = "repeat" if self.tool.idempotent else "refuse"
         call = CallRow(
             id=self.call_id,

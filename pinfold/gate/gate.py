@@ -4,7 +4,22 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from pinfold.gate import calling, enforcing, governing, granting, membership, offering, prompting, running, sending
+from pinfold.gate import (
+    approving,
+    attesting,
+    budgeting,
+    calling,
+    declassifying,
+    enforcing,
+    governing,
+    granting,
+    membership,
+    metering,
+    offering,
+    prompting,
+    running,
+    sending,
+)
 from pinfold.gate.authenticating import Authenticator
 from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
 from pinfold.gate.procedure import Procedure, Submission, standing_denial
@@ -45,6 +60,10 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     runs.GuardrailTrip: running.TripGuardrail,
     runs.InputRequest: prompting.RequestInput,
     runs.InputAnswer: prompting.AnswerInput,
+    **approving.PROCEDURES,
+    **attesting.PROCEDURES,
+    **declassifying.PROCEDURES,
+    **metering.PROCEDURES,
 }
 _SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest", "facts_digest"}
 _VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SALTED}
@@ -125,6 +144,7 @@ class Gate:
             end_user = tables.runs.get(tx, id=run).end_user if run and agent.cases else None
             if denial := standing_denial(tx, agent, end_user):
                 raise denial.error()
+            budgeting.check_tokens(tx, self._constitution, agent, run)
             return [chain.advice for chain in cases.open_chains(tx, name, end_user) if chain.advice]
 
         return self._database.read(read)

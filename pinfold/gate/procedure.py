@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
+from pinfold.gate import budgeting, provenance
 from pinfold.gate.ledger import Ledger
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
@@ -78,6 +79,10 @@ class Procedure(ABC, Generic[Q]):
     def end_user(self) -> str | None:
         """The pseudonym of whom the request is made for."""
         return self.run.end_user if self.run else None
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return provenance.labels_of(self)
 
     def load(self) -> None:
         """Reads what the steps need, and raises `Invalid` if the request makes no sense."""
@@ -167,6 +172,7 @@ class Procedure(ABC, Generic[Q]):
             tags=tuple(tags),
             capability_id=capability_id,
             on_behalf_of=self.run.on_behalf_of if self.run else None,
+            labels=self.labels,
         )
 
     def ask_constitution(self) -> Denial | None:
@@ -178,11 +184,12 @@ class Procedure(ABC, Generic[Q]):
             )
         questions = self.questions()
         cedar_input = Content("json", f"[{','.join(question.to_json() for question in questions)}]".encode())
-        self.judged = {
+        self.judged |= {
+            "labels": list(self.labels) or None,
             "constitution_version": self.ledger.swarm.constitution_version,
             "input_digest": self.ledger.keep(cedar_input, self.request.run),
         }
-        return constitution.policy.judge_all(questions)
+        return constitution.policy.judge_all(questions) or budgeting.check(self)
 
 
 def standing_denial(tx: Transaction, agent: AgentRow, end_user: str | None) -> Denial | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pinfold.gate import budgeting, provenance
 from pinfold.gate.informing import informed
 from pinfold.gate.presenting import Presents
 from pinfold.gate.procedure import agent_facts
@@ -65,7 +66,7 @@ class Send(Presents[Envelope]):
             send_question(situation, agent_facts(agent), envelope.performative.value, envelope.payload_schema_id)
             for agent in self.recipients
         ]
-        return informed(self, questions, (), {})
+        return informed(self, budgeting.with_budgets(self, questions), (), {})
 
     def take_effect(self) -> str:
         self.charge()
@@ -133,6 +134,7 @@ class Send(Presents[Envelope]):
             waiting_for_app=recipient.app if starts_run else None,
         )
         tables.deliveries.insert(self.tx, delivery)
+        provenance.note_delivery(self, delivery, parent)
         if self.run and envelope.purpose is Purpose.HANDOFF:
             tables.run_agents.insert(self.tx, RunAgentRow(self.run.id, recipient.name))
         elif awaited and parent and parent.sender_run:

@@ -33,6 +33,8 @@ class ToolCall(ToolRequest):
     type: Literal["pinfold.tool_call"] = "pinfold.tool_call"
     resumable: bool = False
     """The workflow itself runs the tool (a sub-agent), so a second claim continues the first."""
+    needs_approval: Literal[True] | None = None
+    """The framework's own flag asks for one, whatever the rules say."""
 
 
 OutcomeStatus = Literal["returned", "failed", "denied"]
@@ -59,7 +61,7 @@ class Outcome(Frozen):
 
 
 class Claim(Frozen):
-    """The gate's answer to a tool call. The caller runs the tool only if there is no outcome yet."""
+    """The gate's answer to a tool call. The caller runs the tool only if it is allowed, and has no outcome yet."""
 
     verdict: Verdict
     outcome: Outcome | None = None

@@ -77,6 +77,8 @@ class Presenting(Request):
     """The id of a capability, or the name of one that the signer holds."""
     automatic: bool = False
     """Lets the gate choose among the signer's capabilities, if `capability` is absent or is for another action."""
+    cannot_wait: Literal[True] | None = None
+    """It comes from inside a tool, so is refused if it would need an approval."""
 
 
 D = TypeVar("D", bound=Document)

@@ -1,13 +1,18 @@
-"""The enforcement rules of `engine.yaml`."""
+"""What `engine.yaml` declares."""
 
 from typing import Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from pinfold.model.approvals import ApprovalRules
 from pinfold.model.base import Count, Frozen, Name
+from pinfold.model.budgets import BudgetRules
+from pinfold.model.labels import LabelRules
 from pinfold.model.receipt import ReceiptKind
+from pinfold.model.tags import TagRules
 from pinfold.model.times import Duration
 from pinfold.model.verdict import DenyReason
+from pinfold.model.webhooks import WebhookRules
 
 
 class Trigger(Frozen):
@@ -64,3 +69,8 @@ class EnforcementRule(Frozen):
 
 class Engine(Frozen):
     enforcement_rules: tuple[EnforcementRule, ...] = ()
+    tags: TagRules = Field(default_factory=TagRules)
+    labels: LabelRules = Field(default_factory=LabelRules)
+    budgets: BudgetRules = Field(default_factory=BudgetRules)
+    approvals: ApprovalRules = Field(default_factory=ApprovalRules)
+    webhooks: WebhookRules = Field(default_factory=WebhookRules)

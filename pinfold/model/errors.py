@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 
 from pydantic import ValidationError
 
@@ -59,6 +60,21 @@ class CapabilityDenied(Denied):
 
 class ConstitutionDenied(Denied):
     """Refused by the constitution, or because the request could not be judged."""
+
+
+class ApprovalPending(PinfoldError):
+    """Outside a run, which would wait: a person must answer first. Nothing has happened, and nothing was refused."""
+
+    def __init__(self, approval: str, expires_in: timedelta | None = None) -> None:
+        super().__init__(
+            f"this waits for the approval {approval[:12]}",
+            "Once `pinfold approvals` no longer lists it, ask again with the same idempotency key.",
+        )
+        self.approval = approval
+        self.expires_in = expires_in
+
+    def __reduce__(self) -> tuple[type["ApprovalPending"], tuple[str, timedelta | None]]:
+        return type(self), (self.approval, self.expires_in)
 
 
 class ToolFailed(PinfoldError):

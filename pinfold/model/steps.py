@@ -11,11 +11,11 @@ from pinfold.model.raised import Raised
 class Wait(Frozen):
     """Something that only the workflow can wait for without holding a worker."""
 
-    kind: Literal["sleep", "reply", "person"]
+    kind: Literal["sleep", "reply", "person", "approval"]
     agent: str
     span: timedelta | None = None
     question: Any = None
-    """The id of an envelope, or what a person is asked."""
+    """The id of an envelope or an approval, or what a person is asked."""
 
 
 class Parked(Frozen):

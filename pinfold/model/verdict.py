@@ -4,8 +4,9 @@ from enum import StrEnum
 from typing import Literal, Self
 
 from pinfold.model.base import Frozen
-from pinfold.model.errors import CapabilityDenied, ConstitutionDenied, Denied
+from pinfold.model.errors import ApprovalPending, CapabilityDenied, ConstitutionDenied, Denied
 from pinfold.model.receipt import Stub
+from pinfold.model.times import Duration
 
 
 class DenyReason(StrEnum):
@@ -38,6 +39,13 @@ class DenyReason(StrEnum):
     NO_RECIPIENT = "no_recipient"
     ENVELOPE_EXPIRED = "envelope_expired"
     ENVELOPE_CHAIN_TOO_DEEP = "envelope_chain_too_deep"
+    TAG_NOT_ATTESTED = "tag_not_attested"
+    TAG_RESERVED = "tag_reserved"
+    BUDGET_EXCEEDED = "budget_exceeded"
+    APPROVAL_REJECTED = "approval_rejected"
+    APPROVAL_EXPIRED = "approval_expired"
+    APPROVAL_CANNOT_WAIT = "approval_cannot_wait"
+    CAPABILITY_SPENT = "capability_spent"
 
 
 STANDING_REASONS = frozenset(
@@ -53,6 +61,12 @@ CONSTITUTION_REASONS = frozenset(
     {
         DenyReason.FORBID_RULE_MATCHED,
         DenyReason.NO_PERMIT,
+        DenyReason.TAG_NOT_ATTESTED,
+        DenyReason.TAG_RESERVED,
+        DenyReason.BUDGET_EXCEEDED,
+        DenyReason.APPROVAL_REJECTED,
+        DenyReason.APPROVAL_EXPIRED,
+        DenyReason.APPROVAL_CANNOT_WAIT,
         DenyReason.EVALUATION_ERROR,
         DenyReason.FACT_UNAVAILABLE,
         DenyReason.NO_CONSTITUTION,
@@ -88,7 +102,9 @@ def deny(reason: DenyReason, message: str) -> Denial:
 class Verdict(Frozen):
     outcome: Literal["allow", "deny", "pending"]
     id: str | None = None
-    """What the request made: an envelope, a capability, a call or a run."""
+    """What the request made: an envelope, a capability, a call, a run, or the approval that it waits for."""
+    expires_in: Duration | None = None
+    """While it is pending: how much longer it can be."""
     denial: Denial | None = None
     receipts: tuple[Stub, ...] = ()
 
@@ -99,4 +115,6 @@ class Verdict(Frozen):
     def or_raise(self) -> Self:
         if self.denial:
             raise self.denial.error()
+        if self.outcome == "pending":
+            raise ApprovalPending(self.id or "", self.expires_in)
         return self

@@ -66,7 +66,12 @@ def check_constitution(
     for source in (policy, engine):
         _check_text(source, settings.max_policy_bytes)
     checked = check_policy(policy, tools, facts, settings)
-    return Checked(checked.schema, checked.rule_ids, checked.agent_names, check_engine(engine, checked.forbid_ids))
+    return Checked(
+        checked.schema,
+        checked.rule_ids,
+        checked.agent_names,
+        check_engine(engine, checked.forbid_ids, tools, checked.approval_roles),
+    )
 
 
 def check_fact(fact: FactRecord) -> None:

@@ -1,7 +1,7 @@
 """Reads `engine.yaml`, and refuses any rule that could not work as its author meant."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -16,8 +16,8 @@ from pinfold.model.engine import EnforcementRule, Engine
 from pinfold.model.errors import Invalid, LimitExceeded, nearest
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import CONSTITUTION_REASONS, DenyReason
-
-Place = tuple[str | int, ...]
+from pinfold.rules import approvals, budgets, labels, tags, webhooks
+from pinfold.rules.known import Known, Place
 
 _RULES = "enforcement_rules"
 _UNSUPPORTED = ("predicates", "scoring_rules", "procedures")
@@ -46,7 +46,12 @@ def parse_engine(engine: Source) -> Engine:
     return _Document(engine).engine()
 
 
-def check_engine(source: Source, forbid_ids: Collection[str]) -> Engine:
+def check_engine(
+    source: Source,
+    forbid_ids: Collection[str],
+    tools: Mapping[str, Mapping[str, Any]] | None = None,
+    approval_roles: Collection[str] = (),
+) -> Engine:
     document = _Document(source)
     engine = document.engine()
     known_ids = frozenset(forbid_ids)
@@ -58,6 +63,10 @@ def check_engine(source: Source, forbid_ids: Collection[str]) -> Engine:
         names.add(rule.name)
         for place, what, advice in _faults(rule, known_ids):
             raise document.fault((_RULES, position, *place), what, advice)
+    known = Known(known_ids, tools or {}, approval_roles)
+    for section in (tags, labels, budgets, approvals, webhooks):
+        for fault in section.faults(engine, known):
+            raise document.fault(*fault)
     return engine
 
 
@@ -119,8 +128,7 @@ class _Document:
         for key in _UNSUPPORTED:
             if fields.pop(key, None):
                 raise self.fault((key,), f"{key} are not supported", "Remove them, or leave the list empty.")
-        if fields.get(_RULES) is None:
-            fields[_RULES] = []
+        fields = {name: value for name, value in fields.items() if value is not None or name not in Engine.model_fields}
         try:
             return Engine.model_validate(fields)
         except ValidationError as error:

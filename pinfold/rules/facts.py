@@ -30,6 +30,7 @@ class Situation:
     tags: tuple[str, ...]
     capability_id: str | None
     on_behalf_of: str | None
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

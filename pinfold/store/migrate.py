@@ -8,8 +8,10 @@ from filelock import FileLock
 from sqlalchemy import Connection, inspect, text
 
 from pinfold.model.errors import Invalid
+from pinfold.store import announcements, approvals, attestations, budgets, labels  # noqa: F401 (They declare tables.)
 from pinfold.store.database import Database
-from pinfold.store.schema import REVISION, metadata
+from pinfold.store.declaring import metadata
+from pinfold.store.schema import REVISION
 
 SCRIPTS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "pinfold_version"

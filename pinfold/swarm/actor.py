@@ -51,8 +51,10 @@ class Actor:
             fields["facts_digest"] = facts.digest
         return self.with_current_key(lambda: self._gate.submit(self.sign(kind, step, **fields), content, facts))
 
-    def send(self, draft: Draft, step: str | None, run: str | None, facts: Content | None = None) -> Verdict:
-        fields, now = dict(draft), self._gate.now()
+    def send(
+        self, draft: Draft, step: str | None, run: str | None, facts: Content | None = None, **more: Any
+    ) -> Verdict:
+        fields, now = dict(draft) | more, self._gate.now()
         payload, lifetime = Content.of(fields.pop("payload"), "the payload"), fields.pop("lifetime")
         expires_at = None if lifetime is None else now + lifetime
         fields |= {"run": run, "time": now, "payload_digest": payload.digest, "expires_at": expires_at}

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, Literal, NoReturn, TypeVar, cast
 
 from pinfold.app.acting import Caller, Steps, ToolUse
 from pinfold.app.catalog import Catalog
@@ -25,7 +25,9 @@ from pinfold.model.receipt import Stub
 from pinfold.model.runs import GuardrailTrip
 from pinfold.model.settings import Settings
 from pinfold.model.steps import Entry
+from pinfold.model.tags import Attestation
 from pinfold.model.verdict import Verdict
+from pinfold.swarm import metering
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.core import Core
 from pinfold.swarm.inquiry import with_facts
@@ -86,6 +88,9 @@ class Direct(Stepping):
         advice = await patiently(partial(self.core.gate.advice, self.caller.agent, self.caller.run), self.patience)
         return [f"Advice from the swarm's operator: {text}" for text in advice]
 
+    async def count_tokens(self, tokens: int) -> None:
+        await metering.count_tokens(self, tokens)
+
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
         run, wanted = self.caller.run, self.caller.stream
         if run and (wanted == "unchecked" if guarded else wanted):
@@ -104,14 +109,17 @@ class Direct(Stepping):
             await asyncio.sleep(_POLL_SECONDS)
 
     async def run_tool(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None = None) -> Outcome:
-        """Asks the gate, runs the tool, records the outcome. After a timeout the gate says whether to try again."""
+        """Asks the gate, runs the tool, records the outcome. After a timeout the gate says whether to try again.
+
+        Raises `ApprovalPending`.
+        """
         while True:
             claim, bound = await self.claim(tool, use)
             if claim.outcome:
                 if claim.verdict.allowed:
                     await self._adopt_from(cast(str, claim.verdict.id))
                 return claim.outcome
-            call, timeout = cast(str, claim.verdict.id), cast(timedelta, claim.timeout)
+            call, timeout = cast(str, claim.verdict.or_raise().id), cast(timedelta, claim.timeout)
             inside = replace(
                 self.with_own_context().with_caller(idempotency_key=call, stream=False),
                 steps=Steps(use.step),
@@ -160,6 +168,8 @@ class Direct(Stepping):
                 resumable=resumable,
                 capability=use.capability,
                 automatic=use.automatic,
+                needs_approval=use.needs_approval or None,
+                cannot_wait=self._in_tool,
             )
             # The very same request on each try, so the gate can tell that this attempt has not started the tool.
             return self.core.gate.call(
@@ -213,7 +223,18 @@ class Direct(Stepping):
         return await self.run_tool(tool, use, body)
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
-        return await self._ask(lambda actor, facts: actor.send(draft, step, self.caller.run, facts))
+        return await self._ask(
+            lambda actor, facts: actor.send(draft, step, self.caller.run, facts, cannot_wait=self._in_tool)
+        )
+
+    async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
+        content = Content.of(payload, "the content")
+        fields = {"run": self.caller.run, "tag": tag, "payload_digest": content.digest}
+        return await self._ask(lambda actor, _: actor.submit(Attestation, step, content, **fields))
+
+    @property
+    def _in_tool(self) -> Literal[True] | None:
+        return True if self.caller.idempotency_key else None
 
     async def _trip(self, guardrail: str, stage: str, step: str) -> None:
         fields = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}

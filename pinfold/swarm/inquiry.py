@@ -45,7 +45,7 @@ class _OnlyLooking(Acting):
     async def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise Invalid("a fact's provider cannot send or call tools", "Let it only look things up.")
 
-    reply_to = _send = _call = _trip = _refuse
+    reply_to = _send = _call = _attest = _trip = _refuse
 
 
 class _Inquiry:

@@ -18,7 +18,7 @@ from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
 from pinfold.model.envelope import Draft, Message
-from pinfold.model.errors import Invalid, PinfoldError
+from pinfold.model.errors import ApprovalPending, Invalid, PinfoldError
 from pinfold.model.raised import Raised, place
 from pinfold.model.receipt import Stub
 from pinfold.model.steps import Entry, Parked, Wait
@@ -106,12 +106,16 @@ class Paced(Stepping, Waiting):
     async def advice(self) -> list[str]:
         return await self._direct.advice()
 
+    async def count_tokens(self, tokens: int) -> None:
+        await self._direct.count_tokens(tokens)
+
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
         return self._direct.speaking(speaker, call, guarded)
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
         async def send(inside: Paced) -> Any:
-            return (await inside._direct._send(draft, step)).model_dump(mode="json")
+            verdict = await inside._direct._send(draft, step)
+            return (verdict if verdict.denial else verdict.or_raise()).model_dump(mode="json")
 
         return Verdict(**await self._act(step, f"{draft.purpose.verb} {draft.recipient}", send, repeatable=False))
 
@@ -121,6 +125,12 @@ class Paced(Stepping, Waiting):
 
         repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)
         return Outcome(**await self._act(use.step, f"calls {tool.name}", call, repeatable))
+
+    async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
+        async def attest(inside: Paced) -> Any:
+            return (await inside._direct._attest(payload, tag, step)).model_dump(mode="json")
+
+        return Verdict(**await self._act(step, f"attests {tag}", attest, repeatable=True))
 
     async def _trip(self, guardrail: str, stage: str, step: str) -> None:
         await self._direct._trip(guardrail, stage, step)
@@ -137,13 +147,23 @@ class Paced(Stepping, Waiting):
     async def _act(self, step: str, deed: str, work: _Work, repeatable: bool) -> Any:
         """Inside a step this needs no entry, since the gate gives a repeated request its first answer."""
         if self._at_top:
-            return await self._take(step, f"{self.caller.agent} {deed}", work)
+            return await self._take(step, f"{self.caller.agent} {deed}", partial(Paced._once_approved, work=work))
         if not repeatable:
             self._tally(deed, step)
         async with self._inline(step):
             if self.attempt and not repeatable:
                 await self._check_not_second(self.attempt, deed, step)
-            return await work(self)
+            return await self._once_approved(work)
+
+    async def _once_approved(self, work: _Work) -> Any:
+        while True:
+            try:
+                return await work(self)
+            except ApprovalPending as pending:
+                wait = Wait(
+                    kind="approval", agent=self.caller.agent, span=pending.expires_in, question=pending.approval
+                )
+            await self._wait("waits for an approval", wait, "approval", wait.question)
 
     def _tally(self, deed: str, step: str) -> None:
         if self.attempt:

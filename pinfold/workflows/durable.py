@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from temporalio import workflow
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 # A tool's own timeout is the gate's to apply, and heartbeats catch a dead worker.
 _LONG_ACTIVITY_TIMEOUT = timedelta(days=365)
+# Temporal's clock may be ahead of the gate's, which would then say to wait a moment more, again and again.
+_LEAST_WAIT = timedelta(seconds=1)
 # Just short of where Temporal would terminate the run, which would then end without saying why.
 MOST_EVENTS = 50_000
 _MOST_BYTES = 48 * 1024 * 1024
@@ -72,6 +75,23 @@ class Durable(Waiting):
                 return answered.answer
             await progress.until_woken(seen, summary("{} waits for pinfold answer {}", name, prompt[:12]))
 
+    async def until_answered(self, approval: str, expires_in: timedelta | None) -> None:
+        """Or until it expires. What came of it is for the gate to say, when the request is made again."""
+        name, progress = self.caller.agent, self.progress
+        deadline = None if expires_in is None else workflow.now() + max(expires_in, _LEAST_WAIT)
+        while True:
+            seen, look = progress.wakes, runs.Prompt(id=approval, step=self.steps.name("look", approval))
+            is_awaited = await progress.at_gate(RunActivities.is_awaited, look, summary("{} looks for an answer", name))
+            if not is_awaited or (deadline and workflow.now() >= deadline):
+                return
+            what = summary("{} waits for pinfold approve {}", name, approval[:12])
+            await progress.until_woken(seen, what, deadline and deadline - workflow.now())
+
+    async def _once_approved(self, attempt: Callable[[], Awaitable[runs.Called]]) -> runs.Called:
+        while pending := (called := await attempt()).pending:
+            await self.until_answered(cast(str, pending.id), pending.expires_in)
+        return called
+
     async def at_length(self, method: Callable[[Any, Any], Awaitable[T]], input: Any, step: str, what: str) -> T:
         """An activity that runs a user's code."""
         info = workflow.info()
@@ -96,7 +116,9 @@ class Durable(Waiting):
     async def _send(self, draft: Draft, step: str) -> Verdict:
         what = summary("{} {} {}", self.caller.agent, draft.purpose.verb, draft.recipient)
         method = RunActivities.hand_off if draft.purpose is Purpose.HANDOFF else RunActivities.send
-        verdict = await self.progress.at_gate(method, runs.Send(caller=self._passport, step=step, draft=draft), what)
+        send = runs.Send(caller=self._passport, step=step, draft=draft)
+        while (verdict := await self.progress.at_gate(method, send, what)).outcome == "pending":
+            await self.until_answered(cast(str, verdict.id), verdict.expires_in)
         self.progress.tell(what, verdict.denial.deny_reason if verdict.denial else "allowed")
         return verdict
 
@@ -108,14 +130,13 @@ class Durable(Waiting):
 
     async def _call_as_activity(self, use: ToolUse, what: str) -> Outcome:
         use = use.model_copy(update={"caller": self.packed()})
-        called = await self.at_length(RunActivities.call, use, use.step, what)
+        called = await self._once_approved(partial(self.at_length, RunActivities.call, use, use.step, what))
         self.adopt(called.changes)
         return cast(Outcome, called.outcome)
 
     async def _call_here(self, use: ToolUse, body: Callable[[], Awaitable[Any]], what: str) -> Outcome:
-        opened = await self.progress.at_gate(
-            RunActivities.open_call, use.model_copy(update={"caller": self._passport}), what
-        )
+        brief = use.model_copy(update={"caller": self._passport})
+        opened = await self._once_approved(partial(self.progress.at_gate, RunActivities.open_call, brief, what))
         if opened.outcome:
             return opened.outcome
         with replace(self.with_caller(stream=False), steps=Steps(use.step), chosen=use.capability).entered():
@@ -124,6 +145,12 @@ class Durable(Waiting):
         close = runs.CloseCall(caller=self._passport, step=step, call=opened.call, outcome=outcome)
         await self.progress.at_gate(RunActivities.close_call, close, summary("{} returns", use.tool))
         return outcome
+
+    async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
+        attest = runs.Attest(caller=self._passport, step=step, payload=payload, tag=tag)
+        return await self.progress.at_gate(
+            RunActivities.attest, attest, summary("{} attests {}", self.caller.agent, tag)
+        )
 
     async def _trip(self, guardrail: str, stage: str, step: str) -> None:
         trip = runs.Trip(caller=self._passport, step=step, guardrail=guardrail, stage=stage)

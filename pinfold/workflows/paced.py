@@ -106,6 +106,9 @@ class _Conductor:
             if wait.kind == "sleep":
                 await waiter.sleep(span)
                 entry = Entry()
+            elif wait.kind == "approval":
+                await waiter.until_answered(wait.question, wait.span)
+                entry = Entry()
             elif wait.kind == "reply":
                 entry = Entry(value=(await waiter.reply_to(wait.question, span)).model_dump(mode="json"))
             else:

@@ -10,6 +10,7 @@ from pinfold.model.constitution import Source
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.facts import FactRecord
 from pinfold.model.settings import Settings
+from pinfold.rules.cedar.asking import checked_approval_roles
 from pinfold.rules.cedar.depth import count_operators, line_past_depth
 from pinfold.rules.cedar.fact_reads import check_fact_names, check_facts_apply
 from pinfold.rules.cedar.names import NameCheck, entities_in
@@ -31,6 +32,7 @@ class CheckedPolicy:
     forbid_ids: tuple[str, ...]
     """Only those given with `@id`: a name made from a line would change with the next edit."""
     agent_names: tuple[str, ...]
+    approval_roles: tuple[str, ...]
 
 
 def check_policy(
@@ -43,6 +45,7 @@ def check_policy(
     lines_by_id: dict[str, int] = {}
     forbid_ids = []
     agent_names: set[str] = set()
+    approval_roles: set[str] = set()
     try:
         for statement, rule in parse_rules(_statements_within_limits(source, settings)):
             _check_id(statement, rule, lines_by_id)
@@ -52,6 +55,7 @@ def check_policy(
             check_facts_apply(statement, rule, facts_by_name, actions, parsed_schema)
             names.check_attributes()
             validate(statement, parsed_schema)
+            approval_roles.update(checked_approval_roles(statement, rule, actions))
             lines_by_id[rule.id] = statement.line_of("@", "id")
             if rule.tree.effect == "forbid" and "id" in rule.tree.annotations:
                 forbid_ids.append(rule.id)
@@ -59,7 +63,9 @@ def check_policy(
     except Fault as fault:
         what = " ".join(fault.what[:_LONGEST_MESSAGE].split())
         raise Invalid(f"{source.name}:{fault.line}: {what}", fault.advice) from None
-    return CheckedPolicy(schema, tuple(lines_by_id), tuple(forbid_ids), tuple(sorted(agent_names)))
+    return CheckedPolicy(
+        schema, tuple(lines_by_id), tuple(forbid_ids), tuple(sorted(agent_names)), tuple(sorted(approval_roles))
+    )
 
 
 def _statements_within_limits(source: Source, settings: Settings) -> Iterator[Statement]:

@@ -126,6 +126,7 @@ def _question(
 ) -> Question:
     shared = {
         "tags": list(situation.tags),
+        "labels": list(situation.labels),
         "capability_id": situation.capability_id or "",
         "on_behalf_of": situation.on_behalf_of or "",
         "current_time_unix_ns": (situation.now - EPOCH) // MICROSECOND * 1000,

@@ -74,6 +74,7 @@ class Action:
 def _action(resource_type: str, **context: Shape) -> Action:
     shared: dict[str, Shape] = {
         "tags": STRINGS,
+        "labels": STRINGS,
         "capability_id": STRING,
         "on_behalf_of": STRING,
         "current_time_unix_ns": LONG,

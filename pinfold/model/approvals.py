@@ -1,0 +1,5 @@
+"""The `approvals` of `engine.yaml`."""
+
+from typing import Any
+
+ApprovalRules = dict[str, Any]

@@ -1,0 +1,5 @@
+"""The `budgets` of `engine.yaml`."""
+
+from typing import Any
+
+BudgetRules = dict[str, Any]

@@ -1,0 +1,5 @@
+"""The `labels` of `engine.yaml`."""
+
+from typing import Any
+
+LabelRules = dict[str, Any]

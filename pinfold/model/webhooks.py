@@ -1,0 +1,5 @@
+"""The `webhooks` of `engine.yaml`."""
+
+from typing import Any
+
+WebhookRules = dict[str, Any]
