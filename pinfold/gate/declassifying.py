@@ -1,10 +1,51 @@
-"""Declassifying."""
+"""Removes labels. A call of a `removed_by` tool vouches only for what had been read when it first reached the gate."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
+from pinfold.gate import provenance
 from pinfold.model.documents import Request
+from pinfold.model.labels import family
+from pinfold.model.receipt import ReceiptKind
+from pinfold.store import labels
+from pinfold.store.records import CallRow
 
 if TYPE_CHECKING:
     from pinfold.gate.procedure import Procedure
 
 PROCEDURES: dict[type[Request], type["Procedure[Any]"]] = {}
+
+
+def note_proposal(procedure: "Procedure[Any]", tool: str) -> None:
+    """Before any wait for an approval, since the person answers for nothing that is read during it."""
+    tx, run, call = procedure.tx, procedure.run, provenance.call_id(procedure)
+    removable = provenance.givers(procedure.ledger).removed_by(tool)
+    if not (run and removable) or labels.removals.find(tx, call=call):
+        return
+    # The stamps first: a read that starts between the two queries is then caught by one or the other.
+    rows = [row for row in labels.held.all(tx, holder=labels.holder_of(run)) if _covers(removable, row.label)]
+    unfinished = labels.being_read(tx, run)
+    stamps = {row.label: row.stamp for row in rows if row.label not in unfinished}
+    for label, stamp in (stamps or {"": None}).items():
+        labels.removals.insert(tx, labels.RemovalRow(call, label, stamp))
+
+
+def note_return(procedure: "Procedure[Any]", call: CallRow) -> None:
+    """For a call that has returned in time. The receipt also names what it might have removed, and did not."""
+    tx, run = procedure.tx, procedure.run
+    removable = provenance.givers(procedure.ledger).removed_by(call.tool)
+    if not (run and removable) or run.id != call.run:
+        return
+    holder = labels.holder_of(run)
+    stamps = {row.label: row.stamp for row in labels.removals.all(tx, call=call.id)}
+    removed, kept = [], []
+    for label in sorted(label for label in labels.of(tx, holder) if _covers(removable, label)):
+        (removed if labels.remove(tx, holder, label, stamps.get(label)) else kept).append(label)
+    labels.removals.delete(tx, call=call.id)
+    if removed or kept:
+        evidence = {"tool": call.tool, "call": call.id, "removed": removed, "kept": kept or None}
+        procedure.record(ReceiptKind.LABEL_REMOVE, evidence)
+
+
+def _covers(removable: Collection[str], label: str) -> bool:
+    return label in removable or family(label) in removable

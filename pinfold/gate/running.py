@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pinfold.gate import provenance
 from pinfold.gate.calling import mark_unknown
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
@@ -12,7 +13,7 @@ from pinfold.model.envelope import Purpose
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.runs import GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
-from pinfold.store import lines, streams, tables
+from pinfold.store import labels, lines, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 
 
@@ -52,7 +53,7 @@ class StartRun(Procedure[RunStart]):
             raise Invalid(f"{name} is not recorded as an agent of the app {start.app}", "Run `pinfold apply`.")
         if tables.runs.find(self.tx, id=run):
             raise Invalid(f"the run {run} has already started")
-        depth = 0
+        depth, given = 0, tuple[str, ...]()
         if start.envelope:
             delivery = {"envelope_id": start.envelope, "agent": name}
             if not tables.deliveries.update(
@@ -63,8 +64,9 @@ class StartRun(Procedure[RunStart]):
             if claimed.expires_at and claimed.expires_at <= self.ledger.now:
                 raise Invalid(f"the envelope {start.envelope[:12]} expired before a run of {name} could read it")
             self.causes.append(claimed.receipt_id)
-            depth = claimed.depth
-        receipt_id = self.settle(ReceiptKind.RUN_START, {"app": start.app, "envelope": start.envelope})
+            depth, given = claimed.depth, getattr(claimed.heading, "labels", ())
+        evidence = {"app": start.app, "envelope": start.envelope, "adds_labels": list(given) or None}
+        receipt_id = self.settle(ReceiptKind.RUN_START, evidence)
         row = RunRow(
             id=run,
             app=start.app,
@@ -83,6 +85,7 @@ class StartRun(Procedure[RunStart]):
         )
         tables.runs.insert(self.tx, row)
         tables.run_agents.insert(self.tx, RunAgentRow(run, name))
+        provenance.gain(self.ledger, labels.holder_of(row), given)
         streams.begin(self.tx, run)
         if place := row.place:
             lines.join(self.tx, place)
@@ -130,6 +133,7 @@ def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str) -
     for call in unheard:
         mark_unknown(ledger, call)
     tables.runs.update(ledger.tx, {"id": run.id}, status=status, finished_at=ledger.now, result_digest=result_digest)
+    provenance.note_end(ledger, run)
     if place := run.place:
         ledger.woke |= lines.leave(ledger.tx, place)
     streams.end(ledger.tx, run.id)
