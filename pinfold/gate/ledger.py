@@ -15,8 +15,10 @@ from pinfold.model.events import Happening
 from pinfold.model.receipt import Receipt, ReceiptKind, Stub
 from pinfold.model.settings import Settings
 from pinfold.model.times import format_time
+from pinfold.model.webhooks import Topic
 from pinfold.rules.constitution import Policy, parse_engine
-from pinfold.store import streams, tables
+from pinfold.rules.webhooks import topic_of
+from pinfold.store import announcements, streams, tables
 from pinfold.store.records import AgentRow, SwarmRow, WakeupRow
 from pinfold.store.transaction import Transaction
 
@@ -113,6 +115,8 @@ class Ledger:
         about: dict[str, Any] = {"id": receipt_id, "agent": agent, "end_user": end_user, "time": now}
         self._unwritten.append({**about, "kind": str(kind), "run": run, "document": text.decode()})
         self.receipts.append(Stub(**about, kind=kind, evidence=evidence))
+        if topic := topic_of(kind, evidence):
+            self._announce(topic, receipt_id, text.decode())
         return receipt_id
 
     def tell(self, run: str | None, happening: Happening, content_digest: str | None = None) -> None:
@@ -132,6 +136,12 @@ class Ledger:
     def wake(self, wakeup: WakeupRow) -> None:
         tables.wakeups.insert(self.tx, wakeup)
         self.woke = True
+
+    def _announce(self, topic: Topic, receipt_id: str, receipt: str) -> None:
+        for name, webhook in self.constitution.engine.webhooks.items() if self.constitution else ():
+            if topic in webhook.topics:
+                row = announcements.AnnouncementRow(name, receipt_id, receipt, self.now, self.now)
+                announcements.rows.insert(self.tx, row)
 
 
 def no_such_agent(tx: Transaction, name: str) -> NoReturn:

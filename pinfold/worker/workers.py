@@ -17,6 +17,7 @@ from pinfold.activities.runs import RunActivities
 from pinfold.app.catalog import Catalog
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import let_tools_finish
+from pinfold.swarm.webhooks import Announcer
 from pinfold.worker.reconciler import Reconciler
 from pinfold.worker.server_binary import Notify
 from pinfold.worker.wakeups import Wakeups, enforcement_queue
@@ -94,7 +95,7 @@ def replayer(core: Core, catalog: Catalog) -> Replayer:
 
 @asynccontextmanager
 async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: Any) -> AsyncIterator[None]:
-    """What every worker does for the swarm, with an app or without: chains, wake-ups and reconciling."""
+    """What every worker does for the swarm, with an app or without: chains, wake-ups, reconciling and webhooks."""
     await asyncio.to_thread(lambda: core.gate)  # A missing log key stops the worker now, and not in a run.
     async with Worker(
         temporal,
@@ -106,7 +107,8 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: A
         **_WORKER_OPTIONS,
         **options,
     ):
-        loops = [asyncio.create_task(wakeups.run()), asyncio.create_task(Reconciler(core, temporal, wakeups).run())]
+        loops = [asyncio.create_task(each.run()) for each in (wakeups, Reconciler(core, temporal, wakeups))]
+        loops.append(asyncio.create_task(Announcer(core).run()))
         try:
             yield
         finally:
