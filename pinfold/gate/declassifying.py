@@ -23,8 +23,9 @@ def note_proposal(procedure: "Procedure[Any]", tool: str) -> None:
     if not (run and removable) or labels.removals.find(tx, call=call):
         return
     # The stamps first: a read that starts between the two queries is then caught by one or the other.
-    rows = [row for row in labels.held.all(tx, holder=labels.holder_of(run)) if _covers(removable, row.label)]
-    unfinished = labels.being_read(tx, run)
+    holder = labels.holder_of(run)
+    rows = [row for row in labels.held.all(tx, holder=holder) if _covers(removable, row.label)]
+    unfinished = labels.being_read(tx, holder)
     stamps = {row.label: row.stamp for row in rows if row.label not in unfinished}
     for label, stamp in (stamps or {"": None}).items():
         labels.removals.insert(tx, labels.RemovalRow(call, label, stamp))

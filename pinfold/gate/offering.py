@@ -1,7 +1,9 @@
 """Hosted tools, which a model's provider runs. Each is judged before it is offered, and its uses are recorded after."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
+from pinfold.gate import provenance
 from pinfold.gate.calling import AboutTool
 from pinfold.gate.presenting import Presents, load_chain
 from pinfold.model.calls import HostedUse, ToolOffer
@@ -16,6 +18,14 @@ from pinfold.store import tables
 class OfferTool(AboutTool[ToolOffer]):
     """The model has not asked for the tool, so a refusal is no offence and no relapse, and nothing is charged yet."""
 
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """As if every tool on offer had been used: the provider goes from one to the next without asking the gate."""
+        givers, on_offer = provenance.givers(self.ledger), (self.request.tool, *getattr(self.request, "beside", ()))
+        return provenance.within_limit(
+            self.ledger, set(provenance.labels_of(self)).union(*map(givers.of_tool, on_offer))
+        )
+
     def check_constitution(self) -> Denial | None:
         return self.check_signature() or self.ask_constitution()
 
@@ -23,9 +33,9 @@ class OfferTool(AboutTool[ToolOffer]):
         return ()
 
     def take_effect(self) -> str:
-        self.settle(
-            ReceiptKind.TOOL_OFFER, {"tool": self.request.tool, "capability": self.capability_id, **self.judged}
-        )
+        given = sorted(provenance.givers(self.ledger).of_tool(self.request.tool))
+        evidence = {"tool": self.request.tool, "capability": self.capability_id, "would_add_labels": given or None}
+        self.settle(ReceiptKind.TOOL_OFFER, {**evidence, **self.judged})
         return self.request.request_id
 
     def refuse(self, denial: Denial) -> None:
@@ -51,10 +61,12 @@ class RecordHostedUse(Presents[HostedUse]):
         if capability := offer.evidence.get("capability"):
             row = tables.capabilities.get(self.tx, id=capability)
             self.chain = load_chain(self.ledger, row, self.agent.name, self.end_user)
-            self.charge()
+        self.charge(hosted=offer.evidence["tool"])
         call = fingerprint("call", self.request.signer, self.request.request_id)
         evidence = {"tool": offer.evidence["tool"], "call": call, "hosted": True}
+        given = provenance.givers(self.ledger).of_tool(evidence["tool"])
+        added = provenance.note_read(self, given.union(offer.evidence.get("would_add_labels", ())))
         self.causes = [offer.id]
-        self.record(ReceiptKind.TOOL_CALL, {**evidence, "verdict": "allow"})
+        self.record(ReceiptKind.TOOL_CALL, {**evidence, "verdict": "allow", **self.judged, **added})
         self.settle(ReceiptKind.TOOL_RESULT, {**evidence, "status": self.request.status})
         return call

@@ -53,8 +53,10 @@ def note_call(procedure: "Procedure[Any]", tool: str) -> dict[str, Any]:
     ledger, call = procedure.ledger, call_id(procedure)
     if not is_on(ledger):
         return {}
-    given = givers(ledger).of_tool(tool) | labels.of(ledger.tx, call)
-    labels.gain(ledger.tx, call, given)
+    earlier = {row.label for row in labels.readings.all(ledger.tx, call=call)}
+    given = givers(ledger).of_tool(tool) | earlier
+    for label in given - earlier:
+        labels.readings.insert(ledger.tx, labels.ReadingRow(call, label, _holder(procedure)))
     return note_read(procedure, given)
 
 

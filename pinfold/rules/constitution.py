@@ -10,6 +10,7 @@ from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.facts import FactRecord
 from pinfold.model.settings import Settings
 from pinfold.rules.cedar.activation import check_policy
+from pinfold.rules.cedar.budget_reads import action_id, budgets_read, with_totals
 from pinfold.rules.cedar.policy import Policy
 from pinfold.rules.cedar.questions import (
     Question,
@@ -25,15 +26,18 @@ from pinfold.rules.cedar.schema import applicable
 from pinfold.rules.cedar.shapes import Scalar, Untyped
 from pinfold.rules.cedar.signatures import recorded_shape
 from pinfold.rules.engine_file import check_engine, parse_engine
+from pinfold.rules.labels import check_named
 
 __all__ = [
     "Checked",
     "Policy",
     "Question",
+    "action_id",
     "applicable",
     "argument_names",
     "arguments_differ",
     "attenuate_question",
+    "budgets_read",
     "can_hold",
     "check_constitution",
     "check_fact",
@@ -43,6 +47,7 @@ __all__ = [
     "send_question",
     "tool_question",
     "with_answers",
+    "with_totals",
 ]
 
 
@@ -65,7 +70,8 @@ def check_constitution(
     """Raises `Invalid` for the first fault, with its file and line. `tools` holds each tool's JSON Schema by name."""
     for source in (policy, engine):
         _check_text(source, settings.max_policy_bytes)
-    checked = check_policy(policy, tools, facts, settings)
+    checked = check_policy(policy, tools, facts, parse_engine(engine).budgets, settings)
+    check_named(policy, parse_engine(engine).labels)
     return Checked(
         checked.schema,
         checked.rule_ids,

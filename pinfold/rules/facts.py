@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from pinfold.model.identity import AdmissionMode, Tier
+from pinfold.model.labels import NO_GIVERS, Givers
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Situation:
     capability_id: str | None
     on_behalf_of: str | None
     labels: tuple[str, ...] = ()
+    givers: Givers = NO_GIVERS
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The labels that runs carry. A holder is a session, a run without one, or a tool call."""
+"""The labels that runs carry. Their holder is the run, or whatever it shares its reading with."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from sqlalchemy.sql import ClauseElement
 
 from pinfold.model.calls import CallState
 from pinfold.model.documents import fresh_id
+from pinfold.model.guests import host_execution
 from pinfold.store import tables
 from pinfold.store.declaring import key, metadata, optional, required
 from pinfold.store.records import RunRow
@@ -22,6 +23,15 @@ class LabelRow:
     label: str
     stamp: str
     """New each time that the label is gained, so that a removal can tell whether anything was read meanwhile."""
+
+
+@dataclass(frozen=True)
+class ReadingRow:
+    """A label of a call's content. It outlasts the constitution that gave it."""
+
+    call: str
+    label: str
+    holder: str | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,9 @@ class AskerRow:
 
 
 held = Rows(Table("labels", metadata, key("holder"), key("label"), required("stamp")), LabelRow)
+readings = Rows(
+    Table("label_readings", metadata, key("call"), key("label"), optional("holder")), ReadingRow, insert_once=True
+)
 removals = Rows(Table("label_removals", metadata, key("call"), key("label"), optional("stamp")), RemovalRow)
 askers = Rows(Table("label_askers", metadata, key("envelope_id"), required("holder")), AskerRow, insert_once=True)
 
@@ -60,17 +73,17 @@ _remove = Statement(delete(held.table).where(*(column == bindparam(column.name) 
 _calls = tables.calls.c
 _being_read = Query(
     str,
-    select(held.c.label).where(
-        held.c.holder == _calls.id,
+    select(readings.c.label).where(
+        readings.c.call == _calls.id,
+        readings.c.holder == bindparam("holder"),
         or_(_calls.state == CallState.CLAIMED, _calls.state == CallState.UNKNOWN),
-        or_(_calls.run == bindparam("run"), _calls.session == bindparam("session")),
     ),
 )
 
 
 def holder_of(run: RunRow) -> str:
-    """A session's turns share their labels as they share their history, wherever that is kept."""
-    return run.session_key or run.id
+    """A session's turns share a history, wherever that is kept. The runs in a user's workflow share its variables."""
+    return run.session_key or host_execution(run.execution) or run.id
 
 
 def of(tx: Transaction, holder: str) -> set[str]:
@@ -88,6 +101,6 @@ def remove(tx: Transaction, holder: str, label: str, stamp: str | None) -> bool:
     return bool(stamp and tx.execute(_remove, vars(LabelRow(holder, label, stamp))))
 
 
-def being_read(tx: Transaction, run: RunRow) -> set[str]:
-    """The labels of the tools that are, or may still be, running in the run or its session."""
-    return set(_being_read.all(tx, run=run.id, session=run.session_key))
+def being_read(tx: Transaction, holder: str) -> set[str]:
+    """The labels of the holder's tools that are, or may still be, running."""
+    return set(_being_read.all(tx, holder=holder))

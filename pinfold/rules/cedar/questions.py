@@ -69,9 +69,10 @@ def send_question(
     situation: Situation, recipient: AgentFacts, performative: str, payload_schema_id: str | None
 ) -> Question:
     context = {"performative": str(performative), "payload_schema_id": payload_schema_id or ""}
+    foreign = {"foreign_labels": situation.givers.foreign_to_agent(situation.labels, recipient.name, recipient.roles)}
     to_itself = recipient.name == situation.principal.name
     entities = () if to_itself else (_agent(recipient, situation.swarm_id),)
-    return _question(situation, schema.SEND, _uid(schema.AGENT, recipient.name), context, entities)
+    return _question(situation, schema.SEND, _uid(schema.AGENT, recipient.name), context | foreign, entities)
 
 
 def tool_question(situation: Situation, tool: str, parameters: dict[str, Any], arguments: dict[str, Any]) -> Question:
@@ -79,6 +80,7 @@ def tool_question(situation: Situation, tool: str, parameters: dict[str, Any], a
     unreadable: list[Path] = []
     held = cedar_value(recorded_shape(json.dumps(parameters)), arguments, ("args",), unreadable)
     context = {} if held is None else {"args": held}
+    context["foreign_labels"] = situation.givers.foreign_to_tool(situation.labels, tool)
     action = schema.TOOL_PREFIX + tool
     return _question(situation, action, _uid(schema.TOOL, tool), context, _tool(tool), tuple(unreadable))
 

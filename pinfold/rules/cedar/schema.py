@@ -80,6 +80,8 @@ def _action(resource_type: str, **context: Shape) -> Action:
         "current_time_unix_ns": LONG,
         "current_wall_clock": STRING,
     }
+    if resource_type != CAPABILITY:
+        shared["foreign_labels"] = STRINGS
     return Action(resource_type, Record({**shared, **context}))
 
 

@@ -15,6 +15,12 @@ def upgrade() -> None:
         sa.Column("stamp", sa.Text, nullable=False),
     )
     op.create_table(
+        "label_readings",
+        sa.Column("call", sa.Text, primary_key=True),
+        sa.Column("label", sa.Text, primary_key=True),
+        sa.Column("holder", sa.Text),
+    )
+    op.create_table(
         "label_removals",
         sa.Column("call", sa.Text, primary_key=True),
         sa.Column("label", sa.Text, primary_key=True),
