@@ -20,6 +20,12 @@ from pinfold.store.records import KeyRow
 _RECEIPT_OVERHEAD = 8192
 
 
+def _may_sign(procedure: type[Procedure[Any]], request: Request) -> bool:
+    if request.signing_agent:
+        return procedure.by_agent
+    return procedure.by_person if request.signing_person else procedure.by_operator and request.signer == OPERATOR
+
+
 class Authenticator:
     def __init__(self, database: Database, swarm_id: str, settings: Settings) -> None:
         self._database = database
@@ -33,7 +39,7 @@ class Authenticator:
         as_json = request.to_json()
         signed = signed_bytes(as_json)
         self._check_signature(request, signed)
-        if not (procedure.by_operator if request.signer == OPERATOR else procedure.by_agent and request.signing_agent):
+        if not _may_sign(procedure, request):
             raise NotAuthentic(f"a {request.type} cannot be signed by {request.signer}")
         check_tags(getattr(request, "tags", ()), self._settings)
         if procedure.embeds_request and (size := len(signed) + _RECEIPT_OVERHEAD) > self._settings.max_receipt_bytes:

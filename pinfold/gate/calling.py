@@ -83,6 +83,9 @@ class CallTool(AboutTool[ToolCall]):
     def check_constitution(self) -> Denial | None:
         return self.check_signature() or self._check_open_calls() or self.ask_constitution()
 
+    def proposal(self) -> dict[str, Any]:
+        return {"action": CALL, "tool": self.request.tool, "content": self.submission.value}
+
     def _check_open_calls(self) -> Denial | None:
         if self.run is None:
             return None
@@ -141,6 +144,8 @@ class CallTool(AboutTool[ToolCall]):
         return first
 
     def claim(self, verdict: Verdict) -> Claim:
+        if verdict.outcome == "pending":
+            return Claim(verdict=verdict)
         if verdict.denial:
             return Claim(verdict=verdict, outcome=Outcome.of_error(verdict.denial.error()))
         call = tables.calls.get(self.tx, id=self.call_id)

@@ -16,6 +16,7 @@ from pinfold.gate import (
     membership,
     metering,
     offering,
+    people,
     prompting,
     running,
     sending,
@@ -32,7 +33,7 @@ from pinfold.model.envelope import Envelope
 from pinfold.model.errors import Invalid, NotAuthentic
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason, Verdict
-from pinfold.store import cases, tables
+from pinfold.store import approvals, cases, tables
 from pinfold.store.database import Database
 from pinfold.store.records import AnswerRow
 from pinfold.store.transaction import SWARM, Transaction
@@ -60,7 +61,7 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     runs.GuardrailTrip: running.TripGuardrail,
     runs.InputRequest: prompting.RequestInput,
     runs.InputAnswer: prompting.AnswerInput,
-    **approving.PROCEDURES,
+    **people.PROCEDURES,
     **attesting.PROCEDURES,
     **declassifying.PROCEDURES,
     **metering.PROCEDURES,
@@ -88,7 +89,10 @@ class Gate:
 
     def submit(self, request: Request, content: Content | None = None, facts: Content | None = None) -> Verdict:
         """Decides one request. The verdict and its receipts are durable on return."""
-        return self._submit([(request, content, facts)])[0]
+        try:
+            return self._submit([(request, content, facts)])[0]
+        except approving.StillPending as waits:
+            return waits.verdict
 
     def submit_together(self, requests: Sequence[Request]) -> list[Verdict]:
         """Decides requests in one transaction: if one raises, none takes effect. Durable on return."""
@@ -102,7 +106,10 @@ class Gate:
             procedure = _open(ledger, calling.CallTool, submission)
             return procedure.claim(_decide(procedure))
 
-        return self._transact(claim)
+        try:
+            return self._transact(claim)
+        except approving.StillPending as waits:
+            return calls.Claim(verdict=waits.verdict)
 
     def register(self, passport: identity.Passport) -> Verdict:
         """An agent of an open swarm admits itself. Durable on return."""
@@ -148,6 +155,10 @@ class Gate:
             return [chain.advice for chain in cases.open_chains(tx, name, end_user) if chain.advice]
 
         return self._database.read(read)
+
+    def counts_tokens(self) -> bool:
+        """Whether a budget is to be told of a model's answers."""
+        return bool(self._database.read(lambda tx: budgeting.token_budgets(tx, self._constitution)))
 
     def _submit(self, requests: Sequence[tuple[Request, Content | None, Content | None]]) -> list[Verdict]:
         # 1. Authenticate, before any lock is taken.
@@ -199,15 +210,17 @@ def _decide(procedure: Procedure[Any]) -> Verdict:
 
     # 2. Repeat?
     intent = _intent(procedure.submission)
-    if first := tables.answers.find(ledger.tx, signer=request.signer, request_id=request.request_id):
+    first = approvals.earlier.first(ledger.tx, signer=request.signer, request_id=request.request_id)
+    if first and first.verdict:
         if first.intent != intent:
             raise Invalid("the idempotency key was already used for a different request", "Use a new key for each.")
         verdict = procedure.repeat(first.verdict)
         enforcing.detect(ledger)
         return verdict
     procedure.load()
+    asking = approving.Asking(procedure, first.approval if first else None)
 
-    # The operator is subject to none of the next three steps, so that a bad constitution can always be replaced.
+    # Only agents are subject to the next three steps, so that the operator can always replace a bad constitution.
     denial = None
     if actor:
         # 3. Standing.
@@ -215,10 +228,14 @@ def _decide(procedure: Procedure[Any]) -> Verdict:
             denial = procedure.check_standing()
         if denial and denial.deny_reason is DenyReason.SUBJECT_QUARANTINED:
             enforcing.note_relapse(procedure)
+        denial = denial or asking.check_refusal()
         # 4. Capability.
         denial = denial or procedure.check_capability()
-        # 5. Constitution.
-        denial = denial or procedure.check_constitution()
+        # 5. Constitution, and then the people whom it says to ask.
+        denial = denial or procedure.check_constitution() or asking.check_approval()
+        if asking.pending:
+            return asking.pending
+        asking.close()
 
     # 6. Effect.
     made = None

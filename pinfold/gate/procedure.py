@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pinfold.gate import budgeting, provenance
 from pinfold.gate.ledger import Ledger
+from pinfold.model.approvals import AskFirst
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
 from pinfold.model.errors import Invalid
@@ -41,6 +42,7 @@ class Submission(Generic[Q]):
 class Procedure(ABC, Generic[Q]):
     by_agent: ClassVar[bool] = True
     by_operator: ClassVar[bool] = False
+    by_person: ClassVar[bool] = False
     needs_standing: ClassVar[bool] = True
     content_field: ClassVar[tuple[str, str] | None] = None
     """The request's field that holds its content's digest, and what to call that content in errors."""
@@ -57,6 +59,8 @@ class Procedure(ABC, Generic[Q]):
         """What the next receipt follows from."""
         self.judged: dict[str, Any] = {}
         """Evidence of the constitution's part, once it has had one."""
+        self.ask_first: AskFirst | None = None
+        """What `@approval` rules want, if nothing else in the policy refuses."""
 
     @property
     def agent(self) -> AgentRow:
@@ -108,6 +112,10 @@ class Procedure(ABC, Generic[Q]):
     def rehearse(self) -> Sequence[Question]:
         """What a request that stopped at step 3 would have put to the constitution."""
         return self.questions()
+
+    def proposal(self) -> dict[str, Any] | None:
+        """What people are shown, as fields of a `Proposal`. None if this kind of request cannot wait for them."""
+        return None
 
     @abstractmethod
     def take_effect(self) -> str | None:
@@ -189,7 +197,10 @@ class Procedure(ABC, Generic[Q]):
             "constitution_version": self.ledger.swarm.constitution_version,
             "input_digest": self.ledger.keep(cedar_input, self.request.run),
         }
-        return constitution.policy.judge_all(questions) or budgeting.check(self)
+        denial = constitution.policy.judge_all(questions)
+        if isinstance(denial, AskFirst):
+            self.ask_first, denial = denial, None
+        return denial or budgeting.check(self)
 
 
 def standing_denial(tx: Transaction, agent: AgentRow, end_user: str | None) -> Denial | None:

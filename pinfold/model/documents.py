@@ -19,10 +19,15 @@ from pinfold.model.times import Time
 OPERATOR = "operator"
 LOG = "log"
 _AGENT = "agent:"
+_PERSON = "person:"
 
 
 def agent_signer(name: str) -> str:
     return _AGENT + name
+
+
+def person_signer(name: str) -> str:
+    return _PERSON + name
 
 
 def signed_bytes(document: Mapping[str, Any]) -> bytes:
@@ -35,7 +40,7 @@ class Document(Frozen):
     format: Literal[1] = 1
     swarm: Name
     signer: Label
-    """`operator`, `log` or `agent:NAME`. A signer may have had several keys; `key_id` says which one signed."""
+    """`operator`, `log`, `agent:NAME` or `person:NAME`. A signer may have had several keys; `key_id` says which."""
     key_id: Name
     nonce: Name
     time: Time
@@ -44,6 +49,10 @@ class Document(Frozen):
     @property
     def signing_agent(self) -> str | None:
         return self.signer.removeprefix(_AGENT) if self.signer.startswith(_AGENT) else None
+
+    @property
+    def signing_person(self) -> str | None:
+        return self.signer.removeprefix(_PERSON) if self.signer.startswith(_PERSON) else None
 
     # Never cached: a copy with a changed field must not keep the original's bytes.
     @property

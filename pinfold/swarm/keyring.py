@@ -7,42 +7,41 @@ from pathlib import Path
 from pinfold.model.errors import Invalid
 from pinfold.model.keys import PrivateKey, key_id
 
+_WHERE_KEPT = "Run this where that key is kept, or point PINFOLD_KEYS_DIR at it."
+
 
 class Keyring:
     def __init__(self, folder: Path) -> None:
         self.operator_file = folder / "operator.key"
         self.log_file = folder / "log.key"
-        self._folder = folder
+        self.folder = folder
 
     def agent_file(self, key: str) -> Path:
         # By key id, not by name: a name may hold any character, and outlives its keys.
-        return self._folder / "agents" / f"{key}.key"
+        return self.folder / "agents" / f"{key}.key"
 
     def store_agent_key(self, key: PrivateKey) -> None:
         """Durable on return, so a passport is never admitted without its key."""
-        _write_once(self.agent_file(key_id(key.public_key)), key)
+        write_once(self.agent_file(key_id(key.public_key)), key)
 
 
-def load_key(file: Path, whose: str) -> PrivateKey:
+def load_key(file: Path, whose: str, advice: str = _WHERE_KEPT) -> PrivateKey:
     """Reads the file as it is: a mounted secret may be a link, read-only, or owned by someone else."""
     try:
         return PrivateKey.from_secret(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise Invalid(
-            f"cannot read the key of {whose} at {file}: {error.strerror}",
-            "Run this where that key is kept, or point PINFOLD_KEYS_DIR at it.",
-        ) from None
+        raise Invalid(f"cannot read the key of {whose} at {file}: {error.strerror}", advice) from None
     except ValueError:
         raise Invalid(f"{file} is not a Pinfold key", "Restore it from a backup.") from None
 
 
 def load_or_create_key(file: Path, whose: str) -> PrivateKey:
     if not file.exists():
-        _write_once(file, PrivateKey.generate())
+        write_once(file, PrivateKey.generate())
     return load_key(file, whose)
 
 
-def _write_once(file: Path, key: PrivateKey) -> None:
+def write_once(file: Path, key: PrivateKey) -> None:
     """Whole or not at all, readable by its owner alone, and never over another key."""
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -28,10 +28,11 @@ from pinfold.model.verdict import Verdict
 from pinfold.rules.constitution import Checked
 from pinfold.store import search, tables
 from pinfold.store.search import ReceiptFilter
-from pinfold.swarm import orders, views
+from pinfold.swarm import orders, spending, views
 from pinfold.swarm.apply import Applied, apply
 from pinfold.swarm.core import Core
 from pinfold.swarm.handle import AgentHandle
+from pinfold.swarm.people import People
 from pinfold.swarm.views import AgentInfo, CapabilityInfo, CaseInfo, Prompt, RunInfo, UnknownOutcome
 
 _WHOLE_RUN_ID = re.compile("[0-9a-f]{32}")
@@ -46,7 +47,7 @@ class ConstitutionInfo(Frozen):
     warnings: tuple[str, ...]
 
 
-class Swarm:
+class Swarm(People):
     """Methods that change the swarm need the operator's key, and return once the change is on disk.
 
     `on_behalf_of` is always an end user's id, or the pseudonym that receipts have for it.
@@ -203,6 +204,18 @@ class Swarm:
         acting_for = self._core.end_user(on_behalf_of) or ANYONE
         rows = self._read(lambda tx: tables.latest_runs.all(tx, acting_for, limit=limit))
         return self._read(lambda tx: [views.run_info(tx, run) for run in reversed(rows)])
+
+    def budgets(
+        self,
+        name: str | None = None,
+        *,
+        agent: str | None = None,
+        run: str | None = None,
+        on_behalf_of: str | None = None,
+        limit: int = 20,
+    ) -> list[spending.BudgetInfo]:
+        """What is spent of each budget: by the agent, run or end user given, or else by the latest `limit` to spend."""
+        return spending.budgets(self._core, name, agent, run, on_behalf_of, limit)
 
     def unknown_outcomes(self) -> list[UnknownOutcome]:
         return self._read(views.unknown_outcomes)

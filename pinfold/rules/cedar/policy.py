@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from cedarpy import AuthzResult, Entities, PolicySet, is_authorized, pst
 
+from pinfold.model.approvals import AskFirst
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules.cedar.questions import Question
 from pinfold.rules.cedar.reads import Read, fact_of, failing_at, only_read, parts_read, spoilt_reads
@@ -24,6 +25,7 @@ _GRAVEST_FIRST = (
     DenyReason.NO_PERMIT,
     DenyReason.FACT_UNAVAILABLE,
     DenyReason.EVALUATION_ERROR,
+    DenyReason.APPROVAL_CANNOT_WAIT,
 )
 _CEDAR_FAILS = (ValueError, TypeError, LookupError, RecursionError)
 _ASK_OPERATOR = "Ask the operator to check the constitution."
@@ -37,7 +39,7 @@ class Policy:
         self._slice = lru_cache(maxsize=4096)(self._rules_concerning)
 
     def judge(self, question: Question) -> Denial | None:
-        """None if the request is allowed."""
+        """None if the request is allowed, and an `AskFirst` if people may allow it."""
         try:
             return self._slice(question.action["id"]).judge(question)
         except _CEDAR_FAILS:
@@ -50,6 +52,10 @@ class Policy:
         except _CEDAR_FAILS:
             return set()
 
+    def reads(self, action: str) -> frozenset[Read]:
+        """What the rules that concern an action read from its context."""
+        return self._slice(action).reads
+
     def judge_all(self, questions: Iterable[Question]) -> Denial | None:
         """One refusal refuses all. A rule that one question breaks does not hide behind another's refusal."""
         denials = list(filter(None, map(self.judge, questions)))
@@ -58,7 +64,9 @@ class Policy:
         gravest = min(denials, key=lambda denial: _GRAVEST_FIRST.index(denial.deny_reason))
         alike = [denial for denial in denials if denial.deny_reason is gravest.deny_reason]
         rule_ids = tuple(dict.fromkeys(rule_id for denial in alike for rule_id in denial.rule_ids))
-        return gravest.model_copy(update={"rule_ids": rule_ids[:_MOST_RULE_IDS]})
+        roles = sorted({role for denial in alike if isinstance(denial, AskFirst) for role in denial.roles})
+        asked = {"roles": tuple(roles)} if roles else {}
+        return gravest.model_copy(update={"rule_ids": rule_ids[:_MOST_RULE_IDS], **asked})
 
     def _rules_concerning(self, action: str) -> "_Slice":
         return _Slice([rule for rule in self._rules if rule.concerns(action)])
@@ -78,8 +86,9 @@ class _Slice:
     def judge(self, question: Question) -> Denial | None:
         result, spoilt = self._evaluate(question)
         errors = result.diagnostics.errors
+        matched = [] if result.allowed else self._rules_at(result.diagnostics.reasons)
         # A match comes before an error, or an agent could hide an offence behind one.
-        if not result.allowed and (forbids := self._rules_at(result.diagnostics.reasons)):
+        if forbids := [rule for rule in matched if rule.approval is None]:
             advice = " ".join(dict.fromkeys(filter(None, map(_advice, forbids[:_MOST_RULES_IN_MESSAGE]))))
             message = f"The constitution forbids {_deed(question)} ({_listed(forbids)})."
             return _denial(DenyReason.FORBID_RULE_MATCHED, f"{message} {advice or 'Do not repeat it.'}", forbids)
@@ -91,6 +100,9 @@ class _Slice:
             return self._failure(question, errors, spoilt)
         if result.allowed:
             return None
+        # Cedar names no permit while a forbid matches.
+        if matched and self._evaluate(question, approved=True)[0].allowed:
+            return _ask_first(question, matched)
         message = f"No rule of the constitution permits {_deed(question)}. Do without it, or ask the operator."
         return deny(DenyReason.NO_PERMIT, message)
 
@@ -103,7 +115,7 @@ class _Slice:
     def _unanswered(self, question: Question) -> set[str]:
         return {name for name in self.facts if not (question.asked and question.asked.get(name))}
 
-    def _evaluate(self, question: Question) -> tuple[AuthzResult, frozenset[Read]]:
+    def _evaluate(self, question: Question, approved: bool = False) -> tuple[AuthzResult, frozenset[Read]]:
         context, unreadable = question.context, question.unreadable
         if self.has_facts:
             context = {FACTS: {}, **context}
@@ -116,15 +128,16 @@ class _Slice:
             # Parsing the context is much of Cedar's work, so it gets only what a rule reads.
             "context": only_read(context, self.parts_read),
         }
-        return is_authorized(request, self.compiled(spoilt), _entities(question.entities)), spoilt
+        return is_authorized(request, self.compiled(spoilt, approved), _entities(question.entities)), spoilt
 
     def _failed(self, errors: Sequence[str]) -> list[Rule]:
         return self._rules_at(found[1] for error in errors if (found := _FAILED_RULE.match(error)))
 
-    def _compile(self, spoilt: frozenset[Read]) -> PolicySet:
+    def _compile(self, spoilt: frozenset[Read], approved: bool) -> PolicySet:
         trees = {
             str(position): replace(failing_at(rule.tree, spoilt) if spoilt else rule.tree, id=str(position))
             for position, rule in enumerate(self.rules)
+            if not approved or rule.approval is None
         }
         return PolicySet.from_pst(pst.PolicySet(pst.FrozenMap(), pst.FrozenMap(trees), ()))
 
@@ -159,6 +172,15 @@ def _entities(entities: tuple[str, ...]) -> Entities:
 
 def _denial(reason: DenyReason, message: str, rules: Sequence[Rule]) -> Denial:
     return Denial(deny_reason=reason, message=message, rule_ids=tuple(rule.id for rule in rules[:_MOST_RULE_IDS]))
+
+
+def _ask_first(question: Question, rules: Sequence[Rule]) -> AskFirst:
+    return AskFirst(
+        deny_reason=DenyReason.APPROVAL_CANNOT_WAIT,
+        message=f"A person must approve {_deed(question)} ({_listed(rules)}), and it cannot wait for one.",
+        rule_ids=tuple(rule.id for rule in rules[:_MOST_RULE_IDS]),
+        roles=tuple(filter(None, (rule.approval for rule in rules))),
+    )
 
 
 def _fact_unavailable(question: Question, facts: Iterable[str], rules: Sequence[Rule]) -> Denial:

@@ -14,6 +14,7 @@ from pinfold.rules.cedar.reads import Read, reads_of
 from pinfold.rules.cedar.schema import CALL_TOOL, TOOL, TOOL_PREFIX
 from pinfold.rules.cedar.tokens import Fault, Statement
 
+APPROVAL = "approval"
 _ADVICE_BY_TOKEN = {
     "=": "Compare with ==.",
     "'": 'Strings take double quotes (").',
@@ -43,6 +44,12 @@ class Rule:
     @cached_property
     def reads(self) -> frozenset[Read]:
         return frozenset(reads_of(self.tree))
+
+    @property
+    def approval(self) -> str | None:
+        """The role that its `@approval` asks."""
+        annotations = self.tree.annotations
+        return annotations[APPROVAL] or "" if APPROVAL in annotations else None
 
     def concerns(self, action: str) -> bool:
         """False only if the scope alone keeps the rule from every request for that action."""

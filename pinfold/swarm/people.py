@@ -1,0 +1,181 @@
+"""People and their approvals, for the command line and for a user's own application."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from pinfold.gate.people import find_person, no_such_approval
+from pinfold.model.approvals import ApprovalAnswer, ApprovalState, Enrolment, PersonRevocation, Proposal
+from pinfold.model.base import Frozen
+from pinfold.model.content import Content
+from pinfold.model.documents import Author, fresh_id, person_signer
+from pinfold.model.errors import Invalid
+from pinfold.model.keys import PrivateKey, Signer, key_id
+from pinfold.model.times import Time
+from pinfold.rules.approvals import missing, seated
+from pinfold.store import tables
+from pinfold.store.approvals import ApprovalRow, PersonRow, approvals, approvers, awaited, people
+from pinfold.store.transaction import Transaction
+from pinfold.swarm import orders, views
+from pinfold.swarm.core import Core
+from pinfold.swarm.keyring import load_key, write_once
+
+
+class PersonInfo(Frozen):
+    name: str
+    roles: tuple[str, ...]
+    public_key: str
+    revoked: bool
+    enrolled_at: Time
+
+
+class Approval(Proposal):
+    id: str
+    digest: str
+    """Of the proposal. An answer is signed over it."""
+    state: ApprovalState
+    run: str | None
+    rule_ids: tuple[str, ...]
+    """The rules that ask. There are none if only a framework's own flag does."""
+    needs: dict[str, int]
+    """How many people of each role."""
+    missing: dict[str, int]
+    approved_by: tuple[str, ...]
+    asked_at: Time
+    expires_at: Time
+
+
+class Person:
+    """Signs one person's answers. Each is on disk on return, and one that cannot count raises `Invalid`."""
+
+    def __init__(self, core: Core, name: str, key: Signer) -> None:
+        self.name = name
+        self._core = core
+        self._author = Author(core.id, person_signer(name), key)
+
+    def approve(self, approval: Approval | str) -> Approval:
+        """Takes what the person was shown, its id, or the start of that. Returns it as it now stands."""
+        return self._answer(approval, "approve", None)
+
+    def reject(self, approval: Approval | str, reason: str | None = None) -> Approval:
+        """One rejection is final. The agent's model is told `reason`."""
+        return self._answer(approval, "reject", Content.of(reason, "the reason") if reason else None)
+
+    def _answer(self, given: Approval | str, verdict: Literal["approve", "reject"], reason: Content | None) -> Approval:
+        read, gate = self._core.database.read, self._core.gate
+        shown = given if isinstance(given, Approval) else read(lambda tx: _find(tx, given))
+        answer = self._author.sign(
+            ApprovalAnswer,
+            request_id=fresh_id(),
+            time=gate.now(),
+            approval=shown.id,
+            verdict=verdict,
+            proposal_digest=shown.digest,
+            reason_digest=reason and reason.digest,
+        )
+        gate.submit(answer, reason)
+        return read(lambda tx: _find(tx, shown.id))
+
+
+class People:
+    """The part of `Swarm` that is about people."""
+
+    _core: Core
+
+    def add_person(self, name: str, roles: Iterable[str], *, public_key: str | None = None) -> PersonInfo:
+        """Enrols a person, or replaces the roles of one who is enrolled.
+
+        Without `public_key` a new person gets a key in the folder `people` of the swarm's home.
+        """
+        core = self._core
+        fields: dict[str, Any] = {"person": name, "roles": [roles] if isinstance(roles, str) else roles}
+        known = next((person for person in self.people() if person.name == name and not person.revoked), None)
+        if known and public_key in (None, known.public_key):
+            core.gate.submit(orders.order(core, Enrolment, **fields))
+        elif public_key is not None:
+            core.gate.submit(orders.order(core, Enrolment, **fields, public_key=public_key))
+        else:
+            self._enrol_with_new_key(fields)
+        return core.database.read(lambda tx: _person_info(tx, find_person(tx, name)))
+
+    def revoke_person(self, name: str) -> None:
+        """Their approvals stop counting for whatever has not run yet."""
+        self._core.gate.submit(orders.order(self._core, PersonRevocation, person=name))
+
+    def people(self) -> list[PersonInfo]:
+        return self._core.database.read(lambda tx: [_person_info(tx, person) for person in people.all(tx)])
+
+    def person(self, name: str, *, key: str | os.PathLike[str] | Signer | None = None) -> Person:
+        """Answers as a person. `key` is their key's file or a signer, unless `add_person` made the key here."""
+        person = self._core.database.read(lambda tx: find_person(tx, name))
+        if person.revoked:
+            raise Invalid(f"{name} has been revoked", "Only the operator can enrol them again.")
+        if key is None or isinstance(key, str | os.PathLike):
+            file = self._key_file(person.key_id) if key is None else Path(key).expanduser()
+            key = load_key(file, name, "Run this where that key is kept, or name its file with --key.")
+        if key_id(key.public_key) != person.key_id:
+            raise Invalid(f"that is not the key that {name} is enrolled with", "`pinfold person list` shows it.")
+        return Person(self._core, name, key)
+
+    def approvals(self) -> list[Approval]:
+        """Those that wait for an answer, oldest first."""
+        return self._core.database.read(lambda tx: [_approval(tx, row) for row in awaited.all(tx, now=tx.now)])
+
+    def approval(self, reference: str) -> Approval:
+        """In whatever state, by its id or the start of it."""
+        return self._core.database.read(lambda tx: _find(tx, reference))
+
+    def _enrol_with_new_key(self, fields: dict[str, Any]) -> None:
+        core, key = self._core, PrivateKey.generate()
+        enrolment = orders.order(core, Enrolment, **fields, public_key=key.public_key)
+        file = self._key_file(key_id(key.public_key))
+        if file.is_relative_to(core.keyring.folder):
+            raise Invalid(
+                f"a person's key would lie in {core.keyring.folder}, which workers read",
+                "Let them make their own with `pinfold person keygen`, and enrol its public key.",
+            )
+        write_once(file, key)
+        try:
+            core.gate.submit(enrolment)
+        except Invalid:  # After `Unavailable` the key stays, since the person may have been enrolled.
+            file.unlink()
+            raise
+
+    def _key_file(self, key: str) -> Path:
+        return self._core.home / "people" / f"{key}.key"
+
+
+def _person_info(tx: Transaction, person: PersonRow) -> PersonInfo:
+    return PersonInfo(
+        name=person.name,
+        roles=person.roles,
+        public_key=tables.keys.get(tx, id=person.key_id).public_key,
+        revoked=person.revoked,
+        enrolled_at=person.enrolled_at,
+    )
+
+
+def _find(tx: Transaction, reference: str) -> Approval:
+    if (row := views.by_prefix(tx, approvals, reference)) is None:
+        raise no_such_approval(reference)
+    return _approval(tx, row)
+
+
+def _approval(tx: Transaction, row: ApprovalRow) -> Approval:
+    shown, quorums = tables.get_content(tx, row.proposal_digest), row.needs.quorums
+    approved = {person.name: person.roles for person in approvers.all(tx, approval=row.id)}
+    lapsed = row.state in (ApprovalState.PENDING, ApprovalState.GRANTED) and row.expires_at <= tx.now
+    return Approval(
+        **shown.value,
+        id=row.id,
+        digest=shown.digest,
+        state=ApprovalState.EXPIRED if lapsed else row.state,
+        run=row.run,
+        rule_ids=row.needs.rule_ids,
+        needs=dict(quorums),
+        missing=missing(quorums, seated(quorums, approved)),
+        approved_by=tuple(approved),
+        asked_at=row.asked_at,
+        expires_at=row.expires_at,
+    )
