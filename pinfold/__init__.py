@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from pinfold.model.importing import imported
+
 if TYPE_CHECKING:
     from pinfold.adapters.temporal.adapter import Activities
     from pinfold.app.app import App
@@ -96,8 +98,7 @@ _MODULES = (
 def __getattr__(name: str) -> Any:
     if name in __all__:
         for module in _MODULES:
-            # Not `importlib`, which in Temporal's sandbox would load a second copy.
-            if found := vars(__import__(f"{__name__}.{module}", fromlist=["__name__"])).get(name):
+            if found := vars(imported(f"{__name__}.{module}")).get(name):
                 globals()[name] = found
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

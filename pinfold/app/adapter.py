@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import Invalid
+from pinfold.model.importing import imported
 from pinfold.model.settings import Settings
 
 if TYPE_CHECKING:
@@ -168,8 +169,7 @@ def adapter_for(source: object) -> type[Adapter]:
 
 def _load(framework: _Framework) -> type[Adapter]:
     try:
-        # Not `importlib`, which in Temporal's sandbox would load a second copy.
-        adapter: type[Adapter] = __import__(framework.adapter, fromlist=["ADAPTER"]).ADAPTER
+        adapter: type[Adapter] = imported(framework.adapter).ADAPTER
     except ModuleNotFoundError as error:
         advice = f"Install Pinfold with its `{framework.extra}` extra."
         raise Invalid(f"{error.name} is not installed", advice) from None

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import activity, worker
 from temporalio.client import Client, WorkflowHistory
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from pinfold.activities.converter import data_converter
 from pinfold.adapters.temporal.adapter import TemporalAdapter
@@ -28,7 +27,6 @@ from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.worker.wakeups import Wakeups
 from pinfold.worker.workers import enforcing
 
-C = TypeVar("C", worker.WorkerConfig, worker.ReplayerConfig)
 logger = logging.getLogger("pinfold")
 _Replaying = AbstractAsyncContextManager[AsyncIterator[worker.WorkflowReplayResult]]
 
@@ -45,7 +43,7 @@ class WorkerPlugin(worker.Plugin):
     def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
         gate = _Gate(self, self._app.catalog(), config)
         config["interceptors"] = [*config.get("interceptors", ()), gate]
-        return _passing_pinfold_through(config)
+        return config
 
     async def run_worker(self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]) -> None:
         interceptors = list(worker.config(active_config=True).get("interceptors", ()))
@@ -63,7 +61,7 @@ class WorkerPlugin(worker.Plugin):
             await next(worker)
 
     def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
-        return _passing_pinfold_through(config)
+        return config
 
     def run_replayer(
         self,
@@ -89,7 +87,13 @@ class _Gate(worker.Interceptor):
             )
         registered = {name_of(each): each for each in config.get("activities", ())}
         self.served = self._declared.keys() & registered.keys()
-        for name in self.served:
+        on_threads = isinstance(config.get("activity_executor"), ThreadPoolExecutor | None)
+        for name in sorted(self.served):
+            if self._declared[name][1].blocks and not on_threads:
+                raise Invalid(
+                    f"the activity {name} would run in another process, where no agent is acting",
+                    "Give the worker a ThreadPoolExecutor, or make the activity async.",
+                )
             if GatedActivity(registered[name]).tool.parameters != self._declared[name][1].tool.parameters:
                 raise Invalid(f"the worker's activity {name} has other arguments than the app's", "Give both the same.")
         lacking = ", ".join(sorted(self._declared.keys() - self.served))
@@ -166,11 +170,3 @@ def _check_is_innermost(inside: list[worker.Interceptor]) -> None:
             f"the interceptor {type(other).__name__} could change an activity's arguments after they are judged",
             "List `WorkerPlugin` last among the worker's plugins.",
         )
-
-
-def _passing_pinfold_through(config: C) -> C:
-    """A workflow's module may import the app, and the sandbox would then load all of Pinfold for each workflow."""
-    if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
-        restrictions = runner.restrictions.with_passthrough_modules("pinfold")
-        config["workflow_runner"] = replace(runner, restrictions=restrictions)
-    return config

@@ -7,7 +7,7 @@ error or a refusal is a call of its own, and only a try that returned or was cut
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
@@ -87,6 +87,7 @@ class Attempt:
         try:
             with self._inside(direct).entered():
                 result = await body()
+                result = list(result) if isinstance(result, Iterator) else result  # It is written twice.
         except (asyncio.CancelledError, exceptions.CancelledError) as error:
             # Stopped halfway, so the outcome is unknown. That is no matter for one that can safely run again.
             why = activity.cancellation_details()

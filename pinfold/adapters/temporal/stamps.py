@@ -1,6 +1,6 @@
 """What only a workflow knows of a call goes to its activity in a header, which a replay does not compare."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 from temporalio import activity, worker, workflow
@@ -9,7 +9,7 @@ from temporalio.client import Client
 
 from pinfold.adapters.temporal.payloads import written
 from pinfold.app.acting import Steps
-from pinfold.app.tools import as_received
+from pinfold.app.tools import BadArguments, as_received
 from pinfold.model.base import Frozen
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid
@@ -111,9 +111,9 @@ def _end_user(memo: Any) -> str | bool | None:
 
 def _meaning(value: Any) -> Any:
     """As the gate reads it if possible, since a converter may write a set in another order in another process."""
-    if isinstance(value, Iterator):
-        return None  # Reading it would leave nothing for the call.
     try:
         return as_received(value)
+    except BadArguments:
+        return None  # It holds an iterator, and reading that would leave nothing for the call.
     except Exception:
         return written(workflow.payload_converter().to_payloads([value])[0])

@@ -48,6 +48,7 @@ class GatedActivity:
         if odd := next((each for each in parameters if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)), None):
             raise Invalid(f"the activity {name} takes {odd}, which rules cannot name", "Give each argument a name.")
         self._signature = inspect.Signature([each.replace(kind=each.POSITIONAL_OR_KEYWORD) for each in parameters])
+        self.blocks = not inspect.iscoroutinefunction(function)
         hints = get_type_hints(function, include_extras=True)
         self.returns_nothing = hints.get("return") is type(None)
         self.opaque = [each.name for each in parameters if not _fits_json(hints.get(each.name, Any))]
