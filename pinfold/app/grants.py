@@ -1,7 +1,8 @@
 """The options of a capability, as `App.grant`, `Swarm.issue` and an agent's `attenuate` all take them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Any, TypedDict
 
 from pinfold.model.capability import Caveats, Scope, Terms
@@ -12,6 +13,10 @@ class GrantOptions(TypedDict, total=False):
     never_if_tagged: Iterable[str]
     rate: str | None
     """Such as `5/1m`."""
+    uses: int | None
+    """In all, shared with all that is delegated from it."""
+    total: Mapping[str, Decimal | float | str] | None
+    """The most that an argument may add up to over those uses, such as `{"amount": 1000}`."""
     hours: str | None
     """Such as `09:00-17:00 Europe/Paris`."""
     min_constitution_version: int | None

@@ -25,6 +25,12 @@ Bounds = Annotated[list[str] | None, named("--max", "FIELD=N", "The most that an
 OnlyIf = Annotated[list[str] | None, named("--only-if-tagged", "TAG", "Each use must carry this tag. Repeatable.")]
 NeverIf = Annotated[list[str] | None, named("--never-if-tagged", "TAG", "No use may carry this tag. Repeatable.")]
 Rate = Annotated[str | None, named("--rate", "N/SPAN", "At most so many uses, such as 5/1m.", options.rate)]
+Uses = Annotated[
+    int | None, typer.Option("--uses", metavar="N", min=1, max=10**9, help="So many uses in all, delegated ones too.")
+]
+Totals = Annotated[
+    list[str] | None, named("--total", "FIELD=N", "The most that an argument may add up to. Repeatable.")
+]
 Hours = Annotated[
     str | None, named("--hours", "HOURS", "Such as '09:00-17:00 Europe/Paris'. UTC without a zone.", options.hours)
 ]
@@ -46,6 +52,8 @@ def issue(
     only_if_tagged: OnlyIf = None,
     never_if_tagged: NeverIf = None,
     rate: Rate = None,
+    uses: Uses = None,
+    totals: Totals = None,
     hours: Hours = None,
     min_version: MinVersion = None,
     max_version: MaxVersion = None,
@@ -60,6 +68,7 @@ def issue(
     with usage_errors():
         scope = pinfold.Scope.for_action(*actions, recipients=recipients, tools=tools, max=numbers(bounds, "--max"))
     terms = _terms(only_if_tagged, never_if_tagged, rate, hours, min_version, max_version, expires, delegable)
+    terms |= _allowance(uses, totals)
     with pinfold.Swarm.open() as swarm:
         made = asyncio.run(swarm.agent(agent).issue(scope, **terms)) if issuer else swarm.issue(agent, scope, **terms)
         _announce(Output(as_json), swarm.capability(made))
@@ -75,6 +84,8 @@ def attenuate(
     only_if_tagged: OnlyIf = None,
     never_if_tagged: NeverIf = None,
     rate: Rate = None,
+    uses: Uses = None,
+    totals: Totals = None,
     hours: Hours = None,
     min_version: MinVersion = None,
     max_version: MaxVersion = None,
@@ -88,6 +99,7 @@ def attenuate(
     """
     most = numbers(bounds, "--max")
     terms = _terms(only_if_tagged, never_if_tagged, rate, hours, min_version, max_version, expires, delegable)
+    terms |= _allowance(uses, totals)
     with pinfold.Swarm.open() as swarm:
         parent = swarm.capability(capability)
         with usage_errors():
@@ -198,6 +210,13 @@ def _terms(
     }
 
 
+def _allowance(uses: int | None, totals: list[str] | None) -> "GrantOptions":
+    total = numbers(totals, "--total")
+    if any(most < 0 for most in total.values()):
+        raise typer.BadParameter("a total cannot be negative", param_hint="'--total'")
+    return {"uses": uses, "total": total}
+
+
 def _nested(values: Mapping[str, Decimal]) -> dict[str, Any]:
     """A dot in a field reaches into an object, as it does in a bound."""
     whole: dict[str, Any] = {}
@@ -218,7 +237,11 @@ def _in_words(capability: "CapabilityInfo") -> str:
     def listed(words: str, names: Sequence[str] | None) -> str | None:
         return None if names is None else f"{words}{', '.join(names) or 'none'}"
 
+    def out_of(own: Decimal | int | None) -> str:
+        return "" if own is None else f" of {Decimal(own):f}"
+
     scope, caveats = capability.scope, capability.caveats
+    totals = {total.field: total.max for total in caveats.total or ()}
     parts = [
         listed("", scope.actions),
         listed("to ", scope.recipients),
@@ -227,6 +250,8 @@ def _in_words(capability: "CapabilityInfo") -> str:
         listed("only if tagged ", caveats.only_if_tagged or None),
         listed("never if tagged ", caveats.never_if_tagged or None),
         caveats.rate and f"rate {caveats.rate.count}/{format_duration(caveats.rate.per)}",
+        capability.uses_left is not None and f"uses left {capability.uses_left}{out_of(caveats.uses)}",
+        *(f"{field} left {rest:f}{out_of(totals.get(field))}" for field, rest in capability.total_left.items()),
         caveats.hours and f"hours {caveats.hours}",
         caveats.min_constitution_version and f"from constitution {caveats.min_constitution_version}",
         caveats.max_constitution_version and f"up to constitution {caveats.max_constitution_version}",

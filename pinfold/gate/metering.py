@@ -1,10 +1,26 @@
-"""Metering."""
+"""Charges a model's answer to the budgets that count tokens."""
 
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
+from typing import Any
 
+from pinfold.gate.budgeting import Bill, used_up
+from pinfold.gate.procedure import Procedure
+from pinfold.model.budgets import ModelUse
 from pinfold.model.documents import Request
+from pinfold.model.receipt import ReceiptKind
 
-if TYPE_CHECKING:
-    from pinfold.gate.procedure import Procedure
 
-PROCEDURES: dict[type[Request], type["Procedure[Any]"]] = {}
+class RecordModelUse(Procedure[ModelUse]):
+    """The tokens are spent already, so nothing is judged. A limit stops the next call of the model."""
+
+    needs_standing = False
+
+    def take_effect(self) -> None:
+        bill = Bill(self, "tokens", count=Decimal(self.request.tokens))
+        charged = bill.pay()
+        budgets = {name: bill.budgets[name] for name in charged}
+        spent = list(used_up(self.tx, budgets, self.agent.name, self.request.run, self.end_user))
+        self.settle(ReceiptKind.MODEL_USE, {"charged": charged, "used_up": spent or None})
+
+
+PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {ModelUse: RecordModelUse}

@@ -4,10 +4,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TypeVar
 
+from pinfold.gate import allowances
+from pinfold.gate.budgeting import Bill
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
+from pinfold.model.calls import ToolRequest
 from pinfold.model.capability import GATED_ACTIONS, ActionDescriptor
 from pinfold.model.documents import Presenting
+from pinfold.model.envelope import Envelope
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import Standing
 from pinfold.model.receipt import ReceiptKind
@@ -57,7 +61,8 @@ def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str, end_user: st
         rate = row.document.caveats.rate
         uses = tables.count_uses.one(tx, capability_id=row.id, since=ledger.now - rate.per) if rate else 0
         holder = Standing.ACTIVE if row.subject == presenter else cases.standing(tx, others[row.subject], end_user)
-        chain.append(Link(row.id, row.document, bool(row.ended), holder, uses))
+        left = allowances.left_of(tx, row.id, row.document.caveats)
+        chain.append(Link(row.id, row.document, bool(row.ended), holder, uses, left))
     return chain
 
 
@@ -66,6 +71,7 @@ class Presents(Procedure[P]):
 
     chain: Sequence[Link] = ()
     """The capability that passed, if one was presented."""
+    bill: Bill | None = None
 
     @property
     def capability_id(self) -> str | None:
@@ -76,6 +82,11 @@ class Presents(Procedure[P]):
         if self.run and self.run.status is RunStatus.COMPLETED:
             # A reset asks the model again, which may word the same payment differently.
             raise Invalid(f"the run {self.run.id} has completed, and can do nothing new", "Start another.")
+        # So early because it takes locks, which must be held before the clock is read.
+        if isinstance(self.request, Envelope):
+            self.bill = Bill(self, "sends")
+        elif isinstance(self.request, ToolRequest):
+            self.bill = Bill(self, "calls", self.request.tool, self.submission.value)
 
     @abstractmethod
     def action(self) -> ActionDescriptor | None:
@@ -97,8 +108,13 @@ class Presents(Procedure[P]):
             self._choose(action)
         return self.questions()
 
-    def charge(self) -> None:
-        """Counts one use against every rate limit in the chain."""
+    def charge(self, hosted: str | None = None) -> None:
+        """Charges the budgets and every link of the chain. `hosted` names a tool that a model's provider has run."""
+        bill = Bill(self, "calls", hosted) if hosted else self.bill
+        if charged := bill and bill.pay():
+            self.judged["charged"] = charged
+        if counted := allowances.charge(self.tx, self.chain, None if hosted else self.submission.value):
+            self.judged["charged_capabilities"] = counted
         for link in self.chain:
             if rate := link.capability.caveats.rate:
                 self.tx.execute(tables.forget_uses, {"capability_id": link.id, "since": self.ledger.now - rate.per})

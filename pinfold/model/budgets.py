@@ -1,5 +1,49 @@
-"""The `budgets` of `engine.yaml`."""
+"""The `budgets` of `engine.yaml`, and the report of a model's tokens."""
 
-from typing import Any
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated, Any, Literal
 
-BudgetRules = dict[str, Any]
+from pydantic import BeforeValidator, Field
+
+from pinfold.model.base import Count, Frozen, Name, Names
+from pinfold.model.documents import Request
+from pinfold.model.times import Duration
+
+Measure = Literal["calls", "sends", "tokens"]
+Per = Literal["agent", "run", "end_user", "swarm"]
+Limit = Annotated[Decimal, Field(ge=0, allow_inf_nan=False, max_digits=40)]
+
+
+def _keyword(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Budget(Frozen):
+    count: Annotated[Measure, BeforeValidator(_keyword)] | None = None
+    sum: Name | None = None
+    """An argument of each of `tools`. A dot reaches into an object."""
+    tools: Annotated[Names, BeforeValidator(_listed)] | None = None
+    """None for every tool."""
+    per: Annotated[Per, BeforeValidator(_keyword)]
+    window: Duration | None = None
+    """None for ever."""
+    limit: Limit | None = None
+
+    def covers(self, measure: Measure, tool: str | None = None) -> bool:
+        return (self.count or "calls") == measure and (self.tools is None or tool in self.tools)
+
+
+BudgetRules = dict[Name, Budget]
+Budgets = Mapping[str, Budget]
+
+
+class ModelUse(Request):
+    """One answer of a model, as the worker reports it."""
+
+    type: Literal["pinfold.model_use"] = "pinfold.model_use"
+    tokens: Count

@@ -126,6 +126,19 @@ class Caveats(Frozen):
     hours: Hours | None = None
     min_constitution_version: Count | None = None
     max_constitution_version: Count | None = None
+    uses: Count | None = None
+    """In all, by the capability and all that derives from it."""
+    total: Annotated[tuple[Bound, ...], BeforeValidator(_bounds_from_mapping)] | None = None
+    """The most that each of these numbers may add up to, over those same uses."""
+
+    @field_validator("total")
+    @classmethod
+    def _can_be_spent(cls, total: tuple[Bound, ...] | None) -> tuple[Bound, ...] | None:
+        if any(each.max < 0 for each in total or ()):
+            raise ValueError("a total cannot be negative")
+        if total and len({each.field for each in total}) < len(total):
+            raise ValueError("a field has two totals")
+        return total or None
 
 
 class Terms(Frozen):

@@ -3,19 +3,28 @@
 Every link is checked on every use. So authority cannot widen, whatever a lower link says of itself.
 """
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal, InvalidOperation
-from typing import Any
+from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 from pinfold.model.capability import CALL, ActionDescriptor, Capability, Caveats, Hours, Scope
 from pinfold.model.identity import Standing
 from pinfold.model.times import format_duration, format_time
 from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.rules.amounts import amount_at, number_at
 from pinfold.rules.facts import CapabilityFacts
 from pinfold.rules.standing import check_standing
+
+
+@dataclass(frozen=True)
+class Left:
+    """What remains of a use count and of each total."""
+
+    uses: int | None = None
+    total: Mapping[str, Decimal] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Link:
     holder: Standing = Standing.ACTIVE
     recent_uses: int = 0
     """Uses of this link and of all below it, within its rate's span."""
+    left: Left = dataclasses.field(default_factory=Left)
 
 
 def check_held(chain: Sequence[Link], presenter: str) -> Denial | None:
@@ -49,6 +59,16 @@ def check_use(
         or _first(_check_window(link.capability, now) for link in chain)
         or _first(_check_scope(link.capability.scope, action) for link in chain)
         or _first(_check_caveats(link, action, now, constitution_version) for link in chain)
+        or _check_left(least_left([link.left for link in chain]), action)
+    )
+
+
+def least_left(lefts: Sequence[Left]) -> Left:
+    """Of a chain, which has no more than any of its links."""
+    fields = sorted({field for left in lefts for field in left.total})
+    return Left(
+        min((left.uses for left in lefts if left.uses is not None), default=None),
+        {field: min(left.total[field] for left in lefts if field in left.total) for field in fields},
     )
 
 
@@ -96,7 +116,7 @@ def is_mandatory(held_mandates: Sequence[str], action: ActionDescriptor) -> bool
 
 def most_telling(denials: Sequence[Denial]) -> Denial:
     """Of the ways in which an agent's capabilities failed, the one that came closest to passing."""
-    rank = {DenyReason.CAVEAT_UNMET: 0, DenyReason.OUT_OF_SCOPE: 1}
+    rank = {DenyReason.CAPABILITY_SPENT: 0, DenyReason.CAVEAT_UNMET: 0, DenyReason.OUT_OF_SCOPE: 1}
     return min(denials, key=lambda denial: rank.get(denial.deny_reason, 2))
 
 
@@ -138,7 +158,7 @@ def _check_scope(scope: Scope, action: ActionDescriptor) -> Denial | None:
     if action.tool and _outside([action.tool], scope.tools):
         return deny(DenyReason.OUT_OF_SCOPE, f"The capability does not cover the tool {action.tool}.")
     for bound in scope.bounds if action.values is not None else ():
-        number = _number(action.values, bound.field)
+        number = number_at(action.values, bound.field)
         if number is None or number > bound.max:
             # A missing number fails too. Otherwise leaving it out, or a misspelt bound, would lift the limit.
             return deny(
@@ -147,17 +167,16 @@ def _check_scope(scope: Scope, action: ActionDescriptor) -> Denial | None:
     return None
 
 
-def _number(values: Any, field: str) -> Decimal | None:
-    for key in field.split("."):
-        values = values.get(key) if isinstance(values, dict) else None
-    if isinstance(values, bool) or not isinstance(values, int | float | str):
-        return None
-    try:
-        # Text counts, since that is how a Decimal is written in JSON.
-        number = Decimal(str(values))
-    except InvalidOperation:
-        return None
-    return number if number.is_finite() else None
+def _check_left(left: Left, action: ActionDescriptor) -> Denial | None:
+    if left.uses == 0:
+        return deny(DenyReason.CAPABILITY_SPENT, "The capability's uses are spent. Ask the operator for a new one.")
+    for field, rest in left.total.items():
+        amount = None if action.values is None else amount_at(action.values, field)
+        if amount is None and action.values is not None:
+            return deny(DenyReason.OUT_OF_SCOPE, f"The capability has a total, and needs {field} to be a number.")
+        if not rest if amount is None else amount > rest:
+            return deny(DenyReason.CAPABILITY_SPENT, f"The capability has only {rest:f} left of its total of {field}.")
+    return None
 
 
 def _check_caveats(link: Link, action: ActionDescriptor, now: datetime, version: int) -> Denial | None:
@@ -191,10 +210,16 @@ def _excess(child: Capability, parent: Capability) -> str | None:
     for what in ("actions", "recipients", "tools"):
         if extra := _outside(getattr(child.scope, what), getattr(parent.scope, what)):
             return f"adds {extra} to the {what}"
-    most = {bound.field: bound.max for bound in parent.scope.bounds}
-    for bound in child.scope.bounds:
-        if bound.max > most.get(bound.field, bound.max):
-            return f"raises the bound on {bound.field} above {most[bound.field]}"
+    for what, own, inherited in (
+        ("bound on", child.scope.bounds, parent.scope.bounds),
+        ("total of", child.caveats.total or (), parent.caveats.total or ()),
+    ):
+        most = {bound.field: bound.max for bound in inherited}
+        for bound in own:
+            if bound.max > most.get(bound.field, bound.max):
+                return f"raises the {what} {bound.field} above {most[bound.field]}"
+    if parent.caveats.uses and (child.caveats.uses or 0) > parent.caveats.uses:
+        return f"raises the uses above {parent.caveats.uses}"
     for earlier, later in ((parent, child), (child, parent)):
         if earlier.expires_at and later.not_before and earlier.expires_at <= later.not_before:
             return "is valid only at times when its parent is not"

@@ -1,5 +1,6 @@
 """One transaction: its statements, its one reading of the clock, and its locks."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,6 +15,8 @@ from pinfold.store.statements import Statement
 Clock = Callable[[], datetime]
 # The lock that the operator's changes share. No agent has this name, and it sorts before every one.
 SWARM = ""
+# Starts the name of a counter's lock. It is in no agent's name, and sorts after every one.
+_COUNTER = "\U0010ffff"
 
 
 class OutOfOrder(Exception):
@@ -74,6 +77,15 @@ class Transaction:
             self._last_locked = max(self._last_locked, name)
             if name == SWARM:
                 tables.locked_swarm.all(self)
+            elif name.startswith(_COUNTER):
+                # Not a row's lock, since a counter has no row until it is first charged.
+                key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+                self._connection.execute("SELECT pg_advisory_xact_lock(%s::bigint)", (key,))
             elif agent := tables.locked_agent.first(self, name=name):
                 found[name] = agent
         return found
+
+    def lock_counters(self, names: Iterable[str]) -> None:
+        """Locks budgets' counters until the transaction ends. They follow the agents in the one order of locks."""
+        if self._dialect.name != "sqlite":
+            self.lock(_COUNTER + name for name in names)

@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
+from pinfold.gate.allowances import left_of
 from pinfold.gate.presenting import lineage
 from pinfold.model.base import Frozen
 from pinfold.model.calls import CallState
@@ -14,6 +15,7 @@ from pinfold.model.end_users import end_user_in
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import Standing, Tier
 from pinfold.model.runs import RunStatus
+from pinfold.rules.capabilities import least_left
 from pinfold.rules.enforcement import awaits_countersign, next_step
 from pinfold.store import cases, tables
 from pinfold.store.records import AgentRow, CapabilityRow, CaseRow, PromptRow, RunRow
@@ -76,14 +78,17 @@ class CapabilityInfo(Frozen):
     subject: str
     issuer: str
     name: str | None
-    status: Literal["active", "revoked", "expired"]
-    """Of the whole chain: it is revoked or expired once any link above it is."""
+    status: Literal["active", "revoked", "expired", "spent"]
+    """Of the whole chain: it is revoked, expired or out of uses once any link above it is."""
     scope: Scope
     caveats: Caveats
     delegable: bool
     parent: str | None
     not_before: datetime | None
     expires_at: datetime | None
+    uses_left: int | None
+    """The least that any link of the chain has left. None if none counts uses."""
+    total_left: dict[str, Decimal]
 
 
 class UnknownOutcome(Frozen):
@@ -153,13 +158,17 @@ def capability_info(tx: Transaction, row: CapabilityRow) -> CapabilityInfo:
     chain, document = lineage(tx, row), row.document
     expires_at = min(filter(None, (link.document.expires_at for link in chain)), default=None)
     expired = expires_at is not None and expires_at <= tx.now
+    revoked = any(link.ended for link in chain)
+    left = least_left([left_of(tx, link.id, link.document.caveats) for link in chain])
     return CapabilityInfo(
         **{name: getattr(document, name) for name in ("subject", "name", "scope", "caveats", "delegable", "parent")},
         id=row.id,
         issuer=document.signing_agent or document.signer,
-        status="revoked" if any(link.ended for link in chain) else "expired" if expired else "active",
+        status="revoked" if revoked else "expired" if expired else "spent" if left.uses == 0 else "active",
         not_before=document.not_before,
         expires_at=expires_at,
+        uses_left=left.uses,
+        total_left=dict(left.total),
     )
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from cedarpy import Schema
 
+from pinfold.model.budgets import Budgets
 from pinfold.model.constitution import Source
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.facts import FactRecord
 from pinfold.model.settings import Settings
 from pinfold.rules.cedar.asking import checked_approval_roles
+from pinfold.rules.cedar.budget_reads import check_budget_names, declare_budgets
 from pinfold.rules.cedar.depth import count_operators, line_past_depth
 from pinfold.rules.cedar.fact_reads import check_fact_names, check_facts_apply
 from pinfold.rules.cedar.names import NameCheck, entities_in
@@ -36,9 +38,13 @@ class CheckedPolicy:
 
 
 def check_policy(
-    source: Source, tools: Mapping[str, Mapping[str, Any]], facts: Collection[FactRecord], settings: Settings
+    source: Source,
+    tools: Mapping[str, Mapping[str, Any]],
+    facts: Collection[FactRecord],
+    budgets: Budgets,
+    settings: Settings,
 ) -> CheckedPolicy:
-    actions = actions_for(tools, facts)
+    actions = declare_budgets(actions_for(tools, facts), budgets)
     facts_by_name = {fact.name: fact for fact in facts}
     schema = schema_text(actions)
     parsed_schema = Schema.from_json_str(schema)
@@ -50,6 +56,7 @@ def check_policy(
         for statement, rule in parse_rules(_statements_within_limits(source, settings)):
             _check_id(statement, rule, lines_by_id)
             check_fact_names(statement, rule, facts_by_name)
+            check_budget_names(statement, rule, budgets)
             names = NameCheck(statement, rule, actions)
             names.check_entities()
             check_facts_apply(statement, rule, facts_by_name, actions, parsed_schema)
