@@ -82,6 +82,7 @@ def _described(approval: "Approval") -> Iterator[str]:
         "state": approval.state,
         "run": approval.run and short(approval.run),
         "on behalf of": approval.on_behalf_of,
+        "has read": approval.labels and _exactly(approval.labels),
         "asked by": ", ".join(approval.rule_ids) or "the tool's own flag",
         "needs": _counted(approval.needs),
         "approved by": ", ".join(approval.approved_by),

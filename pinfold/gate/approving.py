@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from pinfold.gate.procedure import Procedure
 from pinfold.gate.sending import Send
-from pinfold.model.approvals import DEFAULT_ROLE, ApprovalState, ApprovalTerms, Needs, Proposal
+from pinfold.model.approvals import DEFAULT_ROLE, ApprovalState, ApprovalTerms, Needs, Proposal, ProposedBefore
 from pinfold.model.calls import ToolCall
 from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import SEND
@@ -29,10 +29,11 @@ class StillPending(Exception):
 class Asking:
     """One request's dealings with people. `earlier` is the approval that its id already waits for."""
 
-    def __init__(self, procedure: Procedure[Any], earlier: str | None) -> None:
+    def __init__(self, procedure: Procedure[Any], earlier: str | None, recall: bool) -> None:
         self._procedure = procedure
         self._ledger, self._tx = procedure.ledger, procedure.tx
         self._earlier = earlier
+        self._recall = recall
         self._ending = ApprovalState.WITHDRAWN
         self.pending: Verdict | None = None
 
@@ -78,11 +79,14 @@ class Asking:
         if self._earlier is None:
             return None
         approval = approvals.get(self._tx, id=self._earlier)
-        shown = tables.get_content(self._tx, approval.proposal_digest)
-        if self._proposal and fingerprint(shown.value) == fingerprint(dict(self._proposal)):
+        shown = tables.get_content(self._tx, approval.proposal_digest).value
+        # Not `==`, to which 1 is true.
+        if self._proposal and fingerprint(shown) == fingerprint({**dict(self._proposal), "labels": shown["labels"]}):
             self._procedure.judged["approval"] = approval.id
             self._procedure.causes.append(approval.receipt_id)
             return approval
+        if self._recall:
+            raise ProposedBefore(shown["content"])
         self._end(approval, approval.state if approval.state is ApprovalState.REJECTED else ApprovalState.WITHDRAWN)
         return None
 
@@ -91,7 +95,9 @@ class Asking:
         procedure = self._procedure
         what = _envelope(procedure) if isinstance(procedure, Send) else procedure.proposal()
         on_behalf_of = procedure.run.on_behalf_of if procedure.run else None
-        return None if what is None else Proposal(agent=procedure.agent.name, on_behalf_of=on_behalf_of, **what)
+        if what is None:
+            return None
+        return Proposal(agent=procedure.agent.name, on_behalf_of=on_behalf_of, labels=procedure.labels, **what)
 
     @property
     def _deed(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
 
-from pinfold.gate import budgeting, provenance
+from pinfold.gate import budgeting, declassifying, provenance
 from pinfold.gate.informing import informed
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.presenting import Presents, load_chain
@@ -80,6 +80,10 @@ class CallTool(AboutTool[ToolCall]):
     def call_id(self) -> str:
         return fingerprint("call", self.request.signer, self.request.request_id)
 
+    def load(self) -> None:
+        super().load()
+        declassifying.note_proposal(self, self.request.tool)
+
     def check_constitution(self) -> Denial | None:
         return self.check_signature() or self._check_open_calls() or self.ask_constitution()
 
@@ -129,6 +133,7 @@ class CallTool(AboutTool[ToolCall]):
         if not first.allowed:
             return first
         call = tables.calls.get(self.tx, id=self.call_id)
+        provenance.note_call(self, call.tool)
         if call.state is CallState.DONE:
             return first
         # The same nonce is the same attempt, which lost the gate's first answer and so has not started the tool.
@@ -191,6 +196,8 @@ class RecordResult(Procedure[ToolResult]):
         receipt_id = self.settle(ReceiptKind.TOOL_RESULT, evidence)
         status = {"status": self.request.status}
         self.tell("tool_result", self.request.result_digest, tool=call.tool, call=call.id, data=status)
+        if on_time and self.request.status == "returned":
+            declassifying.note_return(self, call)
         # A late outcome does not lift the block: the model was told that nobody knows, and may try again.
         if call.state is not CallState.DONE:
             state = CallState.DONE if on_time else call.state

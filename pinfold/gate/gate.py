@@ -98,13 +98,18 @@ class Gate:
         """Decides requests in one transaction: if one raises, none takes effect. Durable on return."""
         return self._submit([(request, None, None) for request in requests])
 
-    def call(self, request: calls.ToolCall, arguments: Content, facts: Content | None = None) -> calls.Claim:
-        """Decides a tool call and claims it for this attempt. Durable on return, so before the tool starts."""
+    def call(
+        self, request: calls.ToolCall, arguments: Content, facts: Content | None = None, *, recall: bool = False
+    ) -> calls.Claim:
+        """Decides a tool call and claims it for this attempt. Durable on return, so before the tool starts.
+
+        With `recall` it raises `ProposedBefore`, where it would withdraw an approval that is for other arguments.
+        """
         submission = self._authenticator.authenticate(calling.CallTool, request, arguments, facts)
 
         def claim(ledger: Ledger) -> calls.Claim:
             procedure = _open(ledger, calling.CallTool, submission)
-            return procedure.claim(_decide(procedure))
+            return procedure.claim(_decide(procedure, recall))
 
         try:
             return self._transact(claim)
@@ -205,7 +210,7 @@ def _open(ledger: Ledger, kind: type[P], submission: Submission[Any]) -> P:
     return kind(ledger, submission, actor)
 
 
-def _decide(procedure: Procedure[Any]) -> Verdict:
+def _decide(procedure: Procedure[Any], recall: bool = False) -> Verdict:
     ledger, request, actor = procedure.ledger, procedure.request, procedure.actor
 
     # 2. Repeat?
@@ -218,7 +223,7 @@ def _decide(procedure: Procedure[Any]) -> Verdict:
         enforcing.detect(ledger)
         return verdict
     procedure.load()
-    asking = approving.Asking(procedure, first.approval if first else None)
+    asking = approving.Asking(procedure, first.approval if first else None, recall)
 
     # Only agents are subject to the next three steps, so that the operator can always replace a bad constitution.
     denial = None

@@ -181,6 +181,7 @@ class Procedure(ABC, Generic[Q]):
             capability_id=capability_id,
             on_behalf_of=self.run.on_behalf_of if self.run else None,
             labels=self.labels,
+            givers=provenance.givers(self.ledger),
         )
 
     def ask_constitution(self) -> Denial | None:

@@ -54,6 +54,15 @@ class Proposal(Frozen):
     """For an envelope, its heading."""
     content: Any = None
     """The tool's arguments with their defaults, or the envelope's payload."""
+    labels: tuple[str, ...] = ()
+    """What the run had read when it asked. Unlike the rest they may change, since the rules judge them again."""
+
+
+class ProposedBefore(Exception):
+    """The call's approval is for other arguments, perhaps only in their defaults. Nothing was written."""
+
+    def __init__(self, arguments: Any) -> None:
+        self.arguments = arguments
 
 
 class ApprovalState(StrEnum):

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, Literal, Self
 
-from pinfold.model.base import Digest, Frozen, Name
+from pinfold.model.base import Digest, Frozen, Name, Names
 from pinfold.model.documents import Presenting, Request
 from pinfold.model.errors import Denied, ToolFailed, error_text
 from pinfold.model.facts import Informed
@@ -79,6 +79,8 @@ class ToolOffer(ToolRequest):
     """Asks to offer a model a tool that its provider runs. The arguments are the tool's settings."""
 
     type: Literal["pinfold.tool_offer"] = "pinfold.tool_offer"
+    beside: Names = ()
+    """The hosted tools that may be on offer with it. The provider can use them all within one answer."""
 
 
 class HostedUse(Presenting):

@@ -35,7 +35,7 @@ class Policy:
     """Policy text that was accepted at activation. Safe to share between threads."""
 
     def __init__(self, text: str) -> None:
-        self._rules = [rule for _, rule in parse_rules(split_statements(text))]
+        self.rules = [rule for _, rule in parse_rules(split_statements(text))]
         self._slice = lru_cache(maxsize=4096)(self._rules_concerning)
 
     def judge(self, question: Question) -> Denial | None:
@@ -69,7 +69,7 @@ class Policy:
         return gravest.model_copy(update={"rule_ids": rule_ids[:_MOST_RULE_IDS], **asked})
 
     def _rules_concerning(self, action: str) -> "_Slice":
-        return _Slice([rule for rule in self._rules if rule.concerns(action)])
+        return _Slice([rule for rule in self.rules if rule.concerns(action)])
 
 
 class _Slice:
