@@ -94,6 +94,7 @@ class Team:
         with ThreadPoolExecutor(4, "team") as threads:
             usual = {
                 "task_queue": self.queue,
+                "build_id": "test",  # The default hashes every loaded module.
                 "workflows": [billing.Script, billing.Exchange],
                 "activities": [*activities, billing.Bank("the bank").pay_back, billing.Ping()],
                 "activity_executor": threads,

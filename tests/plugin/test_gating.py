@@ -104,19 +104,25 @@ async def test_an_activity_acts_as_its_agent_and_a_retry_repeats_none_of_that(te
             raise ConnectionError
 
     async def overcharge():
+        seen.append((await pinfold.ask("auditor", "may I?")).payload)
         await pinfold.call(billing.charge, payment=Payment("A3", 500))
 
     hooks.update(A1=act_then_fail_once, A2=overcharge)
     team.swarm.add_agent("auditor")
     async with team.worker():
-        paid, denied, _ = await team.run(charging(), charging("A2"), Call("refund", ["tell", 1]), user="ann")
+        handle = await team.start(charging(), charging("A2"), Call("refund", ["tell", 1]), user="ann")
+        (question,) = await until(lambda: team.swarm.inbox("auditor")[1:])
+        await team.swarm.agent("auditor").send("biller", "try", in_reply_to=question.id)
+        paid, denied, _ = await handle.result()
 
     assert paid["order"] == "A1"
-    assert seen == [("biller", {"bobs": "bob"}, seen[0][2])] * 2
+    assert seen == [("biller", {"bobs": "bob"}, seen[0][2])] * 2 + ["try"]
     assert effects.count(("A1", Decimal(5))) == 1
     assert (denied["rule_ids"], denied["final"]) == (["small-charges"], True)
     mail = [(each.sender, each.payload) for each in team.swarm.inbox("auditor")]
-    assert mail == [("biller", "charged"), ("refunder", "tell")]
+    assert mail == [("biller", "charged"), ("biller", "may I?"), ("refunder", "tell")]
+    events = (await handle.fetch_history()).events
+    assert not any(event.HasField("workflow_execution_signaled_event_attributes") for event in events)
 
 
 @pytest.mark.parametrize("local", [False, True], ids=["remote", "local"])
