@@ -10,6 +10,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 from pinfold.app.acting import Acting, Caller, Waiting, acting
 from pinfold.app.tools import BadArguments, as_received
+from pinfold.model.base import Frozen, Name
 from pinfold.model.content import check_depth, plain_json
 from pinfold.model.envelope import Draft, Message, Performative, Purpose, Recipient
 from pinfold.model.errors import Invalid, NoReply
@@ -28,6 +29,10 @@ class SendOptions(TypedDict, total=False):
     expires: str | timedelta | None
     capability: str | None
     """The id or name of the capability to present."""
+
+
+class _Attested(Frozen):
+    tag: Name
 
 
 def current() -> Caller:
@@ -70,6 +75,12 @@ async def call(tool: object, /, **arguments: Any) -> Any:
     return governed.restore(outcome.result())
 
 
+async def attest(content: Any, tag: str) -> str:
+    """Vouches that a reserved tag is true of exactly this text or JSON. Returns the receipt's id. Raises `Denied`."""
+    now = acting()
+    return cast(str, (await now.attest(*attestation(content, tag, now.settings))).id)
+
+
 async def sleep(span: str | timedelta) -> None:
     """Waits durably, for as long as need be."""
     if not isinstance(now := acting(), Waiting):
@@ -110,6 +121,11 @@ def draft(to: str | Recipient, payload: Any, options: SendOptions, settings: Set
         lifetime=fields.pop("expires", None),
         **fields,
     )
+
+
+def attestation(content: Any, tag: str, settings: Settings) -> tuple[Any, str]:
+    """The content as `send` would write it, and the tag, both checked."""
+    return plain_json(content, "the content", settings), _Attested.checked("the attestation", tag=tag).tag
 
 
 def _addressee(now: Acting, to: Any) -> str | Recipient:

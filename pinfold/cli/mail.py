@@ -65,7 +65,7 @@ def inbox(agent: AgentName, limit: Limit = DEFAULT_LIMIT, as_json: Json = False)
                     when(message.time),
                     message.sender or "(the swarm)",
                     message.performative,
-                    ",".join(message.tags) or "-",
+                    ",".join([*message.tags, *(f"label:{label}" for label in message.labels)]) or "-",
                     as_text(message.payload),
                 )
                 for message in found[-limit:]

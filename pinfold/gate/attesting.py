@@ -1,10 +1,92 @@
-"""Attesting."""
+"""Takes an agent's signature for a tag, and finds those that count when the tag is claimed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pinfold.gate.procedure import Procedure
 from pinfold.model.documents import Request
+from pinfold.model.end_users import NOBODY, end_user_in
+from pinfold.model.envelope import Envelope
+from pinfold.model.errors import Invalid, nearest
+from pinfold.model.identity import Standing
+from pinfold.model.receipt import ReceiptKind
+from pinfold.model.runs import RunStatus
+from pinfold.model.tags import Attestation
+from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.rules.deriving import attested_tags
+from pinfold.store import cases
+from pinfold.store.attestations import AttestationRow, attestations, lookup
+from pinfold.store.records import AgentRow
 
-if TYPE_CHECKING:
-    from pinfold.gate.procedure import Procedure
 
-PROCEDURES: dict[type[Request], type["Procedure[Any]"]] = {}
+class Attest(Procedure[Attestation]):
+    content_field = ("payload_digest", "the content")
+
+    def load(self) -> None:
+        super().load()
+        if self.run and self.run.status is RunStatus.COMPLETED:
+            raise Invalid(f"the run {self.run.id} has completed, and can do nothing new", "Start another.")
+        tag, rules = self.request.tag, self.ledger.constitution.engine.tags if self.ledger.constitution else {}
+        if tag not in rules:
+            raise Invalid(f"the constitution has no attested tag {tag[:128]!r}", nearest(tag, attested_tags(rules)))
+        self.role = rules[tag][0].attested_by
+
+    def summary(self) -> dict[str, Any]:
+        return {"action": ReceiptKind.ATTESTATION_ISSUE.value, "tag": self.request.tag}
+
+    def check_constitution(self) -> Denial | None:
+        self.judged["constitution_version"] = self.ledger.swarm.constitution_version
+        if self.role in self.agent.roles:
+            return None
+        who = f"an agent with the role {self.role} can attest" if self.role else "the gate gives"
+        return deny(DenyReason.TAG_RESERVED, f"Only {who} the tag {self.request.tag}. Do not try it again.")
+
+    def take_effect(self) -> str:
+        request = self.request
+        receipt_id = self.settle(ReceiptKind.ATTESTATION_ISSUE, {"tag": request.tag, "role": self.role, **self.judged})
+        whose = {"lookup": _lookup(self, request.tag), "agent": self.agent.name, "acting_for": self.end_user or NOBODY}
+        attestations.delete(self.tx, **whose)
+        row = AttestationRow(
+            **whose, key_id=request.key_id, payload_digest=request.payload_digest, receipt_id=receipt_id
+        )
+        attestations.insert(self.tx, row)
+        return receipt_id
+
+
+class Signatures:
+    """Those over an envelope's payload, for the attested tags that it claims.
+
+    Their signers are locked until the send is decided, so that no quarantine or revocation can slip past.
+    """
+
+    def __init__(self, send: Procedure[Envelope]) -> None:
+        self._send = send
+        constitution = send.ledger.constitution
+        attested = attested_tags(constitution.engine.tags) if constitution else {}
+        self._claimed = {tag: attested[tag] for tag in send.request.tags if tag in attested}
+        self._found = {tag: attestations.all(send.tx, lookup=_lookup(send, tag)) for tag in self._claimed}
+        self._signers = send.tx.lock(row.agent for rows in self._found.values() for row in rows)
+
+    def that_count(self) -> dict[str, list[AttestationRow]]:
+        """For each tag, up to its quorum. Reads the clock."""
+        counted = {}
+        for tag, source in self._claimed.items():
+            good: dict[str, AttestationRow] = {}
+            for row in self._found[tag]:
+                if row.agent not in good and _counts(self._send, row, self._signers[row.agent], source.attested_by):
+                    good[row.agent] = row
+            counted[tag] = list(good.values())[: source.quorum]
+        return counted
+
+
+def _counts(send: Procedure[Envelope], row: AttestationRow, signer: AgentRow, role: str | None) -> bool:
+    if signer.name == send.agent.name or signer.key_id != row.key_id or role not in signer.roles:
+        return False
+    end_users = {send.end_user, end_user_in(row.acting_for)}
+    return all(cases.standing(send.tx, signer, end_user) is Standing.ACTIVE for end_user in end_users)
+
+
+def _lookup(procedure: Procedure[Any], tag: str) -> str:
+    return lookup(procedure.ledger.swarm.pseudonym_key, tag, procedure.submission.value)
+
+
+PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {Attestation: Attest}

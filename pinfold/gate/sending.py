@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from pinfold.gate import budgeting, provenance
+from pinfold.gate.attesting import Signatures
 from pinfold.gate.informing import informed
 from pinfold.gate.presenting import Presents
 from pinfold.gate.procedure import agent_facts
+from pinfold.gate.tagging import EnvelopeTags
 from pinfold.model.capability import SEND, ActionDescriptor
 from pinfold.model.envelope import Envelope, Message, Purpose
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import Standing
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.rules.capabilities import Link
 from pinfold.rules.constitution import Question, send_question
 from pinfold.store import cases, tables
 from pinfold.store.records import AgentRow, DeliveryRow, RunAgentRow, WakeupRow
@@ -22,6 +25,7 @@ class Send(Presents[Envelope]):
     content_field = ("payload_digest", "the payload")
 
     def load(self) -> None:
+        signatures = Signatures(self)  # First, since agents are locked before anything else.
         super().load()
         envelope = self.request
         if envelope.purpose is Purpose.HANDOFF and not (self.run and envelope.recipient.kind == "agent"):
@@ -36,20 +40,34 @@ class Send(Presents[Envelope]):
             raise Invalid("only the run that a question started can send its answer, and only to whoever asked")
         self.depth = 1 + max(self.run.depth if self.run else 0, self.parent.depth if self.parent else 0)
         self.recipients = self._recipients()
+        self.tags = EnvelopeTags(self, signatures)
 
     def summary(self) -> dict[str, Any]:
-        return {"action": SEND, "to": str(self.request.recipient), "purpose": self.request.purpose.value}
+        envelope = self.request
+        asked = {"action": SEND, "to": str(envelope.recipient), "purpose": envelope.purpose.value}
+        unchosen = {"unchosen": True} if envelope.unchosen and envelope.purpose is Purpose.HANDOFF else {}
+        return asked | unchosen | self.tags.evidence()
 
     def action(self) -> ActionDescriptor:
         to, payload = self.request.recipient, self.submission.value
         names = [to.name] if to.kind == "agent" else [agent.name for agent in self.recipients]
         values = payload if isinstance(payload, dict) else {}
-        return ActionDescriptor(action=SEND, tags=self.request.tags, recipients=names, values=values)
+        return ActionDescriptor(action=SEND, tags=self.tags.held, recipients=names, values=values)
+
+    def action_under(self, chain: Sequence[Link], action: ActionDescriptor) -> ActionDescriptor:
+        return self.tags.under(chain, action)
+
+    def check_capability(self) -> Denial | None:
+        denial = super().check_capability()
+        # A false tag is the same offence whether or not a caveat missed it first.
+        return denial and (self.tags.check_claims() or self.tags.explained(denial))
 
     def check_constitution(self) -> Denial | None:
         envelope, limit = self.request, self.ledger.settings.max_envelope_depth
+        if denial := self.tags.check_claims():
+            return denial
         if not self.recipients:
-            return deny(DenyReason.NO_RECIPIENT, f"No agent can receive this as {envelope.recipient}. Check the name.")
+            return deny(DenyReason.NO_RECIPIENT, self._why_no_recipient())
         if envelope.expires_at and envelope.expires_at <= self.ledger.now:
             return deny(DenyReason.ENVELOPE_EXPIRED, "The envelope expired before it reached the gate.")
         if self.depth > limit:
@@ -57,20 +75,22 @@ class Send(Presents[Envelope]):
                 DenyReason.ENVELOPE_CHAIN_TOO_DEEP,
                 f"{limit} envelopes have led one to the next, the limit (PINFOLD_MAX_ENVELOPE_DEPTH). Stop replying.",
             )
-        return self.ask_constitution()
+        denial = self.tags.check_decidable() or self.ask_constitution()
+        return denial and self.tags.explained(denial)
 
     def questions(self) -> Sequence[Question]:
         envelope = self.request
-        situation = self.situation(envelope.tags, self.capability_id)
+        situation = self.situation(self.tags.held, self.capability_id)
         questions = [
             send_question(situation, agent_facts(agent), envelope.performative.value, envelope.payload_schema_id)
             for agent in self.recipients
         ]
-        return informed(self, budgeting.with_budgets(self, questions), (), {})
+        return informed(self, budgeting.with_budgets(self, self.tags.each_way(questions)), (), {})
 
     def take_effect(self) -> str:
         self.charge()
         self.record(ReceiptKind.CONSTITUTION_PASS, self.judged)
+        self.causes.extend(self.tags.attestations)
         sent = self.settle(ReceiptKind.ENVELOPE_SEND, {**self.summary(), "envelope": self.submission.id})
         for recipient in self.recipients:
             self._deliver(recipient, sent)
@@ -86,6 +106,12 @@ class Send(Presents[Envelope]):
         if not (asked and self.run and asked.run == self.run.id):
             return False
         return asked.heading.purpose is Purpose.QUESTION and to.kind == "agent" and to.name == asked.heading.sender
+
+    def _why_no_recipient(self) -> str:
+        to = self.request.recipient
+        if self.request.purpose is Purpose.HANDOFF and tables.agents.find(self.tx, name=to.name):
+            return f"{to} is stopped, and cannot take over this run. Carry on without it."
+        return f"No agent can receive this as {to}. Check the name."
 
     def _recipients(self) -> list[AgentRow]:
         to = self.request.recipient
@@ -116,7 +142,8 @@ class Send(Presents[Envelope]):
             performative=envelope.performative,
             payload=None,
             payload_schema_id=envelope.payload_schema_id,
-            tags=envelope.tags,
+            tags=self.tags.held,
+            labels=self.labels,
             in_reply_to=envelope.in_reply_to,
             purpose=envelope.purpose,
         )

@@ -76,6 +76,8 @@ class Heading(Frozen):
     tags: Tags = ()
     in_reply_to: Digest | None = None
     purpose: Purpose = Purpose.MESSAGE
+    unchosen: Literal[True] | None = None
+    """A handoff that the run's caller asked for, and no model. To be refused it is no offence."""
 
 
 class Draft(Heading):
@@ -104,5 +106,8 @@ class Message(Frozen):
     payload: Any
     payload_schema_id: str | None = None
     tags: tuple[str, ...] = ()
+    """Those that the sender claimed, and those that the gate derived."""
+    labels: tuple[str, ...] = ()
+    """Of its sender, and of all that the sender's run had read."""
     in_reply_to: str | None = None
     purpose: Purpose = Purpose.MESSAGE

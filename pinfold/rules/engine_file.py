@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -239,11 +239,11 @@ def _explain_syntax(error: MarkedYAMLError, text: str) -> tuple[int, str, str]:
 
 def _explain(error: ErrorDetails) -> tuple[str, str]:
     """What is wrong, and what to do."""
-    *parents, key = keys = [step for step in error["loc"] if isinstance(step, str)] or ["a key"]
+    *parents, key = keys = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"] or ["a key"]
     typed = error["input"]
     match error["type"]:
         case "extra_forbidden":
-            known = list(_fields(parents)) if parents else [_RULES, "schema_version", *_UNSUPPORTED]
+            known = list(_fields(parents)) if parents else [*Engine.model_fields, "schema_version", *_UNSUPPORTED]
             owner = next((name for name in known if key in _fields([*parents, name])), None)
             return f"there is no key {key!r} here", f"Indent it under {owner}." if owner else nearest(key, known)
         case "missing":
@@ -252,6 +252,8 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
             subject = "each rule" if key == _RULES else key
             skip = " To skip the stage, write null." if key in ("coach", "quarantine", "evict") else ""
             return f"{subject} must be a mapping", f"Its keys are {', '.join(_fields(keys))}.{skip}"
+        case "dict_type":
+            return f"{key} must be a mapping", "Give each entry on a line of its own, as `NAME: ...`, with no dash."
         case "tuple_type":
             return f"{key} must be a list", "Start each rule with a dash."
         case _ if typed is None:
@@ -261,14 +263,31 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
         case "enum" | "literal_error":
             return f"there is no {key} {typed!r}", nearest(typed, re.findall(r"'(.+?)'", error["ctx"]["expected"]))
     what, _, advice = error["msg"].removeprefix("Value error, ").partition("; ")
-    return f"{key}: {what}", f"{advice.capitalize()}." if advice else ""
+    return f"{key}: {what}", f"{advice[0].upper()}{advice[1:]}." if advice else ""
 
 
 def _fields(keys: list[str]) -> dict[str, Any]:
     """The annotation of each field, by its key in the file, for the mapping that `keys` lead to."""
-    fields: dict[str, Any] = {"": Engine}
-    for key in ("", *keys):
-        options = (fields.get(key), *get_args(fields.get(key)))
-        models = [each for each in options if isinstance(each, type) and issubclass(each, BaseModel)]
-        fields = {field.alias or name: field.annotation for each in models for name, field in each.model_fields.items()}
-    return fields
+    annotations: list[Any] = [Engine]
+    for key in keys:
+        annotations = [
+            get_args(each)[1] if get_origin(each) is dict else _own_fields(each).get(key)
+            for annotation in annotations
+            for each in _shapes(annotation)
+        ]
+    return {name: kind for each in annotations for shape in _shapes(each) for name, kind in _own_fields(shape).items()}
+
+
+def _shapes(annotation: Any) -> Iterator[Any]:
+    """The models and the dicts that an annotation allows, by themselves or in a list."""
+    if get_origin(annotation) is dict or _own_fields(annotation):
+        yield annotation
+    else:
+        for inner in get_args(annotation):
+            yield from _shapes(inner)
+
+
+def _own_fields(model: Any) -> dict[str, Any]:
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        return {}
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}

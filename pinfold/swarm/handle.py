@@ -24,6 +24,7 @@ from pinfold.model.documents import Request, fresh_id
 from pinfold.model.envelope import Recipient
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import Countersignature, Revocation
+from pinfold.model.tags import Attestation
 from pinfold.rules.enforcement import awaits_countersign
 from pinfold.store import cases
 from pinfold.swarm import views
@@ -71,6 +72,14 @@ class AgentHandle:
         direct = Direct.of(self._core, Caller(agent=self.name), "")
         with replace(direct, steps=_OneStep(fingerprint("key", idempotency_key))).entered():
             return await verbs.call(tool, **arguments)
+
+    async def attest(self, content: Any, tag: str, *, idempotency_key: str | None = None) -> str:
+        """Vouches that a reserved tag is true of exactly this text or JSON. Returns the receipt's id."""
+        value, tag = verbs.attestation(content, tag, self._core.settings)
+        held = Content.of(value, "the content")
+        submit = partial(self._actor.submit, Attestation, _step(idempotency_key), held)
+        verdict = await asyncio.to_thread(submit, tag=tag, payload_digest=held.digest)
+        return cast(str, verdict.or_raise().id)
 
     async def check(self, capability: str, action: ActionDescriptor | str) -> str:
         """Asks whether a capability covers an action now, without using it. Returns the receipt's id."""
