@@ -238,7 +238,7 @@ def _in_words(capability: "CapabilityInfo") -> str:
         return None if names is None else f"{words}{', '.join(names) or 'none'}"
 
     def out_of(own: Decimal | int | None) -> str:
-        return "" if own is None else f" of {Decimal(own):f}"
+        return "" if own is None else f" of {own}"
 
     scope, caveats = capability.scope, capability.caveats
     totals = {total.field: total.max for total in caveats.total or ()}

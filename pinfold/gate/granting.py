@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pinfold.gate import tagging
 from pinfold.gate.presenting import find_capability, lineage, load_chain, unknown_capability
 from pinfold.gate.procedure import Procedure
 from pinfold.model.capability import ActionDescriptor, Capability, CapabilityCheck, CapabilityRevocation
@@ -146,7 +147,7 @@ class CheckCapability(Procedure[CapabilityCheck]):
         action = ActionDescriptor.checked(
             "the action",
             action=check.action,
-            tags=check.tags,
+            tags=tagging.tags_of_check(self),
             recipients=check.recipients,
             tool=check.tool,
             values=self.submission.value,

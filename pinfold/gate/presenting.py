@@ -92,6 +92,10 @@ class Presents(Procedure[P]):
     def action(self) -> ActionDescriptor | None:
         """What a capability must cover. None if the next step is to refuse the request anyway."""
 
+    def action_under(self, chain: Sequence[Link], action: ActionDescriptor) -> ActionDescriptor:
+        """The action as this chain is to see it."""
+        return action
+
     def check_capability(self) -> Denial | None:
         action = self.action()
         if action is None:
@@ -149,6 +153,7 @@ class Presents(Procedure[P]):
     def _try(self, row: CapabilityRow, action: ActionDescriptor) -> Denial | None:
         chain = load_chain(self.ledger, row, self.agent.name, self.end_user)
         version = self.ledger.swarm.constitution_version
+        action = self.action_under(chain, action)
         if denial := capabilities.check_use(chain, self.agent.name, action, self.ledger.now, version):
             return denial
         self.chain, self._issued_in = chain, row.receipt_id

@@ -1,0 +1,65 @@
+import pytest
+
+from pinfold import ConstitutionDenied
+from pinfold.app.acting import Caller
+from pinfold.model.errors import Unavailable
+from pinfold.swarm.direct import Direct
+from tests.budgets.support import pay, spent
+from tests.gate.rig import forbid, on_sqlite, reason
+
+pytestmark = pytest.mark.asyncio
+
+
+def acting(rig, run=None):
+    return Direct.of(rig.core, Caller(agent="alice", run=run), "root")
+
+
+async def test_the_answer_that_reaches_the_limit_is_the_last(rig):
+    rig.budget(words="count: tokens, per: end_user, window: 1h, limit: 100")
+    ann, asked = acting(rig, rig.run_for("ann")), []
+
+    async def model(advice, say):
+        asked.append(1)
+        await ann.count_tokens(50)
+
+    for _ in range(2):
+        await ann.ask_model("alice", model)
+    with pytest.raises(ConstitutionDenied, match="words allows 100 tokens per end user in 1h") as refused:
+        await ann.ask_model("alice", model)
+    assert (len(asked), refused.value.deny_reason) == (2, "budget_exceeded")
+    uses = [(use.evidence["charged"], use.evidence.get("used_up")) for use in rig.receipts("model.use")]
+    assert uses == [({"words": 50}, None), ({"words": 50}, ["words"])]
+    assert (await acting(rig, rig.run_for("ben")).advice(), pay(rig, run=ann.caller.run)) == ([], "allow")
+    rig.wait("1h")
+    assert await ann.advice() == []
+
+
+@on_sqlite
+async def test_an_answer_is_charged_in_full_and_rules_can_read_it(rig):
+    rig.budget(forbid("quiet", "context.budgets.words > 500"), words="count: tokens, per: run, limit: 100")
+    for tokens in (900, -900, 0):
+        await acting(rig).count_tokens(tokens)
+    assert (spent(rig, "words"), reason(rig.send())) == ({"no run": "900"}, "forbid_rule_matched")
+
+
+@on_sqlite
+async def test_an_answer_is_charged_once_though_the_gates_reply_is_lost(rig, monkeypatch):
+    rig.budget(words="count: tokens, per: swarm")
+    submit = rig.gate.submit
+
+    def lose_reply(*request):
+        submit(*request)
+        monkeypatch.setattr(rig.gate, "submit", submit)
+        raise Unavailable("the connection broke")
+
+    monkeypatch.setattr(rig.gate, "submit", lose_reply)
+    await acting(rig).count_tokens(7)
+    assert spent(rig, "words") == {"swarm": "7"}
+
+
+@on_sqlite
+async def test_nothing_is_written_unless_a_budget_counts_tokens(rig):
+    rig.budget(calls="count: calls, per: swarm")
+    before = rig.everything()
+    await acting(rig).count_tokens(7)
+    assert rig.everything() == before
