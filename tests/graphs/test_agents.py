@@ -112,8 +112,8 @@ async def test_middleware_of_either_style_works_and_the_gate_judges_what_it_pass
     assert [message.payload for message in swarm.inbox("desk")] == [1, 4, 6]
 
 
-async def test_the_human_in_the_loop_middleware_waits_for_a_decision(swarm, llm, refund, paid):
-    middleware = [HumanInTheLoopMiddleware({"refund": True})]
+async def test_a_review_that_takes_no_plain_yes_is_a_prompt(swarm, llm, refund, paid):
+    middleware = [HumanInTheLoopMiddleware({"refund": {"allowed_decisions": ["edit", "reject"]}})]
     agent = create_agent(llm, [refund], middleware=middleware, checkpointer=InMemorySaver())
     await deployed(swarm, agent, [calls("refund", order="A1", amount=90), report])
     run = await swarm.start("desk", "Go.")

@@ -5,12 +5,13 @@ from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel
 
@@ -106,6 +107,21 @@ async def test_a_later_visit_to_a_node_pays_anew_as_does_a_branch(swarm, refund,
     assert len(paid) == 3
 
 
+async def test_a_copy_of_a_thread_gets_none_of_the_originals_results(swarm, refund, paid):
+    def pay(state):
+        return {"log": [interrupt("Pay?"), refund.invoke(pinfold.current().session), interrupt("Close?")]}
+
+    await deployed(swarm, graph := saved(chain(Log, pay)))
+    await turn(swarm, {"log": []})
+    head, copy = graph.checkpointer.get_tuple(THREAD), {"configurable": {"thread_id": "t2", "checkpoint_ns": ""}}
+    graph.checkpointer.put(copy, head.checkpoint, head.metadata, head.checkpoint["channel_versions"])
+
+    for session in ("t1", "t2"):
+        await swarm.run("desk", Command(resume="yes"), session=session)
+
+    assert [order for order, _ in paid] == ["t1", "t2"]
+
+
 @pytest.mark.parametrize("asking", ["in the tool", "in its graph"])
 async def test_tools_that_ask_at_once_each_get_the_answer_to_their_own_question(swarm, forgetful, llm, paid, asking):
     confirm = chain(Log, ("confirm", lambda state: {"log": [interrupt(state["log"][0])]}))
@@ -187,6 +203,26 @@ async def test_a_failed_turn_that_is_continued_makes_only_the_call_that_failed(s
         await turn(swarm, "Refund.")
 
     assert (said(await turn(swarm)), len(paid)) == ("refunded 10 | told", 1)
+
+
+async def test_a_call_that_succeeded_when_middleware_retried_it_is_not_made_again(swarm, llm, notify, paid):
+    failures = [TimeoutError()]
+
+    @tool
+    def charge() -> str:
+        """Charges the card."""
+        if failures:
+            raise failures.pop()
+        paid.append("card")
+        return "charged"
+
+    retry = ToolRetryMiddleware(tools=["charge"], initial_delay=0, jitter=False)
+    node = ToolNode([charge, notify], awrap_tool_call=retry.awrap_tool_call)
+    await deployed(swarm, saved(tool_loop(llm, [], node)), [[calls("charge"), calls("notify")], report])
+    with pytest.raises(pinfold.PinfoldError, match="mail server"):
+        await turn(swarm, "Charge.")
+
+    assert (said(await turn(swarm)), paid) == ("charged | told", ["card"])
 
 
 @pytest.mark.parametrize("nested", [False, True])

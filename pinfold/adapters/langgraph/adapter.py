@@ -13,6 +13,7 @@ from langgraph.pregel import Pregel
 
 from pinfold.adapters.langgraph import tools
 from pinfold.adapters.langgraph.actions import Action
+from pinfold.adapters.langgraph.hooks import install_for_middleware
 from pinfold.adapters.langgraph.inputs import written_input
 from pinfold.adapters.langgraph.nodes import is_plain
 from pinfold.adapters.langgraph.places import Graph
@@ -36,6 +37,7 @@ class LangGraphAdapter(PacedAdapter):
         self, members: Mapping[str, Any], helpers: Sequence[Any], passports: Sequence[str], model: str | StandIn | None
     ) -> None:
         super().__init__(members, helpers, passports, model)
+        install_for_middleware()
         for helper in helpers:
             self.name_of(helper)
         reached = list(reachable(*members.values(), *helpers))

@@ -58,7 +58,14 @@ class Call:
         self._place = PLACE.get()
         self._error: Exception | None = None
 
-    async def make(self, now: Stepping, given: Any, position: str | None = None, call_id: str | None = None) -> Any:
+    async def make(
+        self,
+        now: Stepping,
+        given: Any,
+        position: str | None = None,
+        call_id: str | None = None,
+        is_flagged: bool = False,
+    ) -> Any:
         """Raises `Denied`, or what the tool raised. The call is named by its `position`, or else by `given`."""
         intent = digest(given) if position is None else position
         name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
@@ -68,7 +75,8 @@ class Call:
         text = json.dumps({ABOUT: {"id": call_id, "kind": kind, "intent": intent}})
 
         async def attempt(config: RunnableConfig) -> Any:
-            outcome = await scope.call(replace(self._tool, validate=partial(self._bind, config)), text, intent=name)
+            tool = replace(self._tool, validate=partial(self._bind, config))
+            outcome = await scope.call(tool, text, intent=name, needs_approval=is_flagged)
             if outcome.status == "failed":
                 raise await self._failure(scope, name, fingerprint(text), outcome)
             return outcome.result()

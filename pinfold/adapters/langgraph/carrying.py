@@ -1,4 +1,7 @@
-"""The way to the gate in a turn of a thread. It records each call and send, and repeats none of an earlier turn."""
+"""The way to the gate in a turn of a thread. It records each call and send, and repeats none of an earlier turn.
+
+One that waits for an approval has no record yet: a run's first record stands, and would hide that it went through.
+"""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -31,7 +34,7 @@ class _Carrying(Direct):
         making = None
         if (place := PLACE.get()) and place.deeds:
             repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)
-            record = place.deeds.meet("call", tool.name, fingerprint(use.arguments), repeatable)
+            record = place.deeds.meet("call", tool.name, fingerprint(use.arguments), use.step, repeatable)
             if record.outcome:
                 return record.outcome
             details = {"step": use.step, "repeatable": repeatable, **_about(use.arguments)}
@@ -42,7 +45,7 @@ class _Carrying(Direct):
     async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
         """The record is there before the tool starts, so no ending of the run can lose it."""
         claim, bound = await super().claim(tool, use, resumable)
-        if making := _MAKING.get():
+        if (making := _MAKING.get()) and claim.verdict.outcome != "pending":
             deeds, record = making
             await deeds.keep(record, call=claim.verdict.id if claim.verdict.allowed else None, outcome=claim.outcome)
         return claim, bound
@@ -52,12 +55,13 @@ class _Carrying(Direct):
         if draft.purpose is Purpose.HANDOFF or not ((place := PLACE.get()) and place.deeds):
             return await super()._send(draft, step)
         key = fingerprint(draft.model_dump(mode="json", exclude_defaults=True))
-        record = place.deeds.meet("send", str(draft.recipient), key, repeatable=False)
+        record = place.deeds.meet("send", str(draft.recipient), key, step, repeatable=False)
         if record.outcome:
             return Verdict(**record.outcome.value)
         verdict = await super()._send(draft, step)
-        outcome = Outcome(status="returned" if verdict.allowed else "denied", value=verdict.model_dump(mode="json"))
-        await place.deeds.keep(record, outcome=outcome, details={"step": step})
+        if verdict.outcome != "pending":
+            outcome = Outcome(status="returned" if verdict.allowed else "denied", value=verdict.model_dump(mode="json"))
+            await place.deeds.keep(record, outcome=outcome, details={"step": step})
         return verdict
 
 

@@ -53,12 +53,13 @@ class Record(Frozen):
 class Deeds:
     """The records of one turn. Each is filed under its origin: the checkpoint from which the thread's step began."""
 
-    def __init__(self, core: Core, run: str) -> None:
+    def __init__(self, core: Core, run: str, thread: str) -> None:
         self.origin: str | None = None
         self.earlier: list[Record] = []
         """Of the origin at which this turn began, oldest first."""
         self._core = core
         self._run = run
+        self._thread = thread
 
     async def load(self, now: Stepping, origin: str) -> None:
         found: list[Record] = []
@@ -81,8 +82,8 @@ class Deeds:
         await asyncio.shield(asyncio.gather(own.keep(id, Entry(value=value)), index.mark((origin,), self._run + id)))
 
     def _index(self, origin: str) -> Journal:
-        """It holds only ids. The records are in their own runs' journals."""
-        return Journal(self._core, fingerprint("checkpoint", origin))
+        """It holds only ids: the records are in their runs' journals. A copy of a thread has the same checkpoints."""
+        return Journal(self._core, fingerprint("checkpoint", self._thread, origin))
 
 
 def _settled(tx: Transaction, records: list[Record]) -> list[Record]:
@@ -119,24 +120,31 @@ class TaskDeeds:
         self._earlier = [record for record in earlier if record.task == task and record.kind != "pause"]
         self.pauses = [record for record in earlier if record.task == pauses_as and record.kind == "pause"]
         self._met: Counter[tuple[str, str]] = Counter()
+        self._occurrences: dict[str, int] = {}
+        """By step, since a call that waited for an approval comes by again."""
         self._earlier_answers = {key: each for pause in self.pauses for key, each in pause.details["answers"].items()}
         self.answers: dict[str, Any] = {}
         """Those of its models in this try."""
 
     def begin_try(self) -> None:
         self._met.clear()
+        self._occurrences.clear()
         self.answers = {}
 
-    def meet(self, kind: Literal["call", "send"], what: str, key: str, repeatable: bool) -> Record:
+    def meet(self, kind: Literal["call", "send"], what: str, key: str, step: str, repeatable: bool) -> Record:
         """The earlier record that stands for this call, or else a new one, which has no outcome."""
-        self._met[what, key] += 1
-        new = Record(kind=kind, task=self._calls_as, what=what, key=key, occurrence=self._met[what, key])
+        self._met[what, key] += step not in self._occurrences
+        occurrence = self._occurrences.setdefault(step, self._met[what, key])
+        new = Record(kind=kind, task=self._calls_as, what=what, key=key, occurrence=occurrence)
         alike = [each for each in self._earlier if (each.kind, each.what) == (kind, what) and each.outcome]
         same = [each for each in alike if (each.key, each.occurrence) == (key, new.occurrence)]
         if done := next((each for each in same if each.took_effect), None):
             return done
-        awaited = any(each.took_effect and each.occurrence > self._met[what, each.key] for each in alike)
-        awaited = awaited and not (repeatable or self._has_call_ids)
+        awaited = not repeatable and any(
+            each.took_effect and each.occurrence > self._met[what, each.key]
+            for each in alike
+            if each.key == key or not self._has_call_ids
+        )
         # A call that failed is made anew, unless the node went on from that failure, to a question or another call.
         if same and (awaited or any(pause.run == same[-1].run for pause in self.pauses)):
             return same[-1]

@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from pinfold.adapters.langgraph.calls import Call, NoResult
+from pinfold.adapters.langgraph.flags import needs_approval
 from pinfold.adapters.langgraph.handoffs import follow
 from pinfold.adapters.langgraph.places import PLACE, Place
 from pinfold.adapters.langgraph.tool_nodes import call_ids
@@ -86,7 +87,8 @@ class _Gated:
         tool, given, place = self._tool, self._given, PLACE.get()
         call = Call(self._recorded, partial(prepare, tool, given, self._call_id, manager, self._for_model), config)
         visible = tool._filter_injected_args(given) if isinstance(given, dict) else given
-        result = await call.make(self._now, visible, _position(place, self._call_id), self._call_id)
+        is_flagged = await needs_approval(self._now, place, self._call_id)
+        result = await call.make(self._now, visible, _position(place, self._call_id), self._call_id, is_flagged)
         for each in result if isinstance(result, list) else [result]:
             if place and isinstance(each, Command):
                 await follow(self._now, place, each)

@@ -1,6 +1,7 @@
 """Every place where the adapter reaches into LangGraph and LangChain. Where no agent is acting, each does as before."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +11,13 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.pregel import Pregel, _loop, _runner
 from langgraph.pregel.remote import RemoteGraph
 
-from pinfold.adapters.langgraph import checkpoint_ids, gating, models, nodes, pauses, tasks, visits
+from pinfold.adapters.langgraph import checkpoint_ids, flags, gating, models, nodes, pauses, tasks, visits
 from pinfold.adapters.langgraph.refusals import refuse
 from pinfold.app.hooking import hooked
 from pinfold.app.strays import follow_threads
 
-_HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
+_Hooks = list[tuple[object, str, Callable[..., Any]]]
+_HOOKS: _Hooks = [
     (Pregel, "stream", visits.stream),
     (Pregel, "astream", visits.astream),
     (_runner, "run_with_retry", tasks.run_with_retry),
@@ -33,12 +35,33 @@ _HOOKS: list[tuple[object, str, Callable[..., Any]]] = [
     *((BaseLLM, name, refuse) for name in ("generate", "agenerate", "stream", "astream")),
     *((RemoteGraph, name, refuse) for name in ("stream", "astream", "stream_events", "astream_events")),
 ]
+_FLAG_HOOKS: dict[str, Callable[..., Any]] = {
+    "_should_interrupt": flags.should_interrupt,
+    "_reviewer_edit": flags.reviewer_edit,
+    "_resolve_per_call": flags.resolve_per_call,
+}
 
 
 @functools.cache
 def install() -> None:
     """Raises `AttributeError`, having changed nothing, if one of them has moved."""
-    natives = [getattr(owner, name) for owner, name, _ in _HOOKS]
-    for (owner, name, hook), native in zip(_HOOKS, natives, strict=True):
-        setattr(owner, name, hooked(native, hook))
+    _put(_HOOKS)
     follow_threads()
+
+
+def install_for_middleware() -> None:
+    """`langchain` is optional and slow to import. Where it is not hooked, its middleware asks by a prompt."""
+    if module := sys.modules.get(flags.MODULE):
+        _hook_flags(module.HumanInTheLoopMiddleware)
+
+
+@functools.cache
+def _hook_flags(middleware: type[Any]) -> None:
+    if all(hasattr(middleware, name) for name in _FLAG_HOOKS):
+        _put([(middleware, name, hook) for name, hook in _FLAG_HOOKS.items()])
+
+
+def _put(hooks: _Hooks) -> None:
+    natives = [getattr(owner, name) for owner, name, _ in hooks]
+    for (owner, name, hook), native in zip(hooks, natives, strict=True):
+        setattr(owner, name, hooked(native, hook))

@@ -5,11 +5,12 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.outputs import ChatResult
 
-from pinfold.adapters.langgraph.places import PLACE, failures, named
+from pinfold.adapters.langgraph.places import PLACE, failures, in_graph, named
 from pinfold.adapters.langgraph.refusals import check_model
 from pinfold.adapters.langgraph.speaking import is_guarded, is_heard, is_silent, say_at_once, spoken
 from pinfold.adapters.langgraph.stand_in import stand_in_result
@@ -70,6 +71,7 @@ async def _ask(
             with holding(_ASKING, True):
                 chosen = _renamed(model, replacement) if replacement else model
                 result = await ask(_without_retries(chosen), advised, say)
+            await in_graph().count_tokens(_tokens(model, result))
         return written(result, f"the answer of {type(model).__name__}")
 
     # By who is asked what, since a node may make several calls at once.
@@ -88,6 +90,16 @@ async def _ask(
             place.deeds.answers[key] = answer
     result: ChatResult = read(answer)
     return result
+
+
+def _tokens(model: BaseChatModel, result: ChatResult) -> int:
+    """Each of several generations has the usage of the whole answer."""
+    usages = [getattr(each.message, "usage_metadata", None) or {} for each in result.generations]
+    has_cache = model.cache is not False and (model.cache or get_llm_cache()) is not None
+    if has_cache and any(each.get("total_cost") == 0 for each in usages):  # So LangChain marks what its cache gave.
+        return 0
+    usages.append((result.llm_output or {}).get("token_usage") or {})
+    return max((each.get("total_tokens") or 0 for each in usages if isinstance(each, dict)), default=0)
 
 
 def _advised(messages: list[BaseMessage], advice: list[str]) -> list[BaseMessage]:

@@ -55,6 +55,8 @@ class Place:
     pauses: "Pauses | None" = None
     """Both only in a turn of a thread."""
     calls_under_way: list[str] = field(default_factory=list)
+    flags: dict[str | None, bool] = field(default_factory=dict)
+    """By the id of a call that middleware reviews: whether it needs an approval."""
 
 
 VISIT: ContextVar[Visit | None] = ContextVar("pinfold_visit", default=None)

@@ -34,7 +34,7 @@ _RANDOM_PART = re.compile(r"(?<=^\d{32}\.)[\d.e-]+$")
 class TurnSaver(BaseCheckpointSaver[Any]):
     def __init__(self, saver: BaseCheckpointSaver[Any], now: Paced) -> None:
         self.serde = saver.serde
-        self.deeds = Deeds(now.direct.core, str(now.caller.run))
+        self.deeds = Deeds(now.direct.core, str(now.caller.run), str(now.caller.session))
         self.origins: dict[str, tuple[str, int]] = {}
         """For a checkpoint that `update_state` made: the one at which the graph stopped, and how many steps back."""
         self.taken: dict[str, Any] = {}
