@@ -43,6 +43,8 @@ class Caller(Frozen):
     idempotency_key: str | None = None
     """Inside a tool: the same for every attempt at this call."""
     stream: Streaming = False
+    is_written: bool = False
+    """Whether the run's input came through `Adapter.written_input`."""
     last: Any = None
     """What the session's previous turn left, if this one is to continue with its last agent."""
     context_class: str | None = None
@@ -168,16 +170,19 @@ class Acting(ABC):
         step = self.steps.name(self.caller.agent, "send", draft.model_dump(mode="json", exclude_defaults=True))
         return (await self._send(draft, step)).or_raise()
 
-    async def hand_off(self, source: str, target: str, passport: str, arguments: str, tag: str) -> Self:
+    async def hand_off(
+        self, source: str, target: str, passport: str, arguments: str, tag: str, *, unchosen: bool = False
+    ) -> Self:
         """`source` and `target` are the framework's names, and `passport` is whose the target acts under.
 
-        Raises `Denied`.
+        Raises `Denied`, which is no offence for an `unchosen` one: that no model asked for.
         """
         await self.send(
             Draft.checked(
                 "the handoff",
                 recipient=Recipient.for_agent(passport),
                 purpose=Purpose.HANDOFF,
+                unchosen=unchosen or None,
                 payload={"from": source, "to": target, "arguments": arguments},
                 payload_schema_id=HANDOFF_SCHEMA,
                 tags=(tag, f"handoff_from:{source}", f"handoff_to:{target}"),

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from operator import attrgetter
 
+from pinfold.cli.approvals import waiting_lines
 from pinfold.cli.output import Output, as_text, short
 from pinfold.cli.receipts import in_words
 from pinfold.client.client import RunHandle
@@ -83,6 +84,9 @@ class Progress:
             self._out.note(f"  The model of {event.agent} is asked again, and what it had said so far is void.")
         elif event.kind == "wait" and event.data["for"] == "turn":
             self._out.note("  Waiting for an earlier turn of the session.")
+        elif event.kind == "wait" and event.data["for"] == "approval":
+            for line in waiting_lines(event):
+                self._out.note(line)
         elif event.kind == "wait" and event.data["for"] == "person":
             self._out.note(f"{event.agent} asks: {as_text(event.data.get('question'))}")
             self._out.note(f"In another terminal: pinfold answer {short(event.data['prompt'])} TEXT (or --data JSON)")

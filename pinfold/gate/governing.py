@@ -11,7 +11,8 @@ from pinfold.model.content import check_tags
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.settings import Settings
-from pinfold.rules.constitution import Checked, check_constitution, check_fact
+from pinfold.rules.constitution import Checked, check_constitution, check_fact, parse_engine
+from pinfold.rules.tags import check_tool_tags
 from pinfold.store import tables
 from pinfold.store.records import AppRow, ConstitutionRow, ToolRow
 from pinfold.store.transaction import Transaction
@@ -24,8 +25,10 @@ def signatures(tools: Iterable[ToolRecord]) -> dict[str, dict[str, Any]]:
 def _check(tx: Transaction, constitution: Constitution, settings: Settings) -> Checked:
     policy = Source(constitution.policy_file, constitution.policy)
     engine = Source(constitution.engine_file, constitution.engine)
-    tools = signatures(row.record for row in tables.tools.all(tx))
-    return check_constitution(policy, engine, tools, settings, recorded_facts(tx))
+    tools = [row.record for row in tables.tools.all(tx)]
+    checked = check_constitution(policy, engine, signatures(tools), settings, recorded_facts(tx))
+    check_tool_tags(checked.engine, engine.name, tools)
+    return checked
 
 
 class Activate(Procedure[Constitution]):
@@ -43,6 +46,8 @@ class Activate(Procedure[Constitution]):
         receipt_id = self.settle(ReceiptKind.CONSTITUTION_ACTIVATE, {"version": version})
         tables.constitutions.insert(self.tx, ConstitutionRow(version, constitution_id, constitution, receipt_id))
         tables.swarm.update(self.tx, {"id": before.id}, constitution_version=version, constitution_id=constitution_id)
+        if parse_engine(Source(constitution.engine_file, constitution.engine)).labels:
+            tables.swarm.update(self.tx, {"id": before.id}, labelled=True)
         del self.ledger.swarm
         return constitution_id
 

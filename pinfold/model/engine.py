@@ -1,5 +1,6 @@
 """What `engine.yaml` declares."""
 
+from functools import cached_property
 from typing import Literal
 
 from pydantic import ConfigDict, Field, field_validator
@@ -7,7 +8,7 @@ from pydantic import ConfigDict, Field, field_validator
 from pinfold.model.approvals import ApprovalRules
 from pinfold.model.base import Count, Frozen, Name
 from pinfold.model.budgets import BudgetRules
-from pinfold.model.labels import LabelRules
+from pinfold.model.labels import Givers, LabelRules
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.tags import TagRules
 from pinfold.model.times import Duration
@@ -74,3 +75,7 @@ class Engine(Frozen):
     budgets: BudgetRules = Field(default_factory=BudgetRules)
     approvals: ApprovalRules = Field(default_factory=ApprovalRules)
     webhooks: WebhookRules = Field(default_factory=WebhookRules)
+
+    @cached_property
+    def givers(self) -> Givers:
+        return Givers(self.labels)

@@ -39,6 +39,8 @@ class Informed(Presenting):
 
     facts_digest: Digest | None = None
     """Of the providers' answers, by name."""
+    within: Digest | None = None
+    """Outside a run, the outermost call whose tool makes this request. That call holds the labels."""
 
 
 class FactsNeeded(Exception):

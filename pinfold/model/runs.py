@@ -42,6 +42,8 @@ class RunInput(Frozen):
     on_behalf_of: Label | None = None
     stream: Streaming = False
     continue_with_last_agent: bool = False
+    is_written: bool = False
+    """Set by a client that has the app: the input is in its adapter's notation. Any other is only data."""
     envelope: Digest | None = None
     """Set by the worker: the run answers this envelope in the agent's inbox, and takes its input from the store."""
 

@@ -28,6 +28,7 @@ class Settings(BaseSettings):
     max_step_bytes: PositiveInt = 32 * MIB
     max_tags: PositiveInt = 64
     max_tag_bytes: PositiveInt = 256
+    max_label_bytes: PositiveInt = Field(default=16_384, le=24_576)
     max_json_depth: PositiveInt = Field(default=32, le=MAX_SAFE_DEPTH)
     max_policy_bytes: PositiveInt = MIB
     max_policy_depth: PositiveInt = Field(default=64, le=MAX_SAFE_DEPTH)

@@ -53,7 +53,7 @@ def is_offence(trigger: Trigger, receipt: Stub) -> bool:
     if trigger.forbid_rule_id and trigger.forbid_rule_id not in receipt.evidence.get("rule_ids", ()):
         return False
     reason = receipt.evidence.get("deny_reason")
-    if reason and receipt.evidence.get("purpose") == Purpose.ANSWER:
+    if reason and (receipt.evidence.get("purpose") == Purpose.ANSWER or receipt.evidence.get("unchosen")):
         return False  # Otherwise anyone could get a listener evicted, by asking what it may not answer.
     return reason == trigger.deny_reason if trigger.deny_reason else reason not in BLAMELESS
 

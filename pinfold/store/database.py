@@ -165,6 +165,7 @@ def _sqlite_engine(file: Path) -> Engine:
     def sync_every_commit(connection: Any, _: Any) -> None:
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA fullfsync=ON")
+        connection.execute("PRAGMA foreign_keys=ON")
         connection.execute("PRAGMA cache_size=-32768")  # In KiB, at most. The default cannot hold the indexes.
 
     return engine

@@ -26,6 +26,8 @@ class SwarmRow:
     created_at: datetime
     pseudonym_key: str = field(repr=False)
     """A secret. Here, since every gate needs it and it must outlast every signing key."""
+    labelled: Literal[True] | None = None
+    """A constitution has declared a label. Until then no request looks for one."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pinfold.app.acting import Caller, Steps, ToolUse
 from pinfold.app.catalog import Catalog
 from pinfold.app.stepping import Say, Stepping
 from pinfold.app.tools import BadArguments, BoundCall, CutOff, Tool
+from pinfold.model.approvals import ProposedBefore
 from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.content import Content, plain_json
@@ -33,6 +34,7 @@ from pinfold.swarm.core import Core
 from pinfold.swarm.inquiry import with_facts
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
+from pinfold.swarm.recalling import as_proposed
 from pinfold.swarm.replies import look_for_reply
 from pinfold.swarm.speech import speech
 
@@ -60,6 +62,8 @@ class Direct(Stepping):
     replies_until: float = math.inf
     journal: Journal | None = None
     """Inside a tool that may run again, whose graph or crew must then get the same answers from its model."""
+    outermost: str | None = None
+    """Inside a tool and outside a run: the call that began it all."""
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
@@ -124,6 +128,7 @@ class Direct(Stepping):
                 self.with_own_context().with_caller(idempotency_key=call, stream=False),
                 steps=Steps(use.step),
                 chosen=use.capability,
+                outermost=None if self.caller.run else self.outermost or call,
                 patience=_BEFORE_EFFECT_SECONDS,
                 journal=self._journal_for(tool),
                 replies_until=min(
@@ -145,6 +150,13 @@ class Direct(Stepping):
                 return outcome
 
     async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
+        try:
+            return await self._claim(tool, use, resumable, recall=True)
+        except ProposedBefore as before:
+            use = as_proposed(tool, use, before.arguments, self.settings)
+        return await self._claim(tool, use, resumable, recall=False)
+
+    async def _claim(self, tool: Tool, use: ToolUse, resumable: bool, recall: bool) -> tuple[Claim, BoundCall | None]:
         bound = None
         try:
             bound = tool.bind(use.arguments, self.settings)
@@ -170,10 +182,11 @@ class Direct(Stepping):
                 automatic=use.automatic,
                 needs_approval=use.needs_approval or None,
                 cannot_wait=self._in_tool,
+                within=self.outermost,
             )
             # The very same request on each try, so the gate can tell that this attempt has not started the tool.
             return self.core.gate.call(
-                actor.informed(signed.setdefault(request.key_id, request), facts), content, facts
+                actor.informed(signed.setdefault(request.key_id, request), facts), content, facts, recall=recall
             )
 
         claim = await self._patiently(
@@ -188,7 +201,7 @@ class Direct(Stepping):
         await self._ask(lambda actor, _: actor.submit(ToolResult, step, result, **fields), _AFTER_EFFECT_SECONDS)
 
     async def submit(
-        self, kind: type[Request], content: Content, *, after_effect: bool = False, **fields: Any
+        self, kind: type[Request], content: Content | None, *, after_effect: bool = False, **fields: Any
     ) -> Verdict:
         """A request that is new each time that this is called."""
         step, seconds = fresh_id(), _AFTER_EFFECT_SECONDS if after_effect else 0
@@ -224,7 +237,9 @@ class Direct(Stepping):
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
         return await self._ask(
-            lambda actor, facts: actor.send(draft, step, self.caller.run, facts, cannot_wait=self._in_tool)
+            lambda actor, facts: actor.send(
+                draft, step, self.caller.run, facts, cannot_wait=self._in_tool, within=self.outermost
+            )
         )
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:

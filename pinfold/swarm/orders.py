@@ -107,10 +107,10 @@ def warnings_about(checked: Checked, agents: Iterable[str]) -> list[str]:
     """Neither an empty policy nor a rule for an agent that is yet to join is an error. More often they are slips."""
     if not checked.rule_ids:
         return ["the constitution has no rules, so nothing is allowed."]
-    known = set(agents)
+    known, labels = set(agents), checked.engine.labels.values()
     return [
         f"the constitution names {name!r}, and there is no such agent. {nearest(name, known)}"
-        for name in checked.agent_names
+        for name in sorted({*checked.agent_names, *(name for each in labels for name in each.agents)})
         if name not in known
     ]
 

@@ -6,6 +6,7 @@ The loop is only a cache of the journal. Any worker can start it anew, and it th
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,10 @@ from pinfold.swarm.journal import Journal
 SILENCE_SECONDS = 30.0
 # The activity that is about to collect a step is usually just this far behind it.
 _NEWS_SECONDS = 0.25
+WHILE_A_PERSON_DECIDES: contextvars.ContextVar[Callable[[], AbstractContextManager[None]]] = contextvars.ContextVar(
+    "pinfold_person_decides", default=nullcontext
+)
+"""Entered around each such wait, for a framework whose time limits must leave it out."""
 
 
 class Dropped(BaseException):
@@ -87,7 +92,9 @@ class Pacer:
                 slot = self._slots[step.id] = _Slot(step, self.loop.create_future(), asyncio.current_task())
                 self._unreported[step.id] = step
                 self._notify()
-                entry = await slot.permit
+                for_person = step.wait is not None and step.wait.kind in ("person", "approval")
+                with WHILE_A_PERSON_DECIDES.get()() if for_person else nullcontext():
+                    entry = await slot.permit
             if entry is None:
                 assert work is not None
                 entry = await work()
@@ -117,7 +124,7 @@ class Pacer:
                     if slot.step.id in found:
                         self._forget(slot.step.id)
                         slot.permit.set_result(found[slot.step.id])
-            elif step is None or step in self._slots or step in self._passed:
+            elif self.outcome is not None or step is None or step in self._slots or step in self._passed:
                 return
             else:
                 await self._bear_silence()

@@ -103,6 +103,7 @@ class AgentRun:
             on_behalf_of=started.on_behalf_of,
             message=started.message,
             stream=request.stream,
+            is_written=request.is_written and not started.message,
         )
         acting = Durable(caller, self._steps, settings, catalog, None, self._progress)
         try:
