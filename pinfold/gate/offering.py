@@ -21,7 +21,7 @@ class OfferTool(AboutTool[ToolOffer]):
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """As if every tool on offer had been used: the provider goes from one to the next without asking the gate."""
-        givers, on_offer = provenance.givers(self.ledger), (self.request.tool, *getattr(self.request, "beside", ()))
+        givers, on_offer = provenance.givers(self.ledger), (self.request.tool, *self.request.beside)
         return provenance.within_limit(
             self.ledger, set(provenance.labels_of(self)).union(*map(givers.of_tool, on_offer))
         )

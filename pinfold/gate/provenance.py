@@ -9,6 +9,8 @@ from pinfold.model.calls import ToolCall
 from pinfold.model.canonical import fingerprint
 from pinfold.model.envelope import Envelope, Purpose
 from pinfold.model.errors import LimitExceeded
+from pinfold.model.facts import Informed
+from pinfold.model.guests import host_execution
 from pinfold.model.labels import NO_GIVERS, Givers
 from pinfold.store import labels, tables
 from pinfold.store.records import DeliveryRow, RunRow
@@ -16,22 +18,15 @@ from pinfold.store.records import DeliveryRow, RunRow
 if TYPE_CHECKING:
     from pinfold.gate.procedure import Procedure
 
-_MOST_BYTES = 16_384
-_latest: tuple[str, Givers] = ("", NO_GIVERS)
-
 
 def givers(ledger: Ledger) -> Givers:
-    global _latest
-    constitution, (indexed, index) = ledger.constitution, _latest
-    if not (constitution and constitution.engine.labels):
-        return NO_GIVERS
-    if indexed != constitution.id:
-        _latest = constitution.id, (index := Givers(constitution.engine.labels))
-    return index
+    constitution = ledger.constitution
+    return constitution.engine.givers if constitution else NO_GIVERS
 
 
 def is_on(ledger: Ledger) -> bool:
-    return givers(ledger) is not NO_GIVERS
+    """From the first constitution that declares a label. A later one that declares none must not wash them off."""
+    return bool(ledger.swarm.labelled)
 
 
 def labels_of(procedure: "Procedure[Any]") -> tuple[str, ...]:
@@ -78,6 +73,12 @@ def note_delivery(procedure: "Procedure[Any]", delivery: DeliveryRow, answered: 
         labels.askers.insert(tx, labels.AskerRow(delivery.envelope_id, holder))
 
 
+def note_start(ledger: Ledger, run: RunRow, of_envelope: Collection[str]) -> None:
+    """In a user's workflow, the other agents read what this one's activities return."""
+    own = _own(ledger, run.agent) if host_execution(run.execution) and is_on(ledger) else ()
+    gain(ledger, labels.holder_of(run), {*of_envelope, *own})
+
+
 def note_end(ledger: Ledger, run: RunRow) -> None:
     """A turn leaves its agent's own words in the session, and the next turn may be another's."""
     if run.session and is_on(ledger):
@@ -94,7 +95,7 @@ def gain(ledger: Ledger, holder: str | None, given: Collection[str]) -> dict[str
 
 
 def within_limit(ledger: Ledger, carried: Iterable[str]) -> tuple[str, ...]:
-    ordered, limit = tuple(sorted(carried)), _MOST_BYTES
+    ordered, limit = tuple(sorted(carried)), ledger.settings.max_label_bytes
     if (size := len(json.dumps(ordered, ensure_ascii=False, separators=(",", ":")).encode())) > limit:
         raise LimitExceeded.of(f"the run's {len(ordered):,} labels would have {size:,} bytes", "max_label_bytes", limit)
     return ordered
@@ -109,7 +110,9 @@ def _holder(procedure: "Procedure[Any]") -> str | None:
     if procedure.run:
         return labels.holder_of(procedure.run)
     request = procedure.request
-    outermost = getattr(request, "within", None) or (call_id(procedure) if isinstance(request, ToolCall) else None)
+    outermost = request.within if isinstance(request, Informed) else None
+    if outermost is None and isinstance(request, ToolCall):
+        outermost = call_id(procedure)
     return fingerprint("within", request.signer, outermost) if outermost else None
 
 

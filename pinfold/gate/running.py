@@ -13,7 +13,7 @@ from pinfold.model.envelope import Purpose
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.runs import GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
-from pinfold.store import labels, lines, streams, tables
+from pinfold.store import lines, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 
 
@@ -64,7 +64,7 @@ class StartRun(Procedure[RunStart]):
             if claimed.expires_at and claimed.expires_at <= self.ledger.now:
                 raise Invalid(f"the envelope {start.envelope[:12]} expired before a run of {name} could read it")
             self.causes.append(claimed.receipt_id)
-            depth, given = claimed.depth, getattr(claimed.heading, "labels", ())
+            depth, given = claimed.depth, claimed.heading.labels
         evidence = {"app": start.app, "envelope": start.envelope, "adds_labels": list(given) or None}
         receipt_id = self.settle(ReceiptKind.RUN_START, evidence)
         row = RunRow(
@@ -85,7 +85,7 @@ class StartRun(Procedure[RunStart]):
         )
         tables.runs.insert(self.tx, row)
         tables.run_agents.insert(self.tx, RunAgentRow(run, name))
-        provenance.gain(self.ledger, labels.holder_of(row), given)
+        provenance.note_start(self.ledger, row, given)
         streams.begin(self.tx, run)
         if place := row.place:
             lines.join(self.tx, place)

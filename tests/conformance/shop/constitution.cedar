@@ -13,6 +13,14 @@ forbid (principal, action == Yutha::Action::"SendEnvelope", resource == Yutha::A
 forbid (principal, action == Yutha::Action::"tool:refund", resource)
 when { context.args.order == "staff" };
 
+@id("no-refunds-after-reading-reviews")
+forbid (principal, action == Yutha::Action::"tool:refund", resource) when { context.labels.contains("untrusted") };
+
+@id("ask-first")
+@approval("approver")
+forbid (principal, action == Yutha::Action::"tool:refund", resource)
+when { context.args.order like "asked*" };
+
 @id("no-secrets")
 forbid (principal, action, resource) when { context.tags.contains("secret") };
 

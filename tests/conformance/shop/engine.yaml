@@ -12,3 +12,5 @@ enforcement_rules:
       time_window: 1h
     coach: null
     quarantine: {escalate_after: 0s}
+labels:
+  untrusted: {tools: [read_reviews]}

@@ -8,6 +8,7 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
+    op.add_column("swarm", sa.Column("labelled", sa.Boolean))
     op.create_table(
         "labels",
         sa.Column("holder", sa.Text, primary_key=True),

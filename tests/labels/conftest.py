@@ -1,0 +1,24 @@
+import pytest
+
+from pinfold.store import labels
+from tests.gate.conftest import admission, bare, database_url, migrated_postgres
+from tests.labels.support import govern
+
+__all__ = ["admission", "bare", "database_url", "migrated_postgres"]
+
+
+@pytest.fixture
+def rig(bare):
+    """`look` is untrusted, `review` clears that, and Bob and Carol are vendors."""
+
+    def review(summary: str = "") -> str:
+        return "read and found harmless"
+
+    def forget_earlier_tests(tx):
+        for rows in (labels.held, labels.readings, labels.removals, labels.askers):
+            rows.delete(tx)
+
+    bare.core.database.write(forget_earlier_tests)
+    bare.tools["review"] = review
+    govern(bare.populate())
+    return bare
