@@ -7,12 +7,13 @@ from pinfold.model.importing import imported
 if TYPE_CHECKING:
     from pinfold.adapters.temporal.adapter import Activities
     from pinfold.app.app import App
-    from pinfold.app.verbs import ask, call, capability_required, current, resource, send, sleep
+    from pinfold.app.verbs import ask, attest, call, capability_required, current, resource, send, sleep
     from pinfold.client.client import Client, RunHandle, RunOptions, connect
     from pinfold.client.shared import stream
     from pinfold.model.capability import ActionDescriptor, Capability, Scope
     from pinfold.model.envelope import Envelope, Message, Performative, Recipient
     from pinfold.model.errors import (
+        ApprovalPending,
         CapabilityDenied,
         ConstitutionDenied,
         Denied,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from pinfold.model.identity import Passport
     from pinfold.model.receipt import Receipt
     from pinfold.swarm.handle import AgentHandle
+    from pinfold.swarm.people import Approval, Person
     from pinfold.swarm.swarm import Swarm
     from pinfold.worker.plugin import WorkerPlugin
     from pinfold.worker.up import run, up
@@ -38,6 +40,8 @@ __all__ = [
     "Activities",
     "AgentHandle",
     "App",
+    "Approval",
+    "ApprovalPending",
     "Capability",
     "CapabilityDenied",
     "Client",
@@ -51,6 +55,7 @@ __all__ = [
     "NoReply",
     "Passport",
     "Performative",
+    "Person",
     "PinfoldError",
     "Receipt",
     "Recipient",
@@ -64,6 +69,7 @@ __all__ = [
     "Unavailable",
     "WorkerPlugin",
     "ask",
+    "attest",
     "call",
     "capability_required",
     "connect",
@@ -87,6 +93,7 @@ _MODULES = (
     "app.verbs",
     "app.app",
     "swarm.swarm",
+    "swarm.people",
     "adapters.temporal.adapter",
     "client.client",
     "client.shared",

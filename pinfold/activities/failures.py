@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from temporalio import exceptions
 
 from pinfold.model import errors
-from pinfold.model.errors import Denied, PinfoldError, RunCancelled, RunFailed, Unavailable, error_text
+from pinfold.model.errors import ApprovalPending, Denied, PinfoldError, RunCancelled, RunFailed, Unavailable, error_text
 from pinfold.model.raised import full_text
 from pinfold.model.verdict import Denial
 
@@ -21,6 +21,8 @@ _KINDS = {
 
 def to_failure(error: PinfoldError) -> exceptions.ApplicationError:
     plain = {"message": error.message, "advice": error.advice}
+    if isinstance(error, ApprovalPending):
+        plain = {"approval": error.approval}
     details = Denial.of(error).model_dump(mode="json") if isinstance(error, Denied) else plain
     retry = isinstance(error, Unavailable)
     # Benign, so that Temporal logs no traceback for what the caller is told in any case.

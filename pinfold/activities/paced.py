@@ -170,7 +170,7 @@ class PacedActivities:
         async def body() -> Finished:
             opening = Opening(**cast(Entry, await journal.find(OPENING)).value)
             agent = opening.caller.agent
-            direct = await self._host.acting(opening.caller, opening.root)
+            direct = await self._host.waited_for(opening.caller, opening.root)
             before = direct.snapshot()
             with Paced.of(direct, session.pacer, session.receipts).entered():
                 finished = await cast("PacedAdapter", self._catalog.adapter(agent)).body(agent, opening.input)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -117,6 +118,10 @@ class RunActivities:
         ]
 
     async def acting(self, caller: Caller, step: str) -> Direct:
+        return replace(await self.waited_for(caller, step), cannot_wait=True)
+
+    async def waited_for(self, caller: Caller, step: str) -> Direct:
+        """For a request that the workflow makes again once it is approved."""
         if heading := caller.message:
 
             def whole(tx: Transaction) -> Message:
@@ -170,7 +175,7 @@ class RunActivities:
     @activity.defn(name="call_tool")
     @failing_clearly
     async def call(self, use: ToolUse) -> Called:
-        direct = await self.acting(use.caller, use.step)
+        direct = await self.waited_for(use.caller, use.step)
         before = direct.snapshot()
         with heartbeating():
             try:
@@ -183,7 +188,7 @@ class RunActivities:
     @activity.defn(name="open_call")
     @failing_clearly
     async def open_call(self, use: ToolUse) -> Called:
-        direct = await self.acting(use.caller, use.step)
+        direct = await self.waited_for(use.caller, use.step)
         claim, _ = await direct.claim(self._catalog.tool(use.tool), use, resumable=True)
         if claim.verdict.outcome == "pending":
             return Called(pending=claim.verdict)

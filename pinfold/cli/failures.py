@@ -18,13 +18,15 @@ def report(out: Output, error: Exception, **context: Any) -> int:
     """Tells of `error` on stderr, and with --json also as an object that starts with `context`."""
     if isinstance(error, typer.TyperException):
         return _misuse(out, error)
-    from pinfold.model.errors import Denied, PinfoldError, error_text
+    from pinfold.model.errors import ApprovalPending, Denied, PinfoldError, error_text
 
     if isinstance(error, Denied):
         out.alert(f"denied ({error.deny_reason})", error.message, "red")
         _object(out, **context, deny_reason=error.deny_reason, message=error.message, rule_ids=error.rule_ids)
         return DENIED
-    if isinstance(error, PinfoldError):
+    if isinstance(error, ApprovalPending):
+        _tell(out, error.message, error.advice, **context, approval=error.approval)
+    elif isinstance(error, PinfoldError):
         _tell(out, error.message, error.advice, **context)
     elif isinstance(error, OSError):
         _tell(out, f"{error.filename}: {error.strerror}" if error.filename else error_text(error), "", **context)

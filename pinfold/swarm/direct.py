@@ -62,6 +62,8 @@ class Direct(Stepping):
     replies_until: float = math.inf
     journal: Journal | None = None
     """Inside a tool that may run again, whose graph or crew must then get the same answers from its model."""
+    cannot_wait: Literal[True] | None = None
+    """In a tool or a guardrail, where nothing could make a request again once it is approved."""
     outermost: str | None = None
     """Inside a tool and outside a run: the call that began it all."""
 
@@ -128,6 +130,7 @@ class Direct(Stepping):
                 self.with_own_context().with_caller(idempotency_key=call, stream=False),
                 steps=Steps(use.step),
                 chosen=use.capability,
+                cannot_wait=True,
                 outermost=None if self.caller.run else self.outermost or call,
                 patience=_BEFORE_EFFECT_SECONDS,
                 journal=self._journal_for(tool),
@@ -181,7 +184,7 @@ class Direct(Stepping):
                 capability=use.capability,
                 automatic=use.automatic,
                 needs_approval=use.needs_approval or None,
-                cannot_wait=self._in_tool,
+                cannot_wait=self.cannot_wait,
                 within=self.outermost,
             )
             # The very same request on each try, so the gate can tell that this attempt has not started the tool.
@@ -238,7 +241,7 @@ class Direct(Stepping):
     async def _send(self, draft: Draft, step: str) -> Verdict:
         return await self._ask(
             lambda actor, facts: actor.send(
-                draft, step, self.caller.run, facts, cannot_wait=self._in_tool, within=self.outermost
+                draft, step, self.caller.run, facts, cannot_wait=self.cannot_wait, within=self.outermost
             )
         )
 
@@ -246,10 +249,6 @@ class Direct(Stepping):
         content = Content.of(payload, "the content")
         fields = {"run": self.caller.run, "tag": tag, "payload_digest": content.digest}
         return await self._ask(lambda actor, _: actor.submit(Attestation, step, content, **fields))
-
-    @property
-    def _in_tool(self) -> Literal[True] | None:
-        return True if self.caller.idempotency_key else None
 
     async def _trip(self, guardrail: str, stage: str, step: str) -> None:
         fields = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}

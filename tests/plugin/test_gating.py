@@ -192,3 +192,19 @@ async def test_the_workflows_may_be_on_another_worker(team, stamped):
     plugins = [] if stamped else [pinfold.WorkerPlugin(billing.app)]
     replayer = Replayer(workflows=[billing.Script], data_converter=team.client.data_converter, plugins=plugins)
     await replayer.replay_workflow(await handle.fetch_history())
+
+
+async def test_an_activity_that_needs_an_approval_runs_only_once_it_has_one(team):
+    ask = '@id("ask") @approval("finance") forbid (principal, action == Yutha::Action::"tool:charge", resource);'
+    team.govern(f"{ask} permit (principal, action, resource);")
+    team.swarm.add_person("treasurer", ["finance"])
+    async with team.worker():
+        handle = await team.start(charging("A0", attempts=1), charging("A1"), charging("A2"))
+        for order, answer in ("A1", "reject"), ("A2", "approve"):
+            (approval,) = await until(lambda: [each for each in team.swarm.approvals() if order in str(each.content)])  # noqa: B023
+            assert effects == []
+            getattr(team.swarm.person("treasurer"), answer)(approval)
+        impatient, rejected, paid = await handle.result()
+
+    assert (impatient["error"], impatient["final"]) == ("ApprovalPending", False)
+    assert (rejected["deny_reason"], paid["order"], effects) == ("approval_rejected", "A2", [Payment("A2", 5.0)])

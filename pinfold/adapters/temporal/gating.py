@@ -27,7 +27,7 @@ from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
 from pinfold.model.documents import fresh_id
-from pinfold.model.errors import Denied, PinfoldError, ToolFailed, error_text
+from pinfold.model.errors import ApprovalPending, Denied, PinfoldError, ToolFailed, error_text
 from pinfold.model.verdict import DenyReason
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
@@ -70,7 +70,7 @@ class Attempt:
                     await journal.mark((step,), this_try)
                 raise denial.error()
             if claim.outcome is None:
-                return await self._perform(direct, cast(str, claim.verdict.id), body)
+                return await self._perform(direct, cast(str, claim.verdict.or_raise().id), body)
             if claim.outcome.status == "returned":
                 return self._recorded(claim.outcome.value)
             await journal.mark((step,), this_try)
@@ -109,6 +109,7 @@ class Attempt:
         return replace(
             direct.with_caller(idempotency_key=fingerprint("key", self.stamp.step)),
             chosen=self.gated.tool.capability,
+            cannot_wait=True,
             replies_until=time.monotonic() + seconds,
         )
 
@@ -129,8 +130,11 @@ class Attempt:
 
 
 def as_failure(error: PinfoldError) -> exceptions.ApplicationError:
-    """An unknown outcome is retried, so that the workflow waits for the operator and does not take it for a failure."""
+    """What needs a person is retried, so that the workflow waits for them and does not take it for a failure."""
     failure = to_failure(error)
+    if isinstance(error, ApprovalPending):
+        message = f"{error.message}: see `pinfold approvals`"
+        return exceptions.ApplicationError(message, *failure.details, type=failure.type, category=failure.category)
     if isinstance(error, Denied) and error.deny_reason == DenyReason.OUTCOME_UNKNOWN:
         return exceptions.ApplicationError(failure.message, *failure.details, type="OutcomeUnknown")
     return failure
