@@ -10,6 +10,7 @@ from pinfold.model.settings import Settings
 from pinfold.rules.constitution import check_constitution
 from tests.budgets.support import order
 from tests.gate.rig import PERMIT, cases, forbid, on_sqlite
+from tests.test_docs import blocks
 
 TOOLS = {"order": json.loads(PlainAdapter.tool_of(order).parameters)}
 MAIL = "budgets:\n  mail: {count: sends, per: agent}\n"
@@ -76,3 +77,12 @@ def test_an_app_cannot_drop_the_tool_that_a_budget_sums(rig):
     rig.budget(paid="sum: amount, tools: pay, per: swarm")
     with pytest.raises(Invalid, match="there is no tool 'pay'"):
         rig.swarm.apply(rig.app(tools=[order]))
+
+
+def test_the_manuals_examples_are_accepted():
+    def refund(amount: float) -> None: ...
+
+    tools = {name: json.loads(PlainAdapter.tool_of(refund).parameters) for name in ("refund", "search")}
+    policy, engine = (Source(kind, "".join(blocks("docs/budgets.md", kind))) for kind in ("cedar", "yaml"))
+    checked = check_constitution(policy, engine, tools, Settings())
+    assert (len(checked.rule_ids), len(checked.engine.budgets)) == (2, 4)

@@ -12,6 +12,7 @@ from tests.gate.rig import cases, forbid, on_sqlite, reason
 
 PAID = "sum: amount, tools: [pay], per: swarm"
 PRICES = "sum: basket.price, tools: order, per: swarm"
+BOTH = {"calls": "count: calls, per: swarm, limit: 1", "paid": f"{PAID}, limit: 1000"}
 
 
 def test_a_limit_needs_no_rule_and_is_exact_at_the_boundary(rig):
@@ -132,9 +133,6 @@ def test_a_refused_request_is_charged_to_no_budget(rig):
     assert spent(rig, "calls") == spent(rig, "paid") == {"swarm": "0"}
 
 
-BOTH = {"calls": "count: calls, per: swarm, limit: 1", "paid": f"{PAID}, limit: 1000"}
-
-
 def test_a_repeat_is_charged_once_and_still_allowed(rig):
     rig.budget(**BOTH, mail="count: sends, per: swarm, limit: 1")
     assert {reason(rig.claim("look", step="one").verdict) for _ in range(2)} == {"allow"}
@@ -237,3 +235,19 @@ def test_the_work_for_a_window_does_not_grow_with_its_charges(rig, statements):
     rig.budget(calls="count: calls, per: swarm, window: 20s")
     steps = [steps_of_reads() for _ in range(40)]
     assert 0 < steps[-1] <= steps[3]
+
+
+@on_sqlite
+def test_a_request_that_waits_for_approval_is_charged_when_it_runs_if_it_still_fits(rig):
+    ask = '@approval("finance") ' + forbid("ask", 'context.budgets.paid.greaterThan(decimal("10.0"))', CALLS)
+    rig.budget(ask, paid=f"{PAID}, limit: 100")
+    rig.swarm.add_person("dana", ["finance"])
+    assert pay(rig, 101) == EXCEEDED
+    waiting = [paying(rig, 60, step=step) for step in "ab"]
+    assert ({each.outcome for each in waiting}, spent(rig, "paid")) == ({"pending"}, {"swarm": "0"})
+    assert paying(rig, 5).allowed
+    for each in waiting:
+        rig.swarm.person("dana").approve(each.id)
+    assert paying(rig, 60, step="a").allowed
+    assert pay(rig, 60, step="b") == EXCEEDED
+    assert spent(rig, "paid") == {"swarm": "65"}

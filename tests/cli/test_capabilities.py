@@ -10,6 +10,7 @@ EVERY_LIMIT = [
     *["--recipient", "bob", "--tool", "pay", "--max", "order.total=9.50", "--only-if-tagged", "a"],
     *["--never-if-tagged", "b", "--rate", "5/1m", "--hours", "09:00-17:00 Europe/Paris", "--expires", "30d"],
     *["--min-constitution-version", "1", "--max-constitution-version", "7", "--delegable"],
+    *["--uses", "3", "--total", "order.total=20.50"],
 ]
 
 
@@ -37,12 +38,15 @@ def test_every_option_becomes_a_limit(cli, issue, narrowing):
         "hours": {"start": "09:00:00", "end": "17:00:00", "zone": "Europe/Paris"},
         "min_constitution_version": 1,
         "max_constitution_version": 7,
+        "uses": 3,
+        "total": [{"field": "order.total", "max": "20.50"}],
     }
     assert made["delegable"]
     assert made["expires_at"] is not None
     assert (
         "envelope.send, tool.call; to bob; tools pay; order.total at most 9.50; only if tagged a; never if tagged b; "
-        "rate 5/1m; hours 09:00-17:00 Europe/Paris; from constitution 1; up to constitution 7; until "
+        "rate 5/1m; uses left 3 of 3; order.total left 20.5 of 20.50; "
+        "hours 09:00-17:00 Europe/Paris; from constitution 1; up to constitution 7; until "
     ) in cli("cap", "list").out
 
 
