@@ -11,7 +11,8 @@ from pinfold.model.times import Time
 
 _MOMENT = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d)(?:T|,? )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?) ?"
-    r"(?:(?P<utc>Z|UTC|GMT)|(?:UTC|GMT)?(?P<offset>[+-]\d\d(?::?[0-5]\d)?)|(?P<place>[A-Z]+/[\w/+-]+))",
+    r"(?:(?P<utc>Z|UTC|GMT)|(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d|\d(?!\d))(?::?(?P<minutes>[0-5]\d))?|"
+    r"(?P<place>[A-Z]+/[\w/+-]+))",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -25,7 +26,8 @@ def _read(typed: object) -> object:
             f"{typed[:60]!r} is not one certain moment; write the date, the time and the zone, "
             "as in 2027-03-01T12:00:00Z, 2027-03-01 13:00 +01:00 or 2027-03-01 13:00 Europe/Berlin"
         )
-    time = datetime.fromisoformat(f"{parts['day']}T{parts['hour']:0>2}{parts['rest']}{parts['offset'] or ''}")
+    offset = f"{parts['sign']}{parts['hours']:0>2}:{parts['minutes'] or '00'}" if parts["sign"] else ""
+    time = datetime.fromisoformat(f"{parts['day']}T{parts['hour']:0>2}{parts['rest']}{offset}")
     if parts["place"]:
         return _at_place(time, parts["place"])
     return time.replace(tzinfo=UTC) if parts["utc"] else time

@@ -61,7 +61,7 @@ def check_engine(
             what = f"another rule is already named {rule.name!r}"
             raise document.fault((_RULES, position, "name"), what, "Give each rule its own name.")
         names.add(rule.name)
-        for place, what, advice in _faults(rule, known_ids):
+        for place, what, advice in _faults(rule, known_ids, bool(approval_roles)):
             raise document.fault((_RULES, position, *place), what, advice)
     known = Known(known_ids, tools or {}, approval_roles)
     for section in (tags, labels, budgets, approvals, webhooks):
@@ -70,7 +70,7 @@ def check_engine(
     return engine
 
 
-def _faults(rule: EnforcementRule, forbid_ids: Collection[str]) -> Iterator[tuple[Place, str, str]]:
+def _faults(rule: EnforcementRule, forbid_ids: Collection[str], asks: bool) -> Iterator[tuple[Place, str, str]]:
     trigger, at = rule.detect.trigger, ("detect", "trigger")
     kind, reason = trigger.receipt_kind, trigger.deny_reason
     if not rule.detect.time_window:
@@ -91,7 +91,12 @@ def _faults(rule: EnforcementRule, forbid_ids: Collection[str]) -> Iterator[tupl
         (("quarantine", "compliance_check", "no_more_of"), compliance.no_more_of if compliance else None),
     ):
         if rule_id and rule_id not in forbid_ids:
-            yield place, f"no forbid in the policy has the @id {rule_id!r}", nearest(rule_id, forbid_ids)
+            advice = f"{nearest(rule_id, forbid_ids)} One with @approval asks, and so is never broken.".strip()
+            yield (
+                place,
+                f"no forbid in the policy has the @id {rule_id!r}",
+                advice if asks else nearest(rule_id, forbid_ids),
+            )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import json
 import operator
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NoReturn
@@ -40,7 +39,7 @@ class Reading:
 
     def meets(self, source: TagSource) -> Answer:
         if source.field is None:
-            return _found(source.matches, self._texts) if source.matches else True
+            return _found(source.matches, *self._texts) if source.matches else True
         value = self._parsed
         for key in source.field.split("."):
             value = value.get(key, _UNREADABLE) if isinstance(value, dict) else _UNREADABLE
@@ -60,20 +59,29 @@ class Reading:
             return _UNREADABLE
 
     @cached_property
-    def _texts(self) -> set[str]:
-        """The whole, and each key and value in it by itself."""
-        texts, waiting = {self._written}, [self._parsed]
-        if self._parsed is _UNREADABLE:
-            # What a more lenient reader would find, under each of a key's repeats.
-            with suppress(ValueError, RecursionError):
-                waiting = [json.loads(self._written, parse_int=str, parse_float=str, object_pairs_hook=list)]
-        while waiting:
-            value = waiting.pop()
-            if isinstance(value, str | Decimal):
-                texts.add(str(value))
-            elif isinstance(value, dict | list | tuple):
-                waiting.extend(value.items() if isinstance(value, dict) else value)
-        return texts
+    def _texts(self) -> tuple[set[str], set[str]]:
+        """The texts that every reader would see in it, and those that only some would."""
+        whole = {self._written}
+        if self._parsed is not _UNREADABLE:
+            parts = _parts(self._parsed)
+            return (parts, whole) if "\\" in self._written else (parts | whole, set())
+        try:
+            leniently = json.loads(self._written, parse_int=str, parse_float=str, object_pairs_hook=list)
+        except (ValueError, RecursionError):
+            return whole, set()
+        return set(), whole | _parts(leniently)
+
+
+def _parts(parsed: Any) -> set[str]:
+    """Each key and value by itself."""
+    texts, waiting = set(), [parsed]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str | Decimal):
+            texts.add(str(value))
+        elif isinstance(value, dict | list | tuple):
+            waiting.extend(value.items() if isinstance(value, dict) else value)
+    return texts
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -94,7 +102,7 @@ def _comparisons(source: TagSource, value: Any) -> Iterator[Answer]:
     if source.equals is not None:
         yield _equal(value, source.equals)
     if source.matches:
-        yield _found(source.matches, {value}) if isinstance(value, str) else None
+        yield _found(source.matches, {value}, set()) if isinstance(value, str) else None
 
 
 def _number(value: Any) -> Decimal | None:
@@ -117,17 +125,27 @@ def _equal(value: Any, wanted: str) -> Answer:
     return None if given == number and isinstance(value, str) else given == number
 
 
-def _found(pattern: str, texts: set[str]) -> Answer:
+def _found(pattern: str, certain: set[str], doubtful: set[str]) -> Answer:
     """A match that shows only once escapes are undone depends on whether the recipient undoes them."""
-    search = searcher(pattern)
-    for escapings in range(_MOST_ESCAPINGS + 1):
-        # The engine finds nothing at all in a text with half a surrogate pair.
-        if any(search(_HALF_CHARACTER.sub("\ufffd", text)) for text in texts):
-            return None if escapings else True
-        texts = {plainer for text in texts if (plainer := _ESCAPES.sub(_unescaped, text)) != text}
-        if not texts:
+    if _in_any(pattern, certain):
+        return True
+    texts = doubtful | _plainer(certain)
+    for _ in range(_MOST_ESCAPINGS):
+        if _in_any(pattern, texts):
+            return None
+        if not (texts := _plainer(texts)):
             return False
     return None
+
+
+def _in_any(pattern: str, texts: set[str]) -> bool:
+    search = searcher(pattern)
+    # The engine finds nothing at all in a text with half a surrogate pair.
+    return any(search(_HALF_CHARACTER.sub("\ufffd", text)) for text in texts)
+
+
+def _plainer(texts: set[str]) -> set[str]:
+    return {plainer for text in texts if (plainer := _ESCAPES.sub(_unescaped, text)) != text}
 
 
 def _unescaped(escapes: re.Match[str]) -> str:

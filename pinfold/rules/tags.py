@@ -59,6 +59,8 @@ def _source_faults(source: TagSource, siblings: int, rules: TagRules) -> Iterato
         yield "field", f"{source.field!r} is not a field", "Join keys with single dots, as in bid.amount."
     if source.field and (source.field.startswith(("$.", "/")) or "[" in source.field):
         yield "field", f"{source.field!r} is not a field", "Join the keys of objects with dots, as in bid.amount."
+    if "tagged" in given and not source.tagged:
+        yield "tagged", "tagged names no tag", "Leave it out if the entry is for every envelope."
     if not (source.after or source.reads_content):
         yield "tagged", "the entry has no condition", _KINDS
     lows, highs = ((source.above, True), (source.at_least, False)), ((source.below, True), (source.at_most, False))

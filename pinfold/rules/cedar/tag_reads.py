@@ -23,7 +23,7 @@ def possibilities(policy: Policy, undecided: tuple[str, ...]) -> list[tuple[str,
     """
     permits: set[str] = set()
     groups = [permits]
-    for rule in policy._rules:
+    for rule in policy.rules:
         if rule.concerns(SEND):
             read = {tag for clause in rule.tree.clauses for tag in _tags_read(clause.expr, undecided)}
             if rule.tree.effect == "permit":
