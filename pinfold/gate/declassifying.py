@@ -26,7 +26,7 @@ def note_proposal(procedure: "Procedure[Any]", tool: str) -> None:
     holder = labels.holder_of(run)
     rows = [row for row in labels.held.all(tx, holder=holder) if _covers(removable, row.label)]
     unfinished = labels.being_read(tx, holder)
-    stamps = {row.label: row.stamp for row in rows if row.label not in unfinished}
+    stamps: dict[str, str | None] = {row.label: row.stamp for row in rows if row.label not in unfinished}
     for label, stamp in (stamps or {"": None}).items():
         labels.removals.insert(tx, labels.RemovalRow(call, label, stamp))
 
@@ -39,11 +39,11 @@ def note_return(procedure: "Procedure[Any]", call: CallRow) -> None:
         return
     holder = labels.holder_of(run)
     stamps = {row.label: row.stamp for row in labels.removals.all(tx, call=call.id)}
-    removed, kept = [], []
-    for label in sorted(label for label in labels.of(tx, holder) if _covers(removable, label)):
-        (removed if labels.remove(tx, holder, label, stamps.get(label)) else kept).append(label)
+    covered = {label for label in labels.of(tx, holder) if _covers(removable, label)}
+    removed = [label for label in sorted(covered) if labels.remove(tx, holder, label, stamps.get(label))]
     labels.removals.delete(tx, call=call.id)
-    if removed or kept:
+    if covered:
+        kept = sorted(covered.difference(removed))
         evidence = {"tool": call.tool, "call": call.id, "removed": removed, "kept": kept or None}
         procedure.record(ReceiptKind.LABEL_REMOVE, evidence)
 

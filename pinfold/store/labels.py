@@ -61,7 +61,7 @@ askers = Rows(Table("label_askers", metadata, key("envelope_id"), required("hold
 
 
 def _upsert(dialect: str) -> ClauseElement:
-    values = {name: bindparam(name) for name in ("holder", "label", "stamp")}
+    values = {column.name: bindparam(column.name, type_=column.type) for column in held.c}
     insert = (sqlite if dialect == "sqlite" else postgresql).insert(held.table).values(values).inline()
     return insert.on_conflict_do_update(  # type: ignore[no-any-return]
         index_elements=["holder", "label"], set_={"stamp": insert.excluded.stamp}

@@ -1,6 +1,5 @@
 import pytest
 
-from pinfold.store import labels
 from tests.gate.conftest import admission, bare, database_url, migrated_postgres
 from tests.labels.support import govern
 
@@ -14,11 +13,6 @@ def rig(bare):
     def review(summary: str = "") -> str:
         return "read and found harmless"
 
-    def forget_earlier_tests(tx):
-        for rows in (labels.held, labels.readings, labels.removals, labels.askers):
-            rows.delete(tx)
-
-    bare.core.database.write(forget_earlier_tests)
     bare.tools["review"] = review
     govern(bare.populate())
     return bare

@@ -8,8 +8,9 @@ from pinfold.model.settings import Settings
 from pinfold.rules.constitution import check_constitution
 from tests.gate.rig import PERMIT, cases, forbid, on_sqlite
 from tests.labels.support import ENGINE, govern
+from tests.test_docs import blocks
 
-TOOLS = {name: {"type": "object", "properties": {}} for name in ("look", "review")}
+TOOLS = {name: {"type": "object", "properties": {}} for name in ("look", "review", "fetch_page", "send_email", "vouch")}
 
 
 def check(condition="true", engine=ENGINE):
@@ -70,3 +71,12 @@ def test_a_rule_may_name_whatever_is_declared(condition):
 def test_a_label_for_an_agent_that_does_not_exist_gets_a_warning(rig):
     (warning,) = govern(rig, PERMIT, "labels: {outside: {agents: [bobb]}}").warnings
     assert "Did you mean 'bob'" in warning
+
+
+def test_the_guides_examples_activate():
+    policies, engines = (blocks("docs/provenance.md", language) for language in ("cedar", "yaml"))
+    checked = [
+        check_constitution(Source("rules.cedar", policy), Source("engine.yaml", engine), TOOLS, Settings.load())
+        for policy, engine in zip(policies, engines, strict=True)
+    ]
+    assert [len(each.rule_ids) for each in checked] == [1, 1, 1]

@@ -10,7 +10,7 @@ from pinfold.model.errors import LimitExceeded
 from pinfold.model.guests import guest_execution
 from pinfold.model.runs import RunFinish, RunStart, run_id
 from pinfold.store.transaction import Transaction
-from tests.gate.rig import PERMIT, on_sqlite, reason
+from tests.gate.rig import PERMIT, forbid, on_sqlite, reason
 from tests.labels.support import ENGINE, carried, evidence, govern, may_pay, read, started
 
 
@@ -76,6 +76,14 @@ def test_one_rule_keeps_any_number_of_vendors_apart(rig):
         assert [to for to in vendors if rig.send("alice", to, run=run, purpose="handoff").allowed] == [heard]
         assert [to for to in vendors if rig.send(heard, to).allowed] == [heard]
         assert not rig.send("alice", Recipient.for_swarm(), run=run).allowed
+
+
+@on_sqlite
+def test_a_tools_own_label_is_not_foreign_to_it(rig):
+    nothing_else = forbid("nothing-else", "!context.foreign_labels.isEmpty()", 'in Yutha::Action::"CallTool"')
+    govern(rig, nothing_else + PERMIT)
+    read(rig, run := started(rig))
+    assert [rig.claim(tool, run=run).verdict.allowed for tool in ("look", "pay")] == [True, False]
 
 
 def test_a_handoff_shares_labels_both_ways(rig):
