@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from nacl.signing import VerifyKey
 
-from pinfold.model import calls, capability, constitution, envelope, identity, runs
+from pinfold.model import approvals, budgets, calls, capability, constitution, envelope, identity, runs, tags
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.model.documents import Author, Document
@@ -115,6 +115,13 @@ DOCUMENTS = {
     runs.GuardrailTrip: request({"guardrail": names, "stage": names}),
     runs.InputRequest: request({"payload_digest": digests}),
     runs.InputAnswer: request({"prompt": digests, "payload_digest": digests}),
+    tags.Attestation: request({"tag": names, "payload_digest": digests}),
+    budgets.ModelUse: request({"tokens": counts}),
+    approvals.Enrolment: request({"person": names, "roles": st.lists(names, min_size=1, max_size=2)}, public_key=names),
+    approvals.PersonRevocation: request({"person": names}),
+    approvals.ApprovalAnswer: request(
+        {"approval": digests, "verdict": st.just("reject"), "proposal_digest": digests}, reason_digest=digests
+    ),
     Receipt: fields(
         {"time": times, "kind": st.sampled_from(ReceiptKind), "evidence": evidence},
         agent=names,
