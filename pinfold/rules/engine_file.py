@@ -3,10 +3,9 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, get_args, get_origin
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import ValidationError
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
@@ -17,17 +16,15 @@ from pinfold.model.errors import Invalid, LimitExceeded, nearest
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import CONSTITUTION_REASONS, DenyReason
 from pinfold.rules import approvals, budgets, labels, tags, webhooks
+from pinfold.rules.engine_advice import RULES, UNSUPPORTED, explain, explain_syntax
 from pinfold.rules.known import Known, Place
 
-_RULES = "enforcement_rules"
-_UNSUPPORTED = ("predicates", "scoring_rules", "procedures")
 _KEYWORD_FIELDS = frozenset({"receipt_kind", "deny_reason", "group_by", "severity"})
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _DEEPEST = 16
 _MOST_VALUES = 100_000
 # YAML allows a tab after a colon or a dash, and before a comment or a line's end, but ruamel.yaml does not.
 _SEPARATING_TABS = re.compile(r"(?<=[:,-])[ \t]++|(?<![ \t])[ \t]++(?=#|$)", re.MULTILINE)
-_PASTED_SPACE = re.compile(r"^[- ]*+\w*+:?\xa0", re.MULTILINE)
 _REASONS_BY_KIND = {
     ReceiptKind.CONSTITUTION_DENY: CONSTITUTION_REASONS,
     ReceiptKind.CAPABILITY_DENY: frozenset(DenyReason) - CONSTITUTION_REASONS,
@@ -59,10 +56,10 @@ def check_engine(
     for position, rule in enumerate(engine.enforcement_rules):
         if rule.name in names:
             what = f"another rule is already named {rule.name!r}"
-            raise document.fault((_RULES, position, "name"), what, "Give each rule its own name.")
+            raise document.fault((RULES, position, "name"), what, "Give each rule its own name.")
         names.add(rule.name)
         for place, what, advice in _faults(rule, known_ids, bool(approval_roles)):
-            raise document.fault((_RULES, position, *place), what, advice)
+            raise document.fault((RULES, position, *place), what, advice)
     known = Known(known_ids, tools or {}, approval_roles)
     for section in (tags, labels, budgets, approvals, webhooks):
         for fault in section.faults(engine, known):
@@ -128,9 +125,9 @@ class _Document:
     def engine(self) -> Engine:
         fields = self.root.plain()
         if not isinstance(fields, dict):
-            raise self.fault((), "the file must be a mapping", f"Start it with `{_RULES}:`.")
+            raise self.fault((), "the file must be a mapping", f"Start it with `{RULES}:`.")
         fields.pop("schema_version", None)
-        for key in _UNSUPPORTED:
+        for key in UNSUPPORTED:
             if fields.pop(key, None):
                 raise self.fault((key,), f"{key} are not supported", "Remove them, or leave the list empty.")
         fields = {name: value for name, value in fields.items() if value is not None or name not in Engine.model_fields}
@@ -139,7 +136,7 @@ class _Document:
         except ValidationError as error:
             # A misspelt key is also reported as a missing one, which helps less.
             first = min(error.errors(), key=lambda each: (each["type"] == "missing", self._line(each["loc"])))
-            raise self.fault(first["loc"], *_explain(first)) from None
+            raise self.fault(first["loc"], *explain(first)) from None
 
     def fault(self, place: Place, what: str, advice: str) -> Invalid:
         return self._invalid(self._line(place), what, advice)
@@ -165,7 +162,7 @@ class _Document:
                 if isinstance(event, events.NodeEvent) and (node := self._node(event, stream, 0)).value is not None:
                     documents.append(node)
         except MarkedYAMLError as error:
-            raise self._invalid(*_explain_syntax(error, text)) from None
+            raise self._invalid(*explain_syntax(error, text)) from None
         except ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise self._invalid(line, "a control character is not allowed", "Save the file as UTF-8.") from None
@@ -227,72 +224,3 @@ class _Document:
                 for name, node in base.value.items():
                     own.setdefault(name, node)
         return own
-
-
-def _explain_syntax(error: MarkedYAMLError, text: str) -> tuple[int, str, str]:
-    """The line, what is wrong, and what to do."""
-    # An open quote or bracket is noticed only later, and the context says where it began.
-    is_open = re.search("quoted|flow sequence|flow mapping|simple key", str(error.context))
-    line = (error.context_mark if is_open else error.problem_mark).line + 1
-    what = f"this is not YAML: {error.problem}"
-    if "\\t" in what:
-        return line, what, "Indent with spaces, not tabs."
-    if pasted := _PASTED_SPACE.search(text, 0, error.problem_mark.index + 1):
-        return text.count("\n", 0, pasted.start()) + 1, "a no-break space is no space in YAML", "Type a plain one."
-    return line, what, "Check the indentation, and quote text that holds ': '."
-
-
-def _explain(error: ErrorDetails) -> tuple[str, str]:
-    """What is wrong, and what to do."""
-    *parents, key = keys = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"] or ["a key"]
-    typed = error["input"]
-    match error["type"]:
-        case "extra_forbidden":
-            known = list(_fields(parents)) if parents else [*Engine.model_fields, "schema_version", *_UNSUPPORTED]
-            owner = next((name for name in known if key in _fields([*parents, name])), None)
-            return f"there is no key {key!r} here", f"Indent it under {owner}." if owner else nearest(key, known)
-        case "missing":
-            return f"the key {key!r} is missing", ""
-        case "model_type":
-            subject = "each rule" if key == _RULES else key
-            skip = " To skip the stage, write null." if key in ("coach", "quarantine", "evict") else ""
-            return f"{subject} must be a mapping", f"Its keys are {', '.join(_fields(keys))}.{skip}"
-        case "dict_type":
-            return f"{key} must be a mapping", "Give each entry on a line of its own, as `NAME: ...`, with no dash."
-        case "tuple_type":
-            return f"{key} must be a list", "Start each rule with a dash."
-        case _ if typed is None:
-            return f"{key} has no value", ""
-        case _ if not isinstance(typed, str):
-            return f"{key} must be a single value", "Quote text that starts with `{` or `[`."
-        case "enum" | "literal_error":
-            return f"there is no {key} {typed!r}", nearest(typed, re.findall(r"'(.+?)'", error["ctx"]["expected"]))
-    what, _, advice = error["msg"].removeprefix("Value error, ").partition("; ")
-    return f"{key}: {what}", f"{advice[0].upper()}{advice[1:]}." if advice else ""
-
-
-def _fields(keys: list[str]) -> dict[str, Any]:
-    """The annotation of each field, by its key in the file, for the mapping that `keys` lead to."""
-    annotations: list[Any] = [Engine]
-    for key in keys:
-        annotations = [
-            get_args(each)[1] if get_origin(each) is dict else _own_fields(each).get(key)
-            for annotation in annotations
-            for each in _shapes(annotation)
-        ]
-    return {name: kind for each in annotations for shape in _shapes(each) for name, kind in _own_fields(shape).items()}
-
-
-def _shapes(annotation: Any) -> Iterator[Any]:
-    """The models and the dicts that an annotation allows, by themselves or in a list."""
-    if get_origin(annotation) is dict or _own_fields(annotation):
-        yield annotation
-    else:
-        for inner in get_args(annotation):
-            yield from _shapes(inner)
-
-
-def _own_fields(model: Any) -> dict[str, Any]:
-    if not (isinstance(model, type) and issubclass(model, BaseModel)):
-        return {}
-    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
