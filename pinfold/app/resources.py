@@ -33,7 +33,8 @@ class Resources:
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         """In the order of their declaration. They are closed in the reverse."""
-        async with AsyncExitStack() as stack:
+        stack = AsyncExitStack()
+        try:
             stack.callback(self._open.clear)
             for name, factory in self._factories.items():
                 try:
@@ -41,6 +42,8 @@ class Resources:
                 except Exception as error:
                     raise Unavailable(f"the resource {name!r} could not be opened: {error_text(error)}") from error
             yield
+        finally:
+            await stack.aclose()  # Told of an error, a generator would skip what follows its `yield`, or swallow it.
 
 
 class OutOfReach:
@@ -67,11 +70,11 @@ class OutOfReach:
 
 
 async def _open(factory: Callable[[], Any], stack: AsyncExitStack) -> Any:
-    if inspect.isasyncgenfunction(factory):
-        factory = asynccontextmanager(factory)
-    elif inspect.isgeneratorfunction(factory):
-        factory = contextmanager(factory)
     made = factory()
+    if inspect.isasyncgen(made):
+        return await stack.enter_async_context(asynccontextmanager(lambda: made)())
+    if inspect.isgenerator(made):
+        return stack.enter_context(contextmanager(lambda: made)())
     # Not just any context manager: to enter a lock would take it, and to enter a connection begins a transaction.
     if isinstance(made, AsyncContextDecorator):
         return await stack.enter_async_context(cast(Any, made))

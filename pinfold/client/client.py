@@ -89,6 +89,8 @@ class Client:
 
     async def _start(self, agent: object, input: Any, fields: dict[str, Any], resuming: bool = False) -> RunHandle:
         key = fields.pop("idempotency_key", None)
+        if key is not None and not (isinstance(key, str) and key):
+            raise Invalid("the idempotency key must be text, and not empty", "Give None for a run that needs no key.")
         request = self._request(agent, input, fields)
         app = (await asyncio.to_thread(self._core.agent, request.agent)).app
         if app is None:
@@ -104,6 +106,8 @@ class Client:
             _check_same(earlier.intent, request.intent(earlier.execution))
             return RunHandle(self, workflow_id, earlier.execution)
         if resuming:
+            with suppress(Invalid):  # A run that was refused at its start is known to Temporal alone.
+                return self._handle_of(await self._describe(workflow_id))
             raise Invalid("there is no run to reconnect to", "With `after`, give the first call's `idempotency_key`.")
         handle = await self._start_workflow(request, app, workflow_id, once=key is not None)
         if request.session:

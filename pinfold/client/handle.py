@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 _PROMPT_POLL_SECONDS = 0.1
 _EVENTS_AT_ONCE = 100
 _OUTAGE_SECONDS = 120
+_Ending = Finished | PinfoldError
+"""The run's own error is a value, so that it is never taken for an outage."""
 Cursor = int | str | None
 """The id of the last event that was seen, also as the text of a `Last-Event-ID` header."""
 
@@ -81,8 +83,8 @@ class RunHandle:
                 finally:
                     news.cancel()
             # A reader that comes back with this event's own id gets it again, under that id.
-            length = (await database.aread(partial(streams.lengths, runs=[self.run_id]))).get(self.run_id, seen)
-            yield self._last_event(ended, min(seen, length) + 1)
+            lengths = await patiently(partial(database.read, partial(streams.lengths, runs=[self.run_id])))
+            yield self._last_event(ended, min(seen, lengths.get(self.run_id, seen)) + 1)
 
     async def prompt(self) -> views.Prompt | None:
         """Waits until the run has a question for a person, which `swarm.answer` answers. None once it has ended."""
@@ -94,8 +96,7 @@ class RunHandle:
         with self._awaiting_end() as ended:
             while not (prompt := await self._client._core.database.aread(read)):
                 if (await asyncio.wait([ended], timeout=_PROMPT_POLL_SECONDS))[0]:
-                    if isinstance(error := ended.exception(), Unavailable):
-                        raise error
+                    ended.result()
                     return None
             return prompt
 
@@ -115,42 +116,35 @@ class RunHandle:
         return answer
 
     @contextmanager
-    def _awaiting_end(self) -> Iterator["asyncio.Task[Finished]"]:
+    def _awaiting_end(self) -> Iterator["asyncio.Task[_Ending]"]:
         ended = asyncio.create_task(self._end())
         try:
             yield ended
         finally:
             if not ended.cancel() and not ended.cancelled():
-                ended.exception()  # How the run ended is for `result` to say.
+                ended.exception()  # Or the loop would log it.
 
-    async def _end(self) -> Finished:
+    async def _end(self) -> _Ending:
         """Waits out a restart of Temporal, as happens with every restart of `pinfold up`."""
         lost_at = tried_at = time.monotonic()
         while True:
             try:
-                return await self._finished(whole=False)
+                return await self._ending(whole=False)
             except Unavailable:
                 now = time.monotonic()
                 if now - tried_at > _OUTAGE_SECONDS / 4:  # Longer than the SDK tries, so it was there meanwhile.
                     lost_at = now
-                if now - lost_at > _OUTAGE_SECONDS or await self._has_ended():
+                if now - lost_at > _OUTAGE_SECONDS:
                     raise
             await asyncio.sleep(1)
             tried_at = time.monotonic()
 
-    async def _has_ended(self) -> bool:
-        run = await self._client._find(self.run_id)
-        return bool(run and run.finished_at)
-
-    def _last_event(self, ended: "asyncio.Task[Finished]", number: int) -> Event:
+    def _last_event(self, ended: "asyncio.Task[_Ending]", number: int) -> Event:
         event = partial(
             Event, kind="finished", id=number, time=(self._client._core.database.clock or partial(datetime.now, UTC))()
         )
-        try:
-            finished = ended.result()
-        except Unavailable:
-            raise
-        except PinfoldError as error:
+        if isinstance(finished := ended.result(), PinfoldError):
+            error = finished
             data = {"status": RunStatus.after(error).value, "output": None, "error": type(error).__name__}
             return event(
                 text=str(error), data=data | ({"deny_reason": error.deny_reason} if isinstance(error, Denied) else {})
@@ -161,7 +155,9 @@ class RunHandle:
 
     async def _restored(self) -> tuple[str | None, Finished]:
         """With the agent that was started, if the client's app has it."""
-        finished, catalog = await self._finished(), self._client._catalog
+        finished, catalog = await self._ending(), self._client._catalog
+        if isinstance(finished, PinfoldError):
+            raise finished
         run = await self._client._find(self.run_id)
         if not (catalog and run and run.agent in catalog.members):
             return None, finished
@@ -186,20 +182,20 @@ class RunHandle:
                 if "No completion event" not in str(error):
                     raise
 
-    async def _finished(self, whole: bool = True) -> Finished:
+    async def _ending(self, whole: bool = True) -> _Ending:
         read = self._client._core.database.aread
         with reaching_temporal():
             try:
                 result = await self._output()
             except WorkflowFailureError as error:
-                raise explain(error.cause) from None
+                return explain(error.cause)
             except RPCError as error:
                 run = await self._client._find(self.run_id)
                 if error.status is not RPCStatusCode.NOT_FOUND or run is None or (digest := run.result_digest) is None:
                     raise
                 stored = await read(lambda tx: tables.get_content(tx, digest).value)
                 if run.status is not RunStatus.COMPLETED:
-                    raise (RunCancelled if run.status is RunStatus.CANCELLED else RunFailed)(stored) from None
+                    return (RunCancelled if run.status is RunStatus.CANCELLED else RunFailed)(stored)
                 return Finished(run.agent, stored)
         if not (whole and (kept := result.details)):
             return Finished(result.agent, result.output)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, NoReturn, TypeVar
 
 from pinfold.app.acting import Acting, Caller, Steps
@@ -60,7 +61,7 @@ class _Inquiry:
         if provider is None or provider.record != self._fact:
             return self._failed("absent", "this worker has no provider like the one that was applied")
         timeout = provider.timeout or self._settings.fact_timeout
-        asking = asyncio.create_task(self._ask(provider, self._catalog))
+        asking = asyncio.create_task(self._ask(provider, self._catalog, timeout))
         _running.add(asking)
         asking.add_done_callback(_running.remove)
         try:
@@ -69,10 +70,11 @@ class _Inquiry:
         finally:
             late = asking.cancel()
         if late:
-            return self._failed("timed_out", f"no answer came within {format_duration(timeout)}")
+            return self._late(timeout)
         return self._failed("raised", "its provider was cancelled") if asking.cancelled() else asking.result()
 
-    async def _ask(self, provider: Provider, catalog: Catalog) -> Answer:
+    async def _ask(self, provider: Provider, catalog: Catalog, timeout: timedelta) -> Answer:
+        deadline = time.monotonic() + timeout.total_seconds()
         try:
             arguments = provider.arguments(self._needed)
         except Exception as error:  # A validator of the user's may raise anything.
@@ -86,6 +88,8 @@ class _Inquiry:
             raise
         except BaseException as error:  # In a task, `SystemExit` would stop the worker's loop.
             return self._failed("raised", "its provider raised an error", error)
+        if time.monotonic() > deadline:  # An async provider that blocks keeps the timer from firing too.
+            return self._late(timeout)
         try:
             return self._checked(provider.checked(value))
         except Exception as error:
@@ -102,6 +106,9 @@ class _Inquiry:
         if not can_hold(self._fact, value):
             raise Invalid("Cedar cannot hold its answer", "Numbers have at most 14 digits and 4 decimal places.")
         return answer
+
+    def _late(self, timeout: timedelta) -> Answer:
+        return self._failed("timed_out", f"no answer came within {format_duration(timeout)}")
 
     def _failed(self, failure: Failure, why: str, error: BaseException | None = None) -> Answer:
         """The cause is for the operator alone. It may quote a query or a customer's data."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureEr
 from temporalio.service import RPCError, RPCStatusCode
 
 from pinfold.activities.failures import explain
+from pinfold.model.errors import Unavailable
 from pinfold.model.guests import host_execution
 from pinfold.model.runs import RunStatus, run_id
 from pinfold.store import cases, lines, streams, tables
@@ -48,20 +50,36 @@ class Reconciler:
                 tables.open_runs.all(tx),
             ),
         )
-        for chain in chains:
-            await self._wakeups.start_chain(chain, wake=False)
-        self._rounds_waited = {each.seq: self._rounds_waited.get(each.seq, 0) + 1 for each in deliveries}
-        for delivery in deliveries:
-            # In rounds 1, 2, 4, 8 and so on, since each try at mail that cannot start leaves a failed workflow.
-            if self._rounds_waited[delivery.seq].bit_count() == 1 or self._rounds_waited[delivery.seq] % 256 == 0:
-                await self._restart(delivery)
-        for run in runs:
-            if ending := await self._ending(run):
-                await asyncio.to_thread(self._core.gate.close_orphan, run.id, *ending)
-        for place in await self._core.database.aread(tables.unstarted_places.all):
-            if await self._never_started(place):
-                await self._core.database.awrite(partial(lines.leave, place=place))
-        await self._forget_old_events()
+        places = await self._core.database.aread(tables.unstarted_places.all)
+        waited = {each.seq: self._rounds_waited.get(each.seq, 0) + 1 for each in deliveries}
+        self._rounds_waited = waited
+        # In rounds 1, 2, 4, 8 and so on, since each try at mail that cannot start leaves a failed workflow.
+        due = (each for each in deliveries if waited[each.seq].bit_count() == 1 or waited[each.seq] % 256 == 0)
+        mends: list[Callable[[], Awaitable[None]]] = [
+            *(partial(self._wakeups.start_chain, chain, wake=False) for chain in chains),
+            *(partial(self._restart, delivery) for delivery in due),
+            *(partial(self._close_if_ended, run) for run in runs),
+            *(partial(self._free_if_abandoned, place) for place in places),
+            self._forget_old_events,
+        ]
+        failure = None
+        for mend in mends:
+            try:
+                await mend()
+            except Exception as error:  # One that fails in every round must hold up no other.
+                if isinstance(error, Unavailable) or getattr(error, "status", None) is RPCStatusCode.UNAVAILABLE:
+                    raise
+                failure = failure or error
+        if failure:
+            raise failure
+
+    async def _close_if_ended(self, run: RunRow) -> None:
+        if ending := await self._ending(run):
+            await asyncio.to_thread(self._core.gate.close_orphan, run.id, *ending)
+
+    async def _free_if_abandoned(self, place: PlaceRow) -> None:
+        if await self._never_started(place):
+            await self._core.database.awrite(partial(lines.leave, place=place))
 
     async def _never_started(self, place: PlaceRow) -> bool:
         """Its workflow was terminated before a worker took it up, and later turns are waiting for it."""

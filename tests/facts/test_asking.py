@@ -2,6 +2,7 @@ import asyncio
 import json
 import threading
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -110,6 +111,14 @@ async def test_a_quarantined_agent_that_tries_again_does_not_seem_to_comply(bare
 
     assert [await desk.call(order=order) for order in ("A1", "B2")] == ["subject_quarantined"] * 2
     assert [each.evidence.get("relapse") for each in bare.receipts("capability.check.deny")] == [None, "own-orders"]
+
+
+async def test_a_late_answer_denies_even_if_its_provider_blocked_the_timer(bare):
+    async def owner(order: str) -> str | None:
+        threading.Event().wait(0.05)
+        return "customer-ann"
+
+    assert await Desk(bare, (owner, {"timeout": timedelta(milliseconds=10)})).call(order="A1") == "fact_unavailable"
 
 
 async def test_providers_run_together_and_hold_no_lock(bare):

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, SecretStr
 
 import pinfold
+from pinfold.app.resources import Resources
 from pinfold.model.changes import changes_between, with_changes
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.swarm import core_of
@@ -179,6 +180,26 @@ async def test_resources_are_opened_once_closed_in_reverse_and_kept_from_workflo
         await governed.run(user, True)
     await governed.deploy(pinfold.App("lent", [user], tools=[hit]))
     assert log == ["pool opens", "cache closes", "pool closes"]
+
+
+async def test_a_generator_is_run_to_its_end_however_it_was_made_and_the_worker_leaves():
+    closed = []
+
+    def connect(name):
+        yield name
+        closed.append(name)
+
+    async def connect_later(name):
+        yield name
+        closed.append(name)
+
+    resources = Resources({"a": lambda: connect("a"), "b": lambda: connect_later("b")})
+    with suppress(asyncio.CancelledError):
+        async with resources.opened():
+            assert (resources.get("a"), resources.get("b")) == ("a", "b")
+            raise asyncio.CancelledError
+
+    assert closed == ["b", "a"]
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode
 
 import pinfold
 from pinfold.store import streams
@@ -82,14 +83,38 @@ async def test_the_last_event_says_how_a_run_went_wrong_but_not_to_the_public(se
     await waiting.cancel()
     *_, cancelled = await all_of(waiting.events())
     served.revoke_agent("clerk")
-    [refused] = await all_of(served.client("clerk").stream("clerk", 1))
+    [refused] = await all_of(served.client("clerk").stream("clerk", 1, idempotency_key="k"))
+    [again] = await all_of(served.client("clerk").stream("clerk", 1, idempotency_key="k", after=refused.id))
 
     assert (denied.data["deny_reason"], refused.data["deny_reason"]) == ("forbid_rule_matched", "subject_revoked")
+    assert again.data == refused.data
     assert "no-secrets" in denied.text
     assert [each.public for each in (denied, cancelled)] == [
         {"status": "denied", "output": None},
         {"status": "cancelled", "output": None},
     ]
+
+
+async def test_an_outage_is_waited_out_even_as_the_run_ends_and_its_own_error_is_no_outage(swarm, monkeypatch):
+    async def needy() -> None:
+        raise pinfold.Unavailable("the warehouse is down")
+
+    swarm.govern(NO_SECRETS)
+    await swarm.deploy(pinfold.App("needy", [needy]))
+    handle = await swarm.start(needy)
+    with pytest.raises(pinfold.Unavailable, match="warehouse"):
+        await handle.result()
+    outages, output = [RPCError("connection refused", RPCStatusCode.UNAVAILABLE, b"")], handle._output
+
+    async def once_down():
+        if outages:
+            raise outages.pop()
+        return await output()
+
+    monkeypatch.setattr(handle, "_output", once_down)
+    [end] = await all_of(handle.events())
+
+    assert (outages, end.data["status"], end.text) == ([], "failed", "the warehouse is down")
 
 
 async def test_reconnecting_never_starts_a_run(served):

@@ -1,6 +1,7 @@
 """The turns of a session run one at a time, in the order of their starts."""
 
 import asyncio
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -136,3 +137,25 @@ async def test_options_that_make_no_sense_are_refused(without_worker):
         await without_worker.start("talker", "hi", continue_with_last_agent=True)
     with pytest.raises(pinfold.Invalid, match=r"App\(sessions="):
         await without_worker.start("talker", "hi", session=object())
+    for key in ("", uuid.uuid4()):
+        with pytest.raises(pinfold.Invalid, match="key must be text, and not empty"):
+            await without_worker.start("talker", "hi", idempotency_key=key)
+
+
+async def test_a_run_that_cannot_be_mended_holds_up_no_other_session(swarm, app, without_worker, log, monkeypatch):
+    never = await without_worker.start("talker", "never", session="s")
+    await swarm.temporal.get_workflow_handle(never.id).terminate()
+    await swarm.deploy(app)
+    await swarm.start("talker", "slow", session="other")
+    following = await swarm.start("talker", "next", session="s")
+    await until(lambda: log)
+
+    async def unreadable(*_):
+        raise ValueError("its history cannot be read")
+
+    monkeypatch.setattr(Reconciler, "_ending", unreadable)
+    with pytest.raises(ValueError, match="cannot be read"):
+        await Reconciler(core_of(swarm), swarm.temporal, swarm._wakeups).reconcile()
+    await following.result()
+
+    assert log == ["slow begins", "next begins", "next ends"]
