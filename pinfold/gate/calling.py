@@ -138,7 +138,10 @@ class CallTool(AboutTool[ToolCall]):
             return first
         # The same nonce is the same attempt, which lost the gate's first answer and so has not started the tool.
         is_new = call.attempt != self.request.nonce
-        if call.state is CallState.UNKNOWN or (is_new and not self._may_run_again(call)):
+        approved_otherwise = any("approved_by" in each.evidence for each in first.receipts) and not self._as_judged(
+            call
+        )
+        if call.state is CallState.UNKNOWN or approved_otherwise or (is_new and not self._may_run_again(call)):
             mark_unknown(self.ledger, call)
             return self._refused(first, _outcome_unknown(call))
         if denial := self._recheck(call):
@@ -162,9 +165,11 @@ class CallTool(AboutTool[ToolCall]):
     def _may_run_again(self, call: CallRow) -> bool:
         if call.on_retry != "repeat":
             return call.on_retry == "resume"
-        # A default such as the present time makes arguments that were never judged.
-        as_judged = tables.get_content(self.tx, call.arguments_digest).value == self.submission.value
-        return as_judged and call.attempts < self.ledger.settings.tool_attempts
+        return self._as_judged(call) and call.attempts < self.ledger.settings.tool_attempts
+
+    def _as_judged(self, call: CallRow) -> bool:
+        """A default such as the present time makes arguments that were never judged."""
+        return bool(tables.get_content(self.tx, call.arguments_digest).value == self.submission.value)
 
     def _recheck(self, call: CallRow) -> Denial | None:
         denial = self.check_standing()

@@ -9,7 +9,6 @@ from pinfold.gate import (
     attesting,
     budgeting,
     calling,
-    declassifying,
     enforcing,
     governing,
     granting,
@@ -63,7 +62,6 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     runs.InputAnswer: prompting.AnswerInput,
     **people.PROCEDURES,
     **attesting.PROCEDURES,
-    **declassifying.PROCEDURES,
     **metering.PROCEDURES,
 }
 _SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest", "facts_digest"}

@@ -72,7 +72,7 @@ class ApprovalState(StrEnum):
     EXPIRED = "expired"
     USED = "used"
     WITHDRAWN = "withdrawn"
-    """Its request changed, or was decided on other grounds."""
+    """Its request changed or was decided on other grounds, or its run ended."""
 
 
 class Enrolment(Request):

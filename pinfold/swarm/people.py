@@ -128,13 +128,13 @@ class People:
 
     def _enrol_with_new_key(self, fields: dict[str, Any]) -> None:
         core, key = self._core, PrivateKey.generate()
-        enrolment = orders.order(core, Enrolment, **fields, public_key=key.public_key)
         file = self._key_file(key_id(key.public_key))
         if file.is_relative_to(core.keyring.folder):
             raise Invalid(
                 f"a person's key would lie in {core.keyring.folder}, which workers read",
                 "Let them make their own with `pinfold person keygen`, and enrol its public key.",
             )
+        enrolment = orders.order(core, Enrolment, **fields, public_key=key.public_key)
         write_once(file, key)
         try:
             core.gate.submit(enrolment)
@@ -162,15 +162,24 @@ def _find(tx: Transaction, reference: str) -> Approval:
     return _approval(tx, row)
 
 
+def _state(tx: Transaction, row: ApprovalRow) -> ApprovalState:
+    """The stored one changes only when the request is made again, which it may never be."""
+    if row.state not in (ApprovalState.PENDING, ApprovalState.GRANTED):
+        return row.state
+    ended_at = tables.runs.get(tx, id=row.run).finished_at if row.run else None
+    if ended_at and ended_at < row.expires_at:
+        return ApprovalState.WITHDRAWN
+    return ApprovalState.EXPIRED if row.expires_at <= tx.now else row.state
+
+
 def _approval(tx: Transaction, row: ApprovalRow) -> Approval:
     shown, quorums = tables.get_content(tx, row.proposal_digest), row.needs.quorums
     approved = {person.name: person.roles for person in approvers.all(tx, approval=row.id)}
-    lapsed = row.state in (ApprovalState.PENDING, ApprovalState.GRANTED) and row.expires_at <= tx.now
     return Approval(
         **shown.value,
         id=row.id,
         digest=shown.digest,
-        state=ApprovalState.EXPIRED if lapsed else row.state,
+        state=_state(tx, row),
         run=row.run,
         rule_ids=row.needs.rule_ids,
         needs=dict(quorums),
