@@ -4,7 +4,6 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from pinfold.gate import provenance
-from pinfold.model.documents import Request
 from pinfold.model.labels import family
 from pinfold.model.receipt import ReceiptKind
 from pinfold.store import labels
@@ -12,8 +11,6 @@ from pinfold.store.records import CallRow
 
 if TYPE_CHECKING:
     from pinfold.gate.procedure import Procedure
-
-PROCEDURES: dict[type[Request], type["Procedure[Any]"]] = {}
 
 
 def note_proposal(procedure: "Procedure[Any]", tool: str) -> None:

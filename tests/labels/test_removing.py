@@ -118,14 +118,14 @@ def test_a_run_that_is_cleared_answers_without_the_questions_label(rig):
 def test_a_person_vouches_only_for_what_had_been_read_when_they_were_asked(rig, reads_meanwhile):
     asking = '@approval("reviewer") ' + forbid("ask-first", "true", '== Yutha::Action::"tool:review"')
     govern(rig, asking + POLICY)
-    rig.swarm.add_person("dana", ["reviewer"])
+    rig.swarm.add_person("reviewer-1", ["reviewer"])
     read(rig, run := started(rig))
     waiting = reviewing(rig, run, step="once").verdict
     assert (waiting.outcome, may_pay(rig, run)) == ("pending", False)
     if reads_meanwhile:
         read(rig, run)
 
-    rig.swarm.person("dana").approve(waiting.id)
+    rig.swarm.person("reviewer-1").approve(waiting.id)
     read(rig, run, "review", step="once")
 
     assert may_pay(rig, run) != reads_meanwhile
