@@ -1,8 +1,9 @@
-from agents import Agent, function_tool
+import pytest
+from agents import Agent, GuardrailFunctionOutput, function_tool, input_guardrail
 
 import pinfold
 from pinfold.testing import ScriptedModel, calls, hands_off
-from tests.runs.support import PERMIT, kinds
+from tests.runs.support import PERMIT, engine, kinds
 
 
 @function_tool
@@ -47,9 +48,11 @@ async def test_it_starts_at_the_named_agent_if_the_handoff_is_refused_or_the_las
     await swarm.deploy(pinfold.App("shop", [TRIAGE, BILLING]), model=MODEL)
     swarm.govern(PERMIT)
     assert await say(swarm, "billing") == "billing as billing"
-    swarm.govern('forbid (principal, action, resource) when { context.tags.contains("handoff_to:billing") };' + PERMIT)
+    not_to_billing = 'forbid (principal, action, resource) when { context.tags.contains("handoff_to:billing") };'
+    swarm.govern(not_to_billing + PERMIT, engine("quarantine: {escalate_after: 0s}"))
     assert await say(swarm, "more") == "triage as triage"
     assert kinds(swarm).count("constitution.evaluate.deny") == 1
+    assert "enforcement.detect" not in kinds(swarm)
 
     swarm.govern(PERMIT)
     without_billing, without_helper = (
@@ -61,3 +64,29 @@ async def test_it_starts_at_the_named_agent_if_the_handoff_is_refused_or_the_las
         assert await say(swarm, "helper") == "helper as billing"
         await swarm.deploy(pinfold.App("shop", smaller), model=MODEL)
         assert await say(swarm, "more") == "triage as triage"
+
+
+async def test_the_named_agents_input_guardrails_check_every_turn_once(swarm):
+    checked = []
+
+    def refusing(word):
+        @input_guardrail(name=f"no {word}")
+        def check(context, agent, input):
+            checked.append((word, agent.name))
+            return GuardrailFunctionOutput(None, word in input[-1]["content"])
+
+        return check
+
+    shared = refusing("spam")
+    billing = BILLING.clone(input_guardrails=[shared, refusing("haggling")])
+    triage = TRIAGE.clone(handoffs=[billing], input_guardrails=[refusing("abuse"), shared])
+    await swarm.deploy(pinfold.App("shop", [triage, billing]), model=MODEL)
+    swarm.govern(PERMIT)
+    await say(swarm, "billing")
+    checked.clear()
+
+    assert await say(swarm, "more") == "billing as billing"
+    assert sorted(checked) == [("abuse", "triage"), ("haggling", "billing"), ("spam", "billing")]
+    with pytest.raises(pinfold.GuardrailTripped, match="no abuse"):
+        await say(swarm, "abuse")
+    assert await say(swarm, "more") == "billing as billing"

@@ -16,6 +16,7 @@ from pinfold.app.acting import acting_or_none
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import ScriptedModel, calls
 from pinfold.worker.workers import app_worker
+from tests.openai_agents.test_approvals import approver
 from tests.provider import calling
 from tests.runs.support import PERMIT, kinds, until
 
@@ -80,6 +81,21 @@ async def test_each_tool_is_recorded_and_each_call_is_gated(swarm, provider, sho
     swarm.govern(PERMIT)
     await swarm.deploy(pinfold.App("shop", [Agent(name="desk")]))
     assert not psutil.pid_exists(int(pid))
+
+
+async def test_require_approval_asks_a_person(swarm, shop, ledger):
+    server = shop(require_approval={"refund": "always"})
+    lines = [calls("pid"), calls("refund", order="A", amount=1), report]
+    await swarm.deploy(pinfold.App("shop", [Agent("desk", mcp_servers=[server])]), model=ScriptedModel({"desk": lines}))
+    swarm.govern(PERMIT)
+    run = await swarm.start("desk", "go")
+
+    (approval,) = await until(swarm.approvals)
+    assert (approval.tool, ledger()) == ("refund", [])
+    approver(swarm).approve(approval)
+
+    assert (await run.result()).final_output.endswith("| refunded 1.0")
+    assert ledger() == [["refund", "A", 1, "EUR"]]
 
 
 async def test_a_tool_that_changes_under_a_worker_is_refused(swarm, shop, ledger):
@@ -233,16 +249,14 @@ async def test_what_a_server_cannot_give_is_refused_when_the_app_loads(shop):
             app.catalog().records()
         return str(refused.value)
 
-    absent, dying, approving, misspelt, shared = await asyncio.gather(
+    absent, dying, misspelt, shared = await asyncio.gather(
         asyncio.to_thread(load, MCPServerStdio({"command": "no-such-program"}, name="absent")),
         asyncio.to_thread(load, MCPServerStdio({"command": sys.executable, "args": ["-c", ""]}, name="dying")),
-        asyncio.to_thread(load, shop(require_approval={"refund": "always"})),
         asyncio.to_thread(load, shop(), "refnud"),
         asyncio.to_thread(load, shop(), failure_error_function=lambda *_: "Sorry."),
     )
 
     assert "the MCP server absent did not list its tools" in absent
     assert "the MCP server dying did not list its tools" in dying
-    assert "require_approval on refund" in approving
     assert "'refund'" in misspelt
     assert "share the MCP server shop, but not their failure_error_function" in shared

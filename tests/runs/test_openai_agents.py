@@ -337,7 +337,7 @@ def one():
     [
         ([Agent(name="a", handoffs=[Agent(name="b", tools=[LocalShellTool(print)])])], "b has the LocalShellTool"),
         ([Agent(name="a", tools=[HostedMCPTool({"type": "mcp", "server_label": "x"})])], "provider call an MCP server"),
-        ([Agent(name="a", tools=[function_tool(one, needs_approval=True)])], "needs_approval on one"),
+        ([Agent(name="a", tools=[function_tool(one, needs_approval="yes")])], "needs_approval on one"),
         ([Agent(name="a", mcp_servers=[object()])], "no MCPServer"),
         ([Agent(name="a", model_settings=ModelSettings(extra_body={"tools": []}))], "passes tools in its model"),
         ([type("Own", (Agent,), {"get_all_tools": one})(name="a")], "finds its tools by a method of its own"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from crewai import Crew, Process
 
-from pinfold.adapters.crewai import direct_calls, entrances, privacy, results, sources, tools
+from pinfold.adapters.crewai import direct_calls, entrances, privacy, results, sources, tools, usage
 from pinfold.adapters.crewai.refusals import check_governable
 from pinfold.adapters.crewai.roster import Roster
 from pinfold.app.acting import acting
@@ -98,3 +98,4 @@ def _with_context(inputs: dict[str, Any] | None, context: Any) -> dict[str, Any]
 privacy.opt_out()
 entrances.guard()
 direct_calls.guard()
+usage.guard()

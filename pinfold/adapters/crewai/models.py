@@ -34,6 +34,7 @@ from pinfold.adapters.crewai.narration import Narrator
 from pinfold.adapters.crewai.results import dumped, parsed
 from pinfold.adapters.crewai.stand_in import StandInLLM
 from pinfold.adapters.crewai.streaming import Unfinished, can_stream, streamed
+from pinfold.adapters.crewai.usage import counted
 from pinfold.adapters.crewai.work import current_work, now, settle
 from pinfold.app.stepping import Say
 from pinfold.app.threads import invoke
@@ -148,15 +149,13 @@ class SteppedLLM(BaseLLM):
             self._limiter.check_or_wait()
         ASKING.set(True)  # For this thread's own copy of the context.
         model = _for_one_call(self._inner)
-        before = dict(model._token_usage)
         call = partial(model.call, messages, **request.options)
-        with call_stop_override(model, self.stop_sequences), call_stream_override(model, False):
+        with counted() as usage, call_stop_override(model, self.stop_sequences), call_stream_override(model, False):
             answer = streamed(model, call, narrator) if request.may_stream and (narrator or model.stream) else call()
         if narrator:
             narrator.finish(answer)
         self._inner = model  # Some providers keep a call's reasoning for the next.
-        usage = {kind: count - before.get(kind, 0) for kind, count in model._token_usage.items()}
-        return {**_as_json(answer), "usage": usage}
+        return {**_as_json(answer), "usage": dict(usage)}
 
 
 def _is_agents_turn(messages: list[Any], options: dict[str, Any]) -> bool:

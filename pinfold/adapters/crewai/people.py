@@ -7,7 +7,6 @@ from crewai.agents.parser import AgentFinish
 from crewai.core.providers.human_input import ExecutorContext, SyncHumanInputProvider
 
 from pinfold.adapters.crewai.patching import require
-from pinfold.adapters.crewai.timing import clock_stopped
 from pinfold.adapters.crewai.work import current_work, now, settle
 
 require(SyncHumanInputProvider, "handle_feedback", "_get_output_string")
@@ -30,8 +29,7 @@ class DurableFeedback(SyncHumanInputProvider):
             "task": context.task and context.task.description,
             "output": self._get_output_string(answer),
         }
-        with clock_stopped():
-            given: Any = settle(now().ask_person(question))
+        given: Any = settle(now().ask_person(question))
         if given is None or given is True:
             return ""
         return given.strip() if isinstance(given, str) else json.dumps(given, ensure_ascii=False)

@@ -7,6 +7,7 @@ from typing import Any
 from agents import Agent
 
 from pinfold.adapters.openai_agents.governing import HANDOFF_TAG
+from pinfold.adapters.openai_agents.guardrails import guarded_as
 from pinfold.app.acting import Acting
 from pinfold.model.errors import Denied, LimitExceeded
 
@@ -26,5 +27,6 @@ async def first_of_turn(
         passport = passports.get(agent.name, last["passport"])
         if passport in passports.values():
             with suppress(Denied, LimitExceeded):
-                return agent, await now.hand_off(named.name, agent.name, passport, "", HANDOFF_TAG)
+                its_turn = await now.hand_off(named.name, agent.name, passport, "", HANDOFF_TAG, unchosen=True)
+                return guarded_as(named, agent, agents, now), its_turn
     return named, now

@@ -52,8 +52,8 @@ def check_governable(agent: Agent[Any]) -> None:
         if not isinstance(tool, FunctionTool):
             name = getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__)
             raise refuse(f"has the {type(tool).__name__} {name}", "Wrap the work in @function_tool.")
-        if tool.needs_approval is not False:
-            raise refuse(f"sets needs_approval on {tool.name}", "Put the condition in the constitution.")
+        if not (isinstance(tool.needs_approval, bool) or callable(tool.needs_approval)):
+            raise refuse(f"sets needs_approval on {tool.name} to {tool.needs_approval!r}", "Give a bool or a function.")
         if sub_agent(tool) and _given_to_as_tool(tool, "on_stream"):
             raise refuse(f"sets on_stream on {tool.name}", "Leave it out, and start the run with `stream=True`.")
 

@@ -45,6 +45,10 @@ class GuardrailAnswer(Frozen):
     changes: Changes = ()
 
 
+class _Lent(InputGuardrail[Any]):
+    """Another agent's, which already runs as an activity."""
+
+
 class GuardrailActivities:
     def __init__(self, agents: Mapping[str, Agent[Any]], host: Host) -> None:
         self._agents = agents
@@ -87,6 +91,15 @@ def make_durable(governed: Agent[Any], agent: Agent[Any], known: Mapping[str, Ag
     governed.output_guardrails = [_durable(each, "output", *where) for each in agent.output_guardrails]
 
 
+def guarded_as(named: Agent[Any], agent: Agent[Any], known: Mapping[str, Agent[Any]], caller: Acting) -> Agent[Any]:
+    """For an agent that takes a turn in the place of `named`, whose input guardrails then come before its own."""
+    lent = [each for each in named.input_guardrails if each not in agent.input_guardrails]
+    durable = [_Lent(**vars(_durable(each, "input", known, named.name, caller, []))) for each in lent]
+    guarded = copy.copy(agent)
+    guarded.input_guardrails = [*durable, *agent.input_guardrails]
+    return guarded
+
+
 def _durable(
     guardrail: G,
     stage: Stage,
@@ -95,6 +108,8 @@ def _durable(
     caller: Acting,
     read: list[tuple[Any, str]],
 ) -> G:
+    if isinstance(guardrail, _Lent):
+        return guardrail
     name, settings = guardrail.get_name(), caller.settings
     known = _of(agents[owner], stage) if owner in agents else []
     index = next((index for index, each in enumerate(known) if each is guardrail), None)
@@ -112,7 +127,8 @@ def _durable(
             index=index,
             value=plain,
             text=next((text for output, text in read if output is value), None),
-            caller=now.with_caller(stream=False).packed(),
+            # As in a tool, what it does cannot wait for an approval.
+            caller=now.with_caller(stream=False, idempotency_key=step).packed(),
             step=step,
         )
         answer = await workflow.execute_activity_method(

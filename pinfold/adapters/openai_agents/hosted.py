@@ -67,7 +67,7 @@ class Offer:
 
     @classmethod
     async def judged(cls, acting: Direct, sources: Iterable[Any]) -> "Offer":
-        offer = cls(acting, {}, set())
+        offer, sources = cls(acting, {}, set()), list(sources)
         for source in sources:
             tool = hosted_tool(source)
             arguments = Content.of(as_received(_ARGUMENTS[type(source)](source)), f"the settings of {tool.name}")
@@ -76,6 +76,7 @@ class Offer:
                 ToolOffer,
                 arguments,
                 tool=tool.name,
+                beside=[other.name for other in sources if other is not source],
                 parameters_digest=sha256(tool.parameters.encode()),
                 arguments_digest=arguments.digest,
                 capability=capability,

@@ -116,12 +116,6 @@ class Servers:
             ]
 
     def _offer(self, agent: Agent[Any], server: Any, listed: Any, function: Any) -> tuple[FunctionTool, Tool]:
-        if function.needs_approval is not False:
-            raise Invalid(
-                f"the MCP server {server._error_name} sets require_approval on {listed.name}, "
-                "which Pinfold cannot govern",
-                "Put the condition in the constitution.",
-            )
         if callable(getattr(server, "tool_filter", None)):
 
             async def passes_filter(context: RunContextWrapper[Any], _: Any) -> bool:

@@ -126,6 +126,7 @@ class _Advised(Model):
             if providers.is_unset(error):
                 raise Invalid(f"the model of {self._key.agent} is not set up: {error}") from None
             raise
+        await (await self._acting()).count_tokens(response.usage.total_tokens)
         if offer:
             await offer.record_uses(response)
         return _readable(response)

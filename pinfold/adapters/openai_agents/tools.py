@@ -10,6 +10,7 @@ from typing import Any
 
 from agents import FunctionTool, RunContextWrapper
 from agents.function_schema import function_schema
+from agents.run_internal.tool_execution import function_needs_approval
 from agents.tool import (
     ToolOutputFileContent,
     ToolOutputImage,
@@ -21,6 +22,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
+from openai.types.responses import ResponseFunctionToolCall
 from referencing import Registry
 
 from pinfold.adapters.openai_agents.graph import sub_agent
@@ -47,8 +49,10 @@ def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionT
     async def on_invoke(context: ToolContext[Any], arguments: str) -> Any:
         # A sub-agent runs in place, so that each of its own steps is durable and gated.
         body = partial(_run_sub_agent, source, context, arguments) if sub_agent(source) else None
+        asks_first = await _needs_approval(source, context, arguments)
         try:
-            return (await caller.with_context(context.context).call(tool, arguments, body)).result()
+            now = caller.with_context(context.context)
+            return (await now.call(tool, arguments, body, needs_approval=asks_first)).result()
         except (Denied, LimitExceeded) as refusal:
             return str(refusal)
         except ToolFailed as failure:
@@ -57,8 +61,16 @@ def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionT
             return failure.message
 
     governed = copy.copy(source)
-    governed.on_invoke_tool, governed.timeout_seconds = on_invoke, None
+    governed.on_invoke_tool, governed.timeout_seconds, governed.needs_approval = on_invoke, None, False
     return governed
+
+
+async def _needs_approval(source: FunctionTool, context: ToolContext[Any], arguments: str) -> bool:
+    """The SDK would end the run to ask, and take an unsigned yes. The gate asks instead."""
+    call = ResponseFunctionToolCall(
+        type="function_call", call_id=context.tool_call_id, name=source.name, arguments=arguments
+    )
+    return await function_needs_approval(source, context, call)
 
 
 async def _run_sub_agent(source: FunctionTool, outer: ToolContext[Any], arguments: str) -> Any:
