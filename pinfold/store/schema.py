@@ -27,9 +27,9 @@ swarm = Table(
     optional("constitution_id"),
     required("created_at", Instant),
     required("pseudonym_key"),
-    optional("labelled", Flag),
     # The same in every row, so that of two racing creates only one inserts.
     Column("sole", Integer, nullable=False, server_default="1"),
+    optional("labelled", Flag),
     UniqueConstraint("sole", name="one_swarm"),
 )
 
