@@ -134,7 +134,8 @@ class Client:
             raise Invalid("there is no last agent without a session", "Give `session` too.")
         name = catalog.name_of(agent) if catalog and not isinstance(agent, str) else str(agent)
         if catalog and name in catalog.members:
-            input = catalog.adapter(name).written_input(name, input)
+            written = catalog.adapter(name).written_input(name, input)
+            input, fields = written, fields | {"is_written": written is not input}
             context = catalog.contexts.given(name, context, settings)
         input, context = plain_json(input, "the input", settings), plain_json(context, "the context", settings)
         return RunInput.checked("the run", agent=name, input=input, context=context, **fields)
