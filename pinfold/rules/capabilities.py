@@ -14,7 +14,7 @@ from pinfold.model.capability import CALL, ActionDescriptor, Capability, Caveats
 from pinfold.model.identity import Standing
 from pinfold.model.times import format_duration, format_time
 from pinfold.model.verdict import Denial, DenyReason, deny
-from pinfold.rules.amounts import amount_at, number_at
+from pinfold.rules.amounts import ZERO, amount_at, number_at
 from pinfold.rules.facts import CapabilityFacts
 from pinfold.rules.standing import check_standing
 
@@ -171,10 +171,11 @@ def _check_left(left: Left, action: ActionDescriptor) -> Denial | None:
     if left.uses == 0:
         return deny(DenyReason.CAPABILITY_SPENT, "The capability's uses are spent. Ask the operator for a new one.")
     for field, rest in left.total.items():
-        amount = None if action.values is None else amount_at(action.values, field)
-        if amount is None and action.values is not None:
+        # A check that gives no values asks only whether anything is left.
+        amount = ZERO if action.values is None else amount_at(action.values, field)
+        if amount is None:
             return deny(DenyReason.OUT_OF_SCOPE, f"The capability has a total, and needs {field} to be a number.")
-        if not rest if amount is None else amount > rest:
+        if amount > rest or (action.values is None and not rest):
             return deny(DenyReason.CAPABILITY_SPENT, f"The capability has only {rest:f} left of its total of {field}.")
     return None
 

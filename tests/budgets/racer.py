@@ -1,25 +1,35 @@
-"""A process that sends in races. For each line of input it gets ready, waits for another, and prints its verdicts."""
+"""Four processes that each make 50 sends at once. For each line of senders on the input, prints all their verdicts."""
 
 import json
+import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from pinfold.model.envelope import Draft, Recipient
 from pinfold.model.settings import Settings
 from pinfold.swarm.core import Core
 
-core = Core.open(Settings.load(home=sys.argv[1], database_url=sys.argv[2]))
+PROCESSES, SENDS = 4, 50
+# Forked, so that Pinfold is imported once. Each opens the store for itself.
+forking = multiprocessing.get_context("fork")
+starting_line = forking.Barrier(PROCESSES)
 
 
-def send(sender):
+def send(core, sender):
     agent, capability = sender
     draft = Draft(recipient=Recipient.for_agent("bob"), payload="hello", capability=capability)
     denial = core.actor(agent).send(draft, None, None).denial
     return denial.deny_reason.value if denial else "allow"
 
 
-with ThreadPoolExecutor(5) as threads:
+def race(senders):
+    core = Core.open(Settings.load(home=sys.argv[1], database_url=sys.argv[2]))
+    starting_line.wait(120)
+    with ThreadPoolExecutor(5) as threads:
+        return list(threads.map(partial(send, core), (senders[n % len(senders)] for n in range(SENDS))))
+
+
+with forking.Pool(PROCESSES) as pool:
     for line in sys.stdin:
-        print("ready", flush=True)
-        sys.stdin.readline()
-        print(json.dumps(list(threads.map(send, json.loads(line)))), flush=True)
+        print(json.dumps(pool.map(race, [json.loads(line)] * PROCESSES, chunksize=1)), flush=True)

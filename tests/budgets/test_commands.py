@@ -41,12 +41,12 @@ def test_spending_can_be_looked_up_by_run_and_by_end_user(rig):
         return {each.name: [(one.spent, one.left) for one in each.spending] for each in rig.swarm.budgets(**which)}
 
     rig.budget(paid="sum: amount, tools: pay, per: end_user, limit: 10", calls="count: calls, per: run")
-    anns = rig.run_for("ann")
-    pay(rig, 3, run=anns)
+    first_run = rig.run_for("customer-1")
+    pay(rig, 3, run=first_run)
     rig.wait("1s")
-    pay(rig, 4, run=rig.run_for("ben"))
-    assert look(on_behalf_of="ann") == {"paid": [(3, 7)]}
-    assert look(run=anns[:12]) == {"calls": [(1, None)]}
+    pay(rig, 4, run=rig.run_for("customer-2"))
+    assert look(on_behalf_of="customer-1") == {"paid": [(3, 7)]}
+    assert look(run=first_run[:12]) == {"calls": [(1, None)]}
     assert look(name="paid", limit=1) == {"paid": [(4, 6)]}
 
 

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,21 +17,13 @@ AGENTS = ("alice", "bob", "carol")
 
 
 def race(racers, senders):
-    """Each process makes 50 sends, as all the senders in turn."""
-    for racer in racers:
-        print(json.dumps([senders[n % len(senders)] for n in range(50)]), file=racer.stdin, flush=True)
-    assert [racer.stdout.readline() for racer in racers] == ["ready\n"] * len(racers)
-    for racer in racers:
-        print("go", file=racer.stdin, flush=True)
-    return Counter(why for racer in racers for why in json.loads(racer.stdout.readline()))
+    print(json.dumps(senders), file=racers.stdin, flush=True)
+    return Counter(why for process in json.loads(racers.stdout.readline()) for why in process)
 
 
 def test_of_200_requests_from_four_processes_exactly_100_pass(rig):
     command = [sys.executable, Path(__file__).with_name("racer.py"), rig.folder / "home", rig.url]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with ExitStack() as stack:
-        racers = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(4)]
-
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as racers:
         rig.budget(mail="count: sends, per: swarm, window: 1d, limit: 100")
         assert race(racers, [(agent, None) for agent in AGENTS]) == {"allow": 100, EXCEEDED: 100}
         assert len(rig.receipts("envelope.send")) == 100
@@ -67,10 +59,14 @@ def paused(monkeypatch, request):
 
 def test_only_requests_that_share_a_counter_wait(rig, monkeypatch):
     rig.budget(calls="count: calls, per: end_user, limit: 1", mail="count: sends, per: swarm")
-    anns, bens, anns_too = rig.run_for("ann"), rig.run_for("ben", "bob"), rig.run_for("ann", "carol")
-    with paused(monkeypatch, partial(pay, rig, run=anns)) as threads:
-        assert threads.submit(pay, rig, agent="bob", run=bens).result(60) == "allow"
-        sharing = threads.submit(pay, rig, agent="carol", run=anns_too)
+    first_run, second_run, first_too = (
+        rig.run_for("customer-1"),
+        rig.run_for("customer-2", "bob"),
+        rig.run_for("customer-1", "carol"),
+    )
+    with paused(monkeypatch, partial(pay, rig, run=first_run)) as threads:
+        assert threads.submit(pay, rig, agent="bob", run=second_run).result(60) == "allow"
+        sharing = threads.submit(pay, rig, agent="carol", run=first_too)
         wait_until(lambda: waiting_for_locks(rig.url) == 1)
     assert sharing.result() == EXCEEDED
 

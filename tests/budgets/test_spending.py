@@ -59,10 +59,10 @@ def test_a_broadcast_is_one_send_and_no_call(rig):
 def test_who_shares_a_counter(rig, per, separate):
     rig.budget(once=f"count: calls, per: {per}, limit: 1")
     requests = {
-        "first": {"run": rig.run_for("ann")},
-        "second run": {"run": rig.run_for("ann")},
-        "bob's run": {"run": rig.run_for("ann", "bob"), "agent": "bob"},
-        "other user": {"run": rig.run_for("ben")},
+        "first": {"run": rig.run_for("customer-1")},
+        "second run": {"run": rig.run_for("customer-1")},
+        "bob's run": {"run": rig.run_for("customer-1", "bob"), "agent": "bob"},
+        "other user": {"run": rig.run_for("customer-2")},
         "no user": {"run": rig.start().id},
         "no run": {},
         "no run either": {},
@@ -159,7 +159,7 @@ def test_a_hosted_tool_is_charged_when_it_is_used_and_then_withheld(rig):
 @on_sqlite
 def test_receipts_show_the_charge_and_the_refusing_budget_but_no_value(rig):
     rig.budget(paid="sum: amount, tools: pay, per: end_user, limit: 1000000000000", calls=BOTH["calls"])
-    run = rig.run_for("ann@example.com")
+    run = rig.run_for("customer-1")
     allowed, refused = paying(rig, 987654321987, run=run), paying(rig, run=run)
     assert allowed.receipts[-1].evidence["charged"] == {"calls": 1, "paid": "amount"}
     assert refused.receipts[-1].kind == "constitution.evaluate.deny"
@@ -167,7 +167,7 @@ def test_receipts_show_the_charge_and_the_refusing_budget_but_no_value(rig):
     assert refused.denial.message.startswith("The budget calls allows 1 calls for the swarm")
     written = json.dumps([receipt.to_json() for receipt in rig.receipts()])
     assert "987654321987" not in written
-    assert "ann@" not in written
+    assert "customer-1" not in written
 
 
 def test_what_is_spent_outlasts_restarts_and_constitutions(rig):
@@ -241,13 +241,13 @@ def test_the_work_for_a_window_does_not_grow_with_its_charges(rig, statements):
 def test_a_request_that_waits_for_approval_is_charged_when_it_runs_if_it_still_fits(rig):
     ask = '@approval("finance") ' + forbid("ask", 'context.budgets.paid.greaterThan(decimal("10.0"))', CALLS)
     rig.budget(ask, paid=f"{PAID}, limit: 100")
-    rig.swarm.add_person("dana", ["finance"])
+    rig.swarm.add_person("finance-lead", ["finance"])
     assert pay(rig, 101) == EXCEEDED
     waiting = [paying(rig, 60, step=step) for step in "ab"]
     assert ({each.outcome for each in waiting}, spent(rig, "paid")) == ({"pending"}, {"swarm": "0"})
     assert paying(rig, 5).allowed
     for each in waiting:
-        rig.swarm.person("dana").approve(each.id)
+        rig.swarm.person("finance-lead").approve(each.id)
     assert paying(rig, 60, step="a").allowed
     assert pay(rig, 60, step="b") == EXCEEDED
     assert spent(rig, "paid") == {"swarm": "65"}

@@ -16,22 +16,22 @@ def acting(rig, run=None):
 
 async def test_the_answer_that_reaches_the_limit_is_the_last(rig):
     rig.budget(words="count: tokens, per: end_user, window: 1h, limit: 100")
-    ann, asked = acting(rig, rig.run_for("ann")), []
+    first, asked = acting(rig, rig.run_for("customer-1")), []
 
     async def model(advice, say):
         asked.append(1)
-        await ann.count_tokens(50)
+        await first.count_tokens(50)
 
     for _ in range(2):
-        await ann.ask_model("alice", model)
+        await first.ask_model("alice", model)
     with pytest.raises(ConstitutionDenied, match="words allows 100 tokens per end user in 1h") as refused:
-        await ann.ask_model("alice", model)
+        await first.ask_model("alice", model)
     assert (len(asked), refused.value.deny_reason) == (2, "budget_exceeded")
     uses = [(use.evidence["charged"], use.evidence.get("used_up")) for use in rig.receipts("model.use")]
     assert uses == [({"words": 50}, None), ({"words": 50}, ["words"])]
-    assert (await acting(rig, rig.run_for("ben")).advice(), pay(rig, run=ann.caller.run)) == ([], "allow")
+    assert (await acting(rig, rig.run_for("customer-2")).advice(), pay(rig, run=first.caller.run)) == ([], "allow")
     rig.wait("1h")
-    assert await ann.advice() == []
+    assert await first.advice() == []
 
 
 @on_sqlite

@@ -32,7 +32,7 @@ class CheckedPolicy:
     schema: str
     rule_ids: tuple[str, ...]
     forbid_ids: tuple[str, ...]
-    """Only those given with `@id`: a name made from a line would change with the next edit."""
+    """Only those that refuse, and are given with `@id`: a name made from a line would change with the next edit."""
     agent_names: tuple[str, ...]
     approval_roles: tuple[str, ...]
 
@@ -64,7 +64,7 @@ def check_policy(
             validate(statement, parsed_schema)
             approval_roles.update(checked_approval_roles(statement, rule, actions))
             lines_by_id[rule.id] = statement.line_of("@", "id")
-            if rule.tree.effect == "forbid" and "id" in rule.tree.annotations:
+            if rule.tree.effect == "forbid" and "id" in rule.tree.annotations and rule.approval is None:
                 forbid_ids.append(rule.id)
             agent_names.update(entity.id for entity in entities_in(rule.tree) if str(entity.type) == AGENT)
     except Fault as fault:
