@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from pinfold.model.amounts import ONE, ZERO, amount_at, left
 from pinfold.model.capability import Caveats
-from pinfold.rules.amounts import ONE, ZERO, amount_at, left
 from pinfold.rules.capabilities import Left, Link
 from pinfold.store import budgets as store
 from pinfold.store.budgets import Counter

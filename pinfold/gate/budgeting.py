@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pinfold.gate.ledger import ParsedConstitution
+from pinfold.model.amounts import EXACT, ONE, ZERO, amount_at
 from pinfold.model.budgets import Budget, Budgets, Measure
 from pinfold.model.end_users import NOBODY
 from pinfold.model.verdict import Denial
-from pinfold.rules.amounts import EXACT, ONE, ZERO, amount_at
 from pinfold.rules.budgets import check_limit, exceeded
 from pinfold.rules.constitution import Question, action_id, budgets_read, with_totals
 from pinfold.store import budgets as store

@@ -10,11 +10,11 @@ from datetime import datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
+from pinfold.model.amounts import ZERO, amount_at, number_at
 from pinfold.model.capability import CALL, ActionDescriptor, Capability, Caveats, Hours, Scope
 from pinfold.model.identity import Standing
 from pinfold.model.times import format_duration, format_time
 from pinfold.model.verdict import Denial, DenyReason, deny
-from pinfold.rules.amounts import ZERO, amount_at, number_at
 from pinfold.rules.facts import CapabilityFacts
 from pinfold.rules.standing import check_standing
 

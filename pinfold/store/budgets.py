@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Index, Integer, Table, bindparam, select
 
-from pinfold.rules.amounts import EXACT, ZERO, plain
+from pinfold.model.amounts import EXACT, ZERO, plain
 from pinfold.store.columns import Coded, Instant
 from pinfold.store.declaring import key, metadata, required
 from pinfold.store.statements import Query, Rows

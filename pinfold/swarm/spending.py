@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from pinfold.gate.budgeting import WHOLE_SWARM, meter_of
 from pinfold.gate.ledger import ParsedConstitution
+from pinfold.model.amounts import left
 from pinfold.model.base import Frozen
 from pinfold.model.budgets import Budget
 from pinfold.model.errors import Invalid, nearest
-from pinfold.rules.amounts import left
 from pinfold.store import budgets as store
 from pinfold.store import tables
 from pinfold.store.transaction import Transaction

@@ -5,9 +5,9 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+from pinfold.model.amounts import EXACT
 from pinfold.model.budgets import Budgets
 from pinfold.model.errors import nearest
-from pinfold.rules.amounts import EXACT
 from pinfold.rules.cedar.questions import Question
 from pinfold.rules.cedar.reads import Read
 from pinfold.rules.cedar.rule import Rule
