@@ -90,6 +90,7 @@ def _described(approval: "Approval") -> Iterator[str]:
         "expires": when(approval.expires_at),
         "recipients": approval.recipients and _exactly(approval.recipients),
         **{name: _exactly(part) for name, part in approval.details.items() if name != "to"},
+        "derived tags": approval.derived_tags and _exactly(approval.derived_tags),
     }
     yield f"{short(approval.id)}  {_deed(approval)}"
     yield from (f"  {name:<13} {value}" for name, value in rows.items() if value)

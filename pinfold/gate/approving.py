@@ -5,7 +5,15 @@ from typing import Any, cast
 
 from pinfold.gate.procedure import Procedure
 from pinfold.gate.sending import Send
-from pinfold.model.approvals import DEFAULT_ROLE, ApprovalState, ApprovalTerms, Needs, Proposal, ProposedBefore
+from pinfold.model.approvals import (
+    CIRCUMSTANCES,
+    DEFAULT_ROLE,
+    ApprovalState,
+    ApprovalTerms,
+    Needs,
+    Proposal,
+    ProposedBefore,
+)
 from pinfold.model.calls import ToolCall
 from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import SEND
@@ -80,8 +88,9 @@ class Asking:
             return None
         approval = approvals.get(self._tx, id=self._earlier)
         shown = tables.get_content(self._tx, approval.proposal_digest).value
+        as_then = {name: shown[name] for name in CIRCUMSTANCES}
         # Not `==`, to which 1 is true.
-        if self._proposal and fingerprint(shown) == fingerprint({**dict(self._proposal), "labels": shown["labels"]}):
+        if self._proposal and fingerprint(shown) == fingerprint(dict(self._proposal) | as_then):
             self._procedure.judged["approval"] = approval.id
             self._procedure.causes.append(approval.receipt_id)
             return approval
@@ -209,4 +218,5 @@ def _envelope(send: Send) -> dict[str, Any]:
         "recipients": [agent.name for agent in send.recipients],
         "details": {name: part for name, part in heading.items() if part},
         "content": send.submission.value,
+        "derived_tags": sorted(set(send.tags.held).difference(envelope.tags)),
     }

@@ -43,7 +43,7 @@ class Needs(Frozen):
 
 
 class Proposal(Frozen):
-    """All that people are shown of a request, and so all that their approval covers."""
+    """What people are shown of a request. Their approval covers nothing else."""
 
     agent: str
     on_behalf_of: str | None = None
@@ -55,7 +55,13 @@ class Proposal(Frozen):
     content: Any = None
     """The tool's arguments with their defaults, or the envelope's payload."""
     labels: tuple[str, ...] = ()
-    """What the run had read when it asked. Unlike the rest they may change, since the rules judge them again."""
+    """What the run had read when it asked."""
+    derived_tags: tuple[str, ...] = ()
+    """Those that the gate had added to the envelope by then."""
+
+
+CIRCUMSTANCES = ("labels", "derived_tags")
+"""The fields of a proposal that may change while it waits, since the rules judge them again."""
 
 
 class ProposedBefore(Exception):

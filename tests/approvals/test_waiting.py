@@ -113,6 +113,19 @@ def test_an_approval_covers_the_whole_envelope_and_its_recipients(office):
 
 
 @on_sqlite
+def test_labels_and_derived_tags_are_shown_and_may_change_while_it_waits(office):
+    tags = "tags: {late: {after: 2030-01-01T00:00:00Z}, later: {after: 2030-01-08T00:00:00Z}}"
+    office.govern(engine=f"{tags}\nlabels: {{web: {{tools: [look]}}, paid: {{tools: [pay]}}}}")
+    office.rig.claim("look", run=office.run)
+    approval = office.dana.approve(office.announce().id)
+    office.pay(5)
+    office.rig.wait("1d")
+
+    assert (approval.labels, approval.derived_tags, approval.details["tags"]) == (("web",), ("late",), ["public"])
+    assert outcome(office.announce()) == "allow"
+
+
+@on_sqlite
 def test_an_approved_request_is_judged_again(office):
     capability = office.rig.issue(scope=CALLING)
     for step in ("tightened", "revoked", "quarantined"):
