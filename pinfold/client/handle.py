@@ -78,8 +78,9 @@ class RunHandle:
                 if was_over:
                     break
                 news = self._client._watcher.news(self.run_id, seen)
+                either: list[asyncio.Future[Any]] = [news, ended]
                 try:
-                    await asyncio.wait([news, ended], return_when=asyncio.FIRST_COMPLETED)
+                    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     news.cancel()
             # A reader that comes back with this event's own id gets it again, under that id.
