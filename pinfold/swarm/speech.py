@@ -47,8 +47,8 @@ class _Batch:
             if (row := tables.events.find(tx, run=run, number=number)) and row.time == when:
                 return  # The last try's commit only seemed to fail.
         for run, news in sorted(self._news().items()):
-            if number := streams.append(tx, run, news):
-                self._trace = run, number, tx.now
+            if last := streams.append(tx, run, news):
+                self._trace = run, last, tx.now
 
     def _news(self) -> dict[str, list[streams.Told]]:
         news: dict[str, list[streams.Told]] = {}
