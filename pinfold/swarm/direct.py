@@ -1,7 +1,6 @@
 """Acting straight on the gate: inside a tool, or in a program outside any run. Tools themselves run here."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -14,22 +13,22 @@ from typing import Any, Literal, NoReturn, TypeVar, cast
 from pinfold.app.acting import Caller, Steps, ToolUse
 from pinfold.app.catalog import Catalog
 from pinfold.app.stepping import Say, Stepping
-from pinfold.app.tools import BadArguments, BoundCall, CutOff, Tool
+from pinfold.app.tools import BadArguments, BoundCall, Tool
 from pinfold.model.approvals import ProposedBefore
 from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
-from pinfold.model.content import Content, plain_json
+from pinfold.model.content import Content
 from pinfold.model.documents import Request, fresh_id
 from pinfold.model.envelope import Draft, Message
-from pinfold.model.errors import Denied, Invalid, PinfoldError, error_text
+from pinfold.model.errors import Invalid, PinfoldError, error_text
 from pinfold.model.receipt import Stub
 from pinfold.model.runs import GuardrailTrip
-from pinfold.model.settings import Settings
 from pinfold.model.steps import Entry
 from pinfold.model.tags import Attestation
 from pinfold.model.verdict import Verdict
 from pinfold.swarm import metering
 from pinfold.swarm.actor import Actor
+from pinfold.swarm.attempts import attempted, outcome_of, ran_but
 from pinfold.swarm.core import Core
 from pinfold.swarm.inquiry import with_facts
 from pinfold.swarm.journal import Journal
@@ -41,7 +40,6 @@ from pinfold.swarm.speech import speech
 T = TypeVar("T")
 _Asking = Callable[[Actor, Content | None], T]
 """Puts a request to the gate, with the facts that it has asked for, if any."""
-logger = logging.getLogger("pinfold")
 
 # How long to wait for a store that is down: briefly before anything has happened, long once a tool has run.
 _BEFORE_EFFECT_SECONDS = 5
@@ -49,8 +47,6 @@ _AFTER_EFFECT_SECONDS = 300
 _POLL_SECONDS = 0.1
 # A tool stops waiting for a reply in time to say so, rather than be left with an unknown outcome.
 _SHARE_OF_TIMEOUT_FOR_REPLIES = 0.9
-# Attempts outlive their callers, so that a late outcome is still recorded. The loop alone would not keep them.
-_attempts: dict[asyncio.Task[Outcome], Core] = {}
 
 
 @dataclass(frozen=True)
@@ -138,17 +134,8 @@ class Direct(Stepping):
                     self.replies_until, time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * timeout.total_seconds()
                 ),
             )
-            attempt = asyncio.create_task(inside._attempt(tool.name, call, body or cast(BoundCall, bound).invoke))
-            _attempts[attempt] = self.core
-            attempt.add_done_callback(_attempts.pop)
-            # Never cancelled: a tool stopped halfway has an outcome that nobody knows.
-            try:
-                await asyncio.wait([attempt], timeout=timeout.total_seconds())
-            finally:
-                if not attempt.done():
-                    attempt.add_done_callback(partial(_ended_late, tool.name))
-            if attempt.done() and not isinstance(attempt.exception(), CutOff):
-                outcome = attempt.result()
+            attempt = inside._attempt(tool.name, call, body or cast(BoundCall, bound).invoke)
+            if outcome := await attempted(self.core, tool.name, attempt, timeout):
                 await self._adopt_from(call)
                 return outcome
 
@@ -226,7 +213,7 @@ class Direct(Stepping):
             if self.caller.run and (changes := self.changes_since(before)):
                 await Journal(self.core, self.caller.run).keep(fingerprint("changes", call), Entry(changes=changes))
         except Invalid as error:
-            outcome = _ran_but(name, error)
+            outcome = ran_but(name, error)
         await self.record(call, outcome, fingerprint(call, fresh_id()))
         return outcome
 
@@ -267,42 +254,3 @@ class Direct(Stepping):
 
     def _collect(self, verdict: Verdict) -> None:
         self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)
-
-
-def _ended_late(tool: str, attempt: asyncio.Task[Outcome]) -> None:
-    """Nobody waits for it any more. One that was cut off stays unknown, as the gate already has it."""
-    if not attempt.cancelled() and (error := attempt.exception()) and not isinstance(error, CutOff):
-        logger.warning("The late outcome of the tool %s was not recorded", tool, exc_info=error)
-
-
-async def let_tools_finish(core: Core, notify: Callable[[str], None]) -> None:
-    """Before a worker leaves, so that the tools it has started get their outcomes on record."""
-    if running := [attempt for attempt, its in _attempts.copy().items() if its is core]:
-        notify(f"Waiting for {len(running)} running tool call(s), so that their outcomes are recorded")
-        deadline = time.monotonic() + core.settings.tool_timeout.total_seconds()
-        # Not `asyncio.wait`, since blocking code makes its calls on loops of its own.
-        while not all(attempt.done() for attempt in running) and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL_SECONDS)
-
-
-async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: Settings) -> Outcome:
-    """Runs a user's code to an outcome, whatever it raises or returns."""
-    try:
-        result = await invoke()
-    except (GeneratorExit, CutOff):
-        raise
-    except BaseException as error:
-        task = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-            raise
-        if not isinstance(error, Denied):
-            logger.warning("The tool %s raised an error", name, exc_info=error.__cause__ or error)
-        return Outcome.of_error(error)
-    try:
-        return Outcome(status="returned", value=plain_json(result, "its result", settings))
-    except Invalid as error:
-        return _ran_but(name, error)
-
-
-def _ran_but(name: str, error: Invalid) -> Outcome:
-    return Outcome(status="failed", value=f"{name} ran, so do not call it again, but {error}")

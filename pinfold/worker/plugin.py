@@ -21,8 +21,8 @@ from pinfold.app.catalog import Catalog
 from pinfold.model.documents import fresh_id
 from pinfold.model.errors import Invalid, PinfoldError, Unavailable
 from pinfold.store import tables
+from pinfold.swarm.attempts import let_tools_finish
 from pinfold.swarm.core import Core
-from pinfold.swarm.direct import let_tools_finish
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.worker.wakeups import Wakeups
 from pinfold.worker.workers import enforcing

@@ -15,8 +15,8 @@ from pinfold.activities.lifecycle import LifecycleActivities
 from pinfold.activities.paced import PacedActivities
 from pinfold.activities.runs import RunActivities
 from pinfold.app.catalog import Catalog
+from pinfold.swarm.attempts import let_tools_finish
 from pinfold.swarm.core import Core
-from pinfold.swarm.direct import let_tools_finish
 from pinfold.swarm.webhooks import Announcer
 from pinfold.worker.reconciler import Reconciler
 from pinfold.worker.server_binary import Notify

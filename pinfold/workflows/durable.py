@@ -21,7 +21,7 @@ from pinfold.model.errors import RunFailed
 from pinfold.model.events import Happening
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
-from pinfold.swarm.direct import outcome_of
+from pinfold.swarm.attempts import outcome_of
 from pinfold.workflows.display import summary
 from pinfold.workflows.progress import UNTIL_ANSWERED, Progress, activity_id
 

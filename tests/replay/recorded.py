@@ -19,6 +19,7 @@ HISTORIES = Path(__file__).with_name("histories")
 STAGES = (
     "coach: {cooldown: 5m, guidance_template: Stop.}, quarantine: {escalate_after: 6h}, evict: {escalate_after: 30d}"
 )
+ASK_FIRST = '@id("ask") @approval("finance") forbid (principal, action == Yutha::Action::"tool:wire", resource);'
 app = pinfold.App("recorded")
 
 
@@ -40,6 +41,19 @@ async def planner() -> list:
         await pinfold.send("clerk", "psst", tags=["secret"])
     except pinfold.Denied as denied:
         return [*sums, denied.deny_reason, (await pinfold.ask("clerk", "ready?")).payload]
+
+
+@app.tool
+def wire(amount: int) -> None:
+    pinfold.current().context["sent"].append(amount)
+
+
+@app.agent(roles=["checker"])
+async def treasurer(amount: int) -> list[int]:
+    await pinfold.attest("sound", "checked")
+    await pinfold.sleep("1h")
+    await pinfold.call(wire, amount=amount)
+    return pinfold.current().context["sent"]
 
 
 @function_tool
@@ -65,7 +79,14 @@ SCRIPT = ScriptedModel(
 
 async def record(swarm):
     await swarm.deploy(app, model=SCRIPT)
-    swarm.govern(NO_SECRETS, engine(STAGES, threshold=2))
+    swarm.govern(ASK_FIRST + NO_SECRETS, engine(STAGES, threshold=2) + "\ntags: {checked: {attested_by: checker}}")
+    swarm.add_person("finance-lead", ["finance"])
+    for amount in (1, 2):  # The second, which is kept, waits for its turn.
+        await swarm.start(treasurer, amount, context={"sent": []}, session="books", stream=True)
+        await swarm.settle()
+    for _ in range(2):
+        await swarm.advance("2h")
+        swarm.person("finance-lead").approve(swarm.approvals()[0])
     await swarm.run(planner)
     await swarm.run(triage, "a refund, please", session="chat")
     await offend(swarm, "clerk")

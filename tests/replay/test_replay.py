@@ -19,7 +19,7 @@ def history(name):
     return WorkflowHistory.from_json(name, (HISTORIES / f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["run-of-planner", "run-of-clerk", "run-of-triage", "chain"])
+@pytest.mark.parametrize("name", ["run-of-planner", "run-of-clerk", "run-of-triage", "run-of-treasurer", "chain"])
 async def test_a_recorded_history_replays(core, name):
     await replayer(core, app.catalog(SCRIPT)).replay_workflow(history(name))
 
