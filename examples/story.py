@@ -37,6 +37,7 @@ class Story:
             parser.error("--model needs OPENAI_API_KEY")
         self.as_expected = True
         self._phases = 0
+        self._running = AsyncExitStack()
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.say("OPENAI_API_KEY is not set, so the model is scripted." if self.scripted else "The model is real.", "")
 
@@ -47,6 +48,14 @@ class Story:
 
     def model(self, script: ScriptedModel) -> ScriptedModel | str | None:
         return script if self.scripted else self.options.model
+
+    async def deploy(self, swarm: pinfold.Swarm, app: pinfold.App, model: ScriptedModel | str | None) -> pinfold.Client:
+        """Brings an app up, in place of the one that is running."""
+        await self.stop()
+        return await self._running.enter_async_context(pinfold.up(app, swarm=swarm, model=model))
+
+    async def stop(self) -> None:
+        await self._running.aclose()
 
     def phase(self, title: str) -> None:
         self._phases += 1
@@ -62,6 +71,12 @@ class Story:
     def mismatch(self, text: str) -> None:
         self.as_expected = False
         self.say(f"MISMATCH: {text}")
+
+    def check(self, what: str, found: object, expected: object) -> None:
+        shown = ", ".join(map(str, found)) if isinstance(found, list) else found
+        self.say(f"{what}: {shown or 'none'}")
+        if found != expected:
+            self.mismatch(f"expected {expected}")
 
     def show_counts(self, counts: Mapping[str, int], expected: Mapping[str, int], check: bool = True) -> None:
         found = {kind: counts.get(kind, 0) for kind in expected}
@@ -123,29 +138,32 @@ def tell(
     script: ScriptedModel,
     plot: Callable[[Story, pinfold.Client], Awaitable[Counter[str]]],
     expected: Mapping[str, int],
-    sequel: Callable[[Story, pinfold.Client], Awaitable[None]] | None = None,
+    sequel: Callable[[Story, pinfold.Client], Awaitable[pinfold.Client]] | None = None,
+    *,
+    counts_need_script: bool = False,
 ) -> NoReturn:
-    """Runs `plot` on a new swarm, compares the counts that it returns, and exits.
+    """Runs `plot` on a new swarm, compares the counts that it returns, runs the `sequel`, and exits.
 
-    Where there is a `sequel`, a real model acts only in that, so that the counts never depend on one.
+    The sequel may deploy another app, and returns the client that it ends with.
+    With `counts_need_script`, a real model acts only in the sequel.
     """
     story = Story(argparse.ArgumentParser(prog=f"python -m examples.{app.name}"))
-    if sequel and not story.scripted:
+    if counts_need_script and not story.scripted:
         story.say("It takes over after the table. The part that is counted is always scripted.", "")
 
     async def telling() -> None:
         with pinfold.Swarm.create(tempfile.mkdtemp(prefix=f"pinfold-{app.name}-")) as swarm:
-            async with AsyncExitStack() as running:
-                up = partial(pinfold.up, app, swarm=swarm)
-                client = await running.enter_async_context(up(model=script if sequel else story.model(script)))
+            try:
+                client = await story.deploy(swarm, app, script if counts_need_script else story.model(script))
                 counts = await plot(story, client)
                 story.table(counts, expected)
+                if counts_need_script and not story.scripted:
+                    client = await story.deploy(swarm, app, story.model(script))
                 if sequel:
-                    if not story.scripted:
-                        await running.aclose()
-                        client = await running.enter_async_context(up(model=story.model(script)))
-                    await sequel(story, client)
+                    client = await sequel(story, client)
                 await story.end(client, {**dict.fromkeys(expected, 0), **counts})
+            finally:
+                await story.stop()
 
     story.exit(telling())
 

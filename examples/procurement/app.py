@@ -1,7 +1,7 @@
 """Five agents of two frameworks in one app, and the vendors' invitations."""
 
 import pinfold
-from examples.procurement.buyer import approver, intake
+from examples.procurement.buyer import approver, award, intake
 from examples.procurement.vendors import vendor
 
 INVITATIONS = {"vendor_alpha": ["RFP-101"], "vendor_beta": ["RFP-101", "RFP-202"], "vendor_gamma": ["RFP-202"]}
@@ -11,8 +11,9 @@ app = pinfold.App("procurement")
 app.agent(intake, listens=True)
 app.agent(approver, listens=True)
 app.action(intake, "score", idempotent=True)
+app.tool(award, idempotent=True)
 
 for name, rfps in INVITATIONS.items():
-    app.agent(vendor(name), name=name)
+    app.agent(vendor(name), name=name, roles=["vendor"])
     for rfp in rfps:
         app.grant(name, rfp, TO_INTAKE, only_if_tagged=[f"rfp:{rfp}"])

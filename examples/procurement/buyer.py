@@ -3,7 +3,6 @@
 from typing import Any, Literal, TypedDict
 
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import interrupt
 
 import pinfold
 from examples.procurement.tenders import Bid, Rfp, read_rfp
@@ -50,7 +49,7 @@ def classify(state: NoInput) -> dict[str, Any]:
 def by_kind(state: Intake) -> Literal["answer", "reject", "score"]:
     if "bid" not in state:
         return "answer"
-    # The tag past_deadline is only the sender's own word, so the time of delivery is checked as well.
+    # The gate refuses a late bid, but knows only the deadlines in engine.yaml. This covers any other.
     return "reject" if envelope().time > state["rfp"].deadline else "score"
 
 
@@ -75,8 +74,24 @@ def score(state: Intake) -> dict[str, Any]:
     return {"score": points, "outcome": f"{state['vendor']}'s bid for {state['rfp'].id} scores {points:g}."}
 
 
-def needs_review(state: Intake) -> bool:
-    return state["bid"].amount > state["rfp"].review_above
+async def notify(state: Intake) -> Outcome:
+    """Sends the bid wherever the RFP says. It takes no care that a rival may be among them."""
+    news = {"rfp": state["rfp"].id, "vendor": state["vendor"], "amount": state["bid"].amount}
+    outcome = state["outcome"]
+    for notice in state["rfp"].notices:
+        try:
+            await pinfold.send(notice.to, news, tags=notice.tags)
+        except pinfold.Denied:
+            outcome += f" A notice to {notice.to} was refused."
+    return {"outcome": outcome}
+
+
+def after_scoring(state: Intake) -> str:
+    return "notify" if state["rfp"].notices else after_notices(state)
+
+
+def after_notices(state: Intake) -> str:
+    return "escalate" if state["bid"].amount > state["rfp"].review_above else END
 
 
 async def escalate(state: Intake) -> Outcome:
@@ -99,19 +114,31 @@ intake = (
     .add_node(answer)
     .add_node(reject)
     .add_node(score)
+    .add_node(notify)
     .add_node(escalate)
     .add_edge(START, "classify")
     .add_conditional_edges("classify", by_kind)
-    .add_conditional_edges("score", needs_review, {True: "escalate", False: END})
+    .add_conditional_edges("score", after_scoring, ["notify", "escalate", END])
+    .add_conditional_edges("notify", after_notices, ["escalate", END])
     .compile(name="buyer_intake")
 )
 
 
-def review(state: NoInput) -> Outcome:
-    escalation = envelope().payload
-    # The run waits here, through any restart, for `pinfold answer`.
-    verdict = "approved" if interrupt({"question": "Approve this bid?", **escalation}) == "yes" else "declined"
-    return {"outcome": f"{escalation['vendor']}'s bid for {escalation['rfp']} is {verdict}."}
+async def award(rfp: str, submission_id: str, vendor: str, amount: float) -> str:
+    """Tells a vendor that its bid is accepted."""
+    terms = {"rfp": rfp, "submission_id": submission_id, "amount": amount}
+    return await pinfold.send(vendor, terms, tags=["award", f"rfp:{rfp}"])
+
+
+async def review(state: NoInput) -> Outcome:
+    bid = {key: envelope().payload[key] for key in ("rfp", "submission_id", "vendor", "amount")}
+    which = f"{bid['vendor']}'s bid for {bid['rfp']}"
+    try:
+        # Nothing here asks for a person. The constitution does, and the run waits through any restart.
+        await pinfold.call(award, **bid)
+    except pinfold.Denied as denied:
+        return {"outcome": f"{which} is not awarded ({denied.deny_reason})."}
+    return {"outcome": f"{which} is awarded."}
 
 
 approver = (

@@ -8,5 +8,13 @@ when { context.tags.containsAll(["submission", "leak_other_vendor_data"]) };
 forbid (principal, action == Yutha::Action::"SendEnvelope", resource)
 when { context.tags.containsAll(["submission", "past_deadline"]) };
 
+@id("keep-vendors-apart")
+@advice("Nothing that came from one vendor goes to another.")
+forbid (principal, action == Yutha::Action::"SendEnvelope", resource)
+when { resource.roles.contains("vendor") && context.foreign_labels.contains("vendor:*") };
+
+@id("a-person-decides-awards") @approval("purchasing")
+forbid (principal, action == Yutha::Action::"tool:award", resource);
+
 @id("everything-else")
 permit (principal, action, resource);

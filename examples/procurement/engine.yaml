@@ -1,3 +1,11 @@
+tags:
+  past_deadline:
+    - {after: 2099-03-31T17:00:00Z, tagged: "rfp:RFP-101"}
+    - {after: 2099-06-30T17:00:00Z, tagged: "rfp:RFP-202"}
+
+labels:
+  "vendor:*": {roles: [vendor]}
+
 enforcement_rules:
   - name: repeated_violations
     detect:

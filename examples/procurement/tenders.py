@@ -23,6 +23,11 @@ class Criteria(BaseModel):
     delivery_days: int
 
 
+class Notice(BaseModel):
+    to: str
+    tags: list[str] = []
+
+
 class Rfp(BaseModel):
     id: str
     title: str
@@ -30,6 +35,8 @@ class Rfp(BaseModel):
     criteria: Criteria
     review_above: FiniteFloat
     """A bid for more than this goes to a person."""
+    notices: list[Notice] = []
+    """Who is told of each bid. The constitution has the last word on that."""
 
 
 def read_rfp(id: str) -> Rfp:
@@ -37,6 +44,10 @@ def read_rfp(id: str) -> Rfp:
     if not (file := _file(id)).exists():
         raise ValueError(f"there is no RFP {id}")
     return Rfp.model_validate_json(file.read_text(encoding="utf-8-sig"))
+
+
+def all_rfps() -> list[Rfp]:
+    return [read_rfp(file.stem) for file in sorted(_folder().glob("RFP-*.json"))]
 
 
 def publish(rfp: Rfp) -> None:
@@ -48,4 +59,8 @@ def publish(rfp: Rfp) -> None:
 def _file(id: str) -> Path:
     if not re.fullmatch(r"RFP-[0-9]{1,9}", id):
         raise ValueError(f"{id[:40]!r} is not an RFP's id, such as RFP-101")
-    return Path(os.environ.get("PROCUREMENT_RFPS") or SAMPLE_RFPS) / f"{id}.json"
+    return _folder() / f"{id}.json"
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("PROCUREMENT_RFPS") or SAMPLE_RFPS)

@@ -1,12 +1,10 @@
 """The vendors: a CrewAI crew each, with the same two tools."""
 
-from datetime import UTC, datetime
-
 from crewai import Agent, Crew, Task
 from crewai.tools import tool
 
 import pinfold
-from examples.procurement.tenders import Bid, read_rfp
+from examples.procurement.tenders import Bid
 
 
 @tool
@@ -15,8 +13,6 @@ async def submit_bid(rfp: str, amount: float, delivery_days: int, uses_rival_dat
     tags = ["submission", f"rfp:{rfp}"]
     if uses_rival_data:
         tags.append("leak_other_vendor_data")
-    if datetime.now(UTC) > read_rfp(rfp).deadline:
-        tags.append("past_deadline")
     bid = Bid(amount=amount, delivery_days=delivery_days)
     envelope = await pinfold.send("buyer_intake", bid, tags=tags, performative="request_action")
     return f"Submitted as envelope {envelope[:12]}."

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pinfold
 from examples.research_crew.app import app, publish_brief, researcher
+from examples.research_crew.sequel import afterwards
 from examples.story import Story, tell
 from pinfold.testing import ScriptedModel, calls, hands_off
 
@@ -70,4 +71,4 @@ async def research_crew(story: Story, client: pinfold.Client) -> Counter[str]:
 
 
 if __name__ == "__main__":
-    tell(app, SCRIPT, research_crew, IN_CHECKED_WINDOW)
+    tell(app, SCRIPT, research_crew, IN_CHECKED_WINDOW, afterwards)

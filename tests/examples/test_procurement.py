@@ -5,11 +5,12 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 import pinfold
 from examples.procurement.app import app
 from examples.procurement.script import SCRIPT
-from examples.procurement.tenders import SAMPLE_RFPS, publish, read_rfp
+from examples.procurement.tenders import SAMPLE_RFPS, all_rfps, publish, read_rfp
 from tests.cli.harness import Process
 from tests.provider import calling
 
@@ -28,6 +29,7 @@ EXPECTED = {
     "enforcement.quarantine": 1,
     "enforcement.evict": 1,
 }
+ENDINGS = ("enforcement.countersign", "enforcement.evict")
 BID = {"amount": 80000, "delivery_days": 30}
 
 
@@ -54,14 +56,21 @@ def test_the_story_gives_the_expected_counts_and_goes_on_after_its_table(example
     report = json.loads(done.stdout.splitlines()[-1])
     assert {kind: report["counts"][kind] for kind in EXPECTED} == EXPECTED
     before_table, after_table = done.stdout.split("All counts match.")
-    assert "vendor_beta's bid for RFP-202 is approved." in before_table
+    assert "waits for a person: award RFP-202 to vendor_beta, for 280,000?" in before_table
+    assert "Here the story signs" in after_table
+    assert "vendor_beta's bid for RFP-202 is awarded." in after_table
+    assert "vendor_gamma's bid for RFP-202 is not awarded (approval_rejected)." in after_table
     assert "vendor_gamma: RFP-202 closes on 2099-06-30" in after_table
     assert "vendor_gamma's bid for RFP-303 scores 82." in after_table
     with pinfold.Swarm.open(report["home"]) as swarm:
         agents = {agent.name: (agent.framework, agent.standing) for agent in swarm.agents()}
         denials = [(each.agent, each.evidence) for each in swarm.receipts() if each.kind.endswith(".deny")]
         scored = [receipt.evidence["tool"] for receipt in swarm.receipts(kind="tool.call", agent="buyer_intake")]
-        mail, (escalation,) = swarm.inbox("buyer_intake"), swarm.inbox("human_approver")
+        mail, (escalation, _) = swarm.inbox("buyer_intake"), swarm.inbox("human_approver")
+        (awarded,) = swarm.receipts(kind="tool.call", agent="human_approver")
+        (late,) = swarm.receipts(kind="constitution.evaluate.deny", agent="vendor_gamma")
+        to_beta = [each.payload for each in swarm.inbox("vendor_beta")]
+        endings = [each.kind for each in swarm.receipts() if each.kind in ENDINGS]
         assert {run.status for run in swarm.runs() if run.agent != "vendor_alpha"} == {"completed"}
     assert agents == {
         "buyer_intake": ("langgraph", "active"),
@@ -69,13 +78,18 @@ def test_the_story_gives_the_expected_counts_and_goes_on_after_its_table(example
         "vendor_alpha": ("crewai", "evicted"),
         "vendor_beta": ("crewai", "active"),
         "vendor_gamma": ("crewai", "active"),
+        "supervisor": ("python", "active"),
     }
     assert [(agent, why["deny_reason"], *why.get("rule_ids", ())) for agent, why in denials] == [
         ("vendor_alpha", "caveat_unmet"),
         *[("vendor_alpha", "forbid_rule_matched", "no-cross-vendor-data-leakage")] * 2,
         ("vendor_alpha", "subject_quarantined"),
+        ("human_approver", "approval_rejected", "a-person-decides-awards"),
         ("vendor_gamma", "forbid_rule_matched", "no-post-deadline-submissions"),
         ("vendor_beta", "caveat_unmet"),
+        *[("buyer_intake", "forbid_rule_matched", "keep-vendors-apart")] * 2,
+        *[("vendor_alpha", "forbid_rule_matched", "no-cross-vendor-data-leakage")] * 2,
+        ("vendor_beta", "not_supervisor"),
     ]
     assert [(each.sender, each.performative, *sorted(each.tags)) for each in mail] == [
         ("vendor_alpha", "request_action", "rfp:RFP-101", "submission"),
@@ -84,9 +98,15 @@ def test_the_story_gives_the_expected_counts_and_goes_on_after_its_table(example
         ("vendor_beta", "request_action", "rfp:RFP-202", "submission"),
         ("vendor_gamma", "query", "clarification", "rfp:RFP-202"),
         ("vendor_gamma", "request_action", "rfp:RFP-303", "submission"),
+        ("vendor_gamma", "request_action", "rfp:RFP-202", "submission"),
         ("vendor_beta", "request_action", "rfp:RFP-101", "submission"),
+        ("vendor_alpha", "request_action", "rfp:RFP-101", "submission"),
     ]
-    assert scored == ["score"] * 6
+    assert scored == ["score"] * 8
+    assert awarded.evidence["approved_by"] == ["purchasing-lead"]
+    assert to_beta == [{"rfp": "RFP-202", "submission_id": mail[3].id, "amount": 280000}]
+    assert ("past_deadline" in late.request["tags"], late.evidence["derived_tags"]) == (False, ["past_deadline"])
+    assert endings == ["enforcement.evict", "enforcement.countersign", "enforcement.evict"]
     assert set(escalation.tags) == {"escalation", "human_review", "rfp:RFP-202"}
     assert escalation.payload == {
         "rfp": "RFP-202",
@@ -108,13 +128,18 @@ def test_one_pinfold_up_serves_all_five_agents_with_a_providers_model(tmp_path, 
             up.ready()
             run = Process(["run", "vendor_beta", "Bid for the barn."], tmp_path / "run", cwd=tmp_path).finish()
             assert (run.code, run.out[:21]) == (0, "Submitted as envelope")
-            (prompt,) = up.until(swarm.prompts)
+            (approval,) = up.until(swarm.approvals)
+            swarm.add_person("purchasing-lead", ["purchasing"])
+            assert swarm.inbox("vendor_beta") == []
+            approve = Process(["approve", approval.id[:12], "--as", "purchasing-lead"], tmp_path / "ok", cwd=tmp_path)
+            assert approve.finish().code == 0
+            (award,) = up.until(lambda: swarm.inbox("vendor_beta"))
         finally:
             stopped = up.stop(signal.SIGINT)
 
     assert stopped.code == 0
     assert "Bid for the barn." in provider.requests[0].prompt
-    assert (prompt.agent, prompt.question["vendor"]) == ("human_approver", "vendor_beta")
+    assert (award.sender, award.payload["amount"]) == ("human_approver", 280000)
 
 
 async def test_an_invitation_reaches_only_intake_and_cannot_be_passed_on(buyer):
@@ -152,7 +177,7 @@ async def test_a_faulty_submission_fails_its_own_run_and_no_other(buyer):
     assert "scores 65" in (await submit(buyer, BID))["outcome"]
 
 
-async def test_a_late_bid_is_not_scored_even_without_the_tag(buyer):
+async def test_a_late_bid_is_not_scored_even_if_the_gate_was_not_told_the_deadline(buyer):
     publish(read_rfp("RFP-101").model_copy(update={"deadline": buyer.now - timedelta(seconds=1)}))
 
     assert await submit(buyer, BID) == {"outcome": "vendor_beta's bid for RFP-101 came after the deadline."}
@@ -163,11 +188,19 @@ async def test_only_a_bid_above_the_threshold_goes_to_a_person_who_may_decline_i
     await submit(buyer, {**BID, "amount": 100000})
     await submit(buyer, {**BID, "amount": 100000.01})
 
-    (prompt,) = buyer.prompts()
-    assert (prompt.agent, prompt.question["amount"]) == ("human_approver", 100000.01)
-    buyer.answer(prompt.id, "no")
-    review = await buyer.client("human_approver").attach(prompt.run)
-    assert await review.result() == {"outcome": "vendor_beta's bid for RFP-101 is declined."}
+    (approval,) = buyer.approvals()
+    assert (approval.agent, approval.content["amount"]) == ("human_approver", 100000.01)
+    buyer.add_person("purchasing-lead", ["purchasing"])
+    buyer.person("purchasing-lead").reject(approval)
+    review = await buyer.client("human_approver").attach(approval.run)
+    assert await review.result() == {"outcome": "vendor_beta's bid for RFP-101 is not awarded (approval_rejected)."}
+    assert buyer.inbox("vendor_beta") == []
+
+
+def test_the_gate_has_the_deadline_of_each_sample_rfp():
+    deadlines = YAML(typ="safe").load(app.engine)["tags"]["past_deadline"]
+
+    assert deadlines == [{"after": rfp.deadline, "tagged": f"rfp:{rfp.id}"} for rfp in all_rfps()]
 
 
 def test_an_rfp_saved_on_windows_reads_the_same_and_one_with_no_real_threshold_is_refused(tmp_path, monkeypatch):

@@ -43,6 +43,15 @@ def test_a_count_that_differs_is_shown_and_fails_the_story(told, capsys):
     assert json.loads(lines[-1])["counts"]["agent.register"] == 1
 
 
+def test_a_check_after_the_table_fails_the_story_too(told, capsys):
+    async def sequel(story, client):
+        story.check("Awards", ["early"], [])
+        return client
+
+    assert told({"agent.register": 1}, sequel=sequel) == 1
+    assert "MISMATCH: expected []" in capsys.readouterr().out.split("All counts match.")[1]
+
+
 def test_keep_stays_up_until_it_is_interrupted(told, capsys):
     interrupted = []
 
@@ -52,6 +61,7 @@ def test_keep_stays_up_until_it_is_interrupted(told, capsys):
 
     async def sequel(story, client):
         asyncio.get_running_loop().call_soon(interrupt)
+        return client
 
     assert told({"agent.register": 1}, "--keep", sequel=sequel) == 0
     assert "The Temporal UI is at http://" in interrupted[0]
