@@ -9,13 +9,14 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import MessagesState
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, TimeoutPolicy, interrupt
 
 import pinfold
+from pinfold.adapters.langgraph import timeouts
 from pinfold.testing import calls
 from tests.graphs.support import Log, answer, chain, deployed, report, restart, said, tool_loop
 from tests.graphs.threads import turn
-from tests.runs.support import PERMIT
+from tests.runs.support import PERMIT, until
 
 BOTH = [[calls("refund", order="A"), calls("refund", order="B")], report]
 REJECTED = "A person rejected this call of refund."
@@ -130,6 +131,35 @@ async def test_a_handoff_and_an_action_wait_for_days(swarm, dana, paid):
         dana.approve(approval)
 
     assert (await run.result(), paid) == ({"log": [], "amount": 5}, [5])
+
+
+@pytest.mark.parametrize("limit", ["run_timeout", "idle_timeout"])
+async def test_a_nodes_timeout_leaves_out_the_wait_and_then_applies(swarm, dana, monkeypatch, limit):
+    outlasted, released, until_none_for = asyncio.Event(), asyncio.Event(), timeouts._Waits.until_none_for
+
+    async def once_asked(waits, seconds):
+        await until(lambda: waits._open)
+        outlasted.set()
+        await until_none_for(waits, seconds)
+
+    async def pay(state):
+        await released.wait()
+
+    monkeypatch.setattr(timeouts._Waits, "until_none_for", once_asked)
+    app = pinfold.App("desk", [graph := chain(Log, pay, timeout=TimeoutPolicy(**{limit: 0.01}))])
+    app.action(graph, "pay")
+    await deployed(swarm, app, policy=asking("tool:pay"))
+    run = await swarm.start("desk", {"amount": 5})
+    await outlasted.wait()
+    try:
+        (approval,) = await waiting(swarm)
+        assert not list(swarm.receipts(kind="run.finish"))
+        dana.approve(approval)
+
+        with pytest.raises(pinfold.RunFailed, match="exceeded its"):
+            await run.result()
+    finally:
+        released.set()
 
 
 async def test_the_turn_after_one_that_was_cancelled_as_it_waited_hears_that_nothing_ran(swarm, llm, refund, paid):

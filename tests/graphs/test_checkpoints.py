@@ -232,7 +232,8 @@ async def test_data_that_looks_like_a_command_stays_data(swarm):
     command = app.catalog().adapter("desk").written_input("desk", Command(goto="look"))
 
     await swarm.run("desk", command)
+    await pinfold.Client(swarm, swarm.temporal, None).run("desk", command)
     await swarm.add_agent("sender").send("desk", command)
-    await until(lambda: len(seen) == 2)
+    await until(lambda: len(seen) == 3)
 
-    assert seen == [command, command]
+    assert seen == [command] * 3

@@ -68,18 +68,20 @@ def censor(state, runtime):
     return None
 
 
-@pytest.mark.parametrize(
-    ("middleware", "stream", "expected"),
-    [
-        (censor, True, ""),
-        (censor, "unchecked", "Write to us."),
-        (PIIMiddleware("email", apply_to_output=True), True, ""),
-        (PIIMiddleware("email"), True, "Write to us."),
-        (HumanInTheLoopMiddleware({}), True, "Write to us."),
-    ],
-)
-async def test_text_precedes_middleware_that_may_judge_it_only_if_asked(swarm, llm, middleware, stream, expected):
-    await deployed(swarm, create_agent(llm, middleware=[middleware]), ["Write to us."])
-    run = await swarm.start("desk", "How?", stream=stream)
+async def test_text_precedes_middleware_that_may_judge_it_only_if_asked(swarm, llm):
+    middleware = {
+        "own": censor,
+        "checks-output": PIIMiddleware("email", apply_to_output=True),
+        "checks-input": PIIMiddleware("email"),
+        "reviews-calls": HumanInTheLoopMiddleware({}),
+    }
+    agents = [create_agent(llm, middleware=[each], name=name) for name, each in middleware.items()]
+    await deployed(swarm, agents, {name: ["Write to us."] for name in middleware})
+    runs = {name: await swarm.start(name, "How?", stream=True) for name in middleware}
+    runs["unchecked"] = await swarm.start("own", "How?", stream="unchecked")
 
-    assert (text(await heard(run)), said(await swarm.result(run))) == (expected, "Write to us.")
+    assert {said(await run.result()) for run in runs.values()} == {"Write to us."}
+    assert {name: text(await heard(run)) for name, run in runs.items()} == {
+        **dict.fromkeys(("own", "checks-output"), ""),
+        **dict.fromkeys(("checks-input", "reviews-calls", "unchecked"), "Write to us."),
+    }

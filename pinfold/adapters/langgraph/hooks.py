@@ -8,10 +8,10 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.tools import BaseTool
 from langgraph._internal._runnable import RunnableCallable
-from langgraph.pregel import Pregel, _loop, _runner
+from langgraph.pregel import Pregel, _loop, _retry, _runner
 from langgraph.pregel.remote import RemoteGraph
 
-from pinfold.adapters.langgraph import checkpoint_ids, flags, gating, models, nodes, pauses, tasks, visits
+from pinfold.adapters.langgraph import checkpoint_ids, flags, gating, models, nodes, pauses, tasks, timeouts, visits
 from pinfold.adapters.langgraph.refusals import refuse
 from pinfold.app.hooking import hooked
 from pinfold.app.strays import follow_threads
@@ -22,6 +22,8 @@ _HOOKS: _Hooks = [
     (Pregel, "astream", visits.astream),
     (_runner, "run_with_retry", tasks.run_with_retry),
     (_runner, "arun_with_retry", tasks.arun_with_retry),
+    (_retry, "_run_timeout_watchdog", timeouts.run_watchdog),
+    (_retry._TimedAttemptScope, "wait_for_idle_timeout", timeouts.idle_watchdog),
     (_loop, "empty_checkpoint", checkpoint_ids.stamped),
     (_loop, "create_checkpoint", checkpoint_ids.stamped),
     (_loop.PregelLoop, "accept_push", pauses.accept_push),

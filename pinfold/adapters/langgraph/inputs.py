@@ -35,23 +35,21 @@ def written_input(value: Any) -> Any:
 
 
 def read_input(data: Any) -> Any:
+    """Only for what `written_input` gave."""
     if isinstance(data, list):
         return [read_input(item) for item in data]
     if not isinstance(data, dict):
         return data
     if _TAG not in data:
         return {key: read_input(item) for key, item in data.items()}
-    with suppress(KeyError, TypeError, ValueError):
-        match data[_TAG]:
-            case "message":
-                return messages_from_dict([data["value"]])[0]
-            case "command":
-                return Command(**read_input(data["value"]))
-            case "send":
-                return Send(*read_input(data["value"]))
-            case "dict":
-                return dict(read_input(data["value"]))
-    raise Invalid(f"the input has the key {_TAG!r}, which is reserved", "Start the run from a client that has the app.")
+    match data[_TAG]:
+        case "message":
+            return messages_from_dict([data["value"]])[0]
+        case "command":
+            return Command(**read_input(data["value"]))
+        case "send":
+            return Send(*read_input(data["value"]))
+    return dict(read_input(data["value"]))
 
 
 def fitted(name: str, graph: Graph, input: Any) -> Any:

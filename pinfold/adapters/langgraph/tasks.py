@@ -38,6 +38,7 @@ from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
 from pinfold.adapters.langgraph.nodes import is_step, runnable_for
 from pinfold.adapters.langgraph.places import PLACE, VISIT, Place, Visit, WatchedSteps, in_graph, named
 from pinfold.adapters.langgraph.resuming import join_thread
+from pinfold.adapters.langgraph.timeouts import leaving_out_waits
 from pinfold.adapters.langgraph.values import read, written
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
@@ -72,7 +73,8 @@ class _Task:
 
     async def run(self) -> Any:
         task, place = self._task, self._place
-        entry = await (self._as_step() if place.is_step else self._as_calls())
+        with leaving_out_waits():
+            entry = await (self._as_step() if place.is_step else self._as_calls())
         if place.visit.clock is not None and task.name != START:
             # So that the next checkpoint comes after those of the task's subgraphs.
             moment = await self._now.remember(self._now.steps.name("ended"), moment_after())

@@ -37,7 +37,7 @@ async def take_turn(name: str, graph: Graph, input: Any) -> Any:
     """Gives the final state."""
     now = cast(Paced, acting())
     caller, catalog = now.caller, cast(Catalog, now.catalog)
-    if caller.message is None:  # Another agent's payload is data, and never a command.
+    if caller.is_written:  # Any other input, such as an end user's JSON or an agent's payload, is never a command.
         input = read_input(input)
     # What a node cache holds could be gone, or be different, on a replay.
     settings = {CONFIG_KEY_CHECKPOINTER: None, CONFIG_KEY_CACHE: None, "thread_id": caller.session or caller.run}
