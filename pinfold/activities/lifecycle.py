@@ -41,6 +41,8 @@ class Started(Frozen):
     on_behalf_of: str | None = None
     message: Message | None = None
     turn: Turn = Turn()
+    defaults: dict[str, Any] | None = None
+    """Of the context's fields that were not given. Made here, since a replay could make others."""
 
 
 class Finish(Step):
@@ -93,7 +95,8 @@ class LifecycleActivities:
 
         try:
             self._check(start.run, key)
-            started = self._start(start)
+            defaults = self._defaults(start.run)
+            started = self._start(start).model_copy(update={"defaults": defaults})
         except Unavailable:
             raise
         except Exception:
@@ -107,7 +110,6 @@ class LifecycleActivities:
         catalog, settings, session = self._catalog, self._core.settings, run.session
         adapter = catalog.adapter(run.agent)
         plain_json(run.input, "the input", settings)
-        catalog.contexts.read(run.agent, plain_json(run.context, "the context", settings), OutOfReach)
         if key and session and adapter.has_own_history(run.agent, catalog):
             owner = self._database.read(lambda tx: lines.owner_of_name(tx, catalog.app, session))
             if (owner or self._database.write(lambda tx: lines.claim_name(tx, catalog.app, session, key))) != key:
@@ -115,6 +117,13 @@ class LifecycleActivities:
                     "the session belongs to another end user",
                     "Your own store knows a conversation by its name alone, so give each end user's a name of its own.",
                 )
+
+    def _defaults(self, run: RunInput) -> dict[str, Any] | None:
+        """Raises `Invalid` for a context that does not fit its class."""
+        contexts, settings = self._catalog.contexts, self._core.settings
+        given = plain_json(run.context, "the context", settings)
+        whole = contexts.written(contexts.read(run.agent, given, OutOfReach), settings)
+        return {name: part for name, part in whole.items() if name not in given} if isinstance(whole, dict) else None
 
     def _start(self, start: Start) -> Started:
         run, name = run_id(start.execution), start.run.agent

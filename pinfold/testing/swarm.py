@@ -88,7 +88,8 @@ class TestSwarm(Swarm):
         applied = apply(self._core, app, catalog)
         if app.name in self._apps:
             await self._apps.pop(app.name)[1].aclose()
-        options = {"max_cached_workflows": 0} if restartable else {}
+        # One task at a time, or else each would evict another that is in a local activity.
+        options = {"max_cached_workflows": 0, "max_concurrent_workflow_tasks": 1} if restartable else {}
         await worker.enter_async_context(catalog.resources.opened())
         await worker.enter_async_context(app_worker(self._core, self.temporal, catalog, **options))
         self._apps[app.name] = catalog, worker

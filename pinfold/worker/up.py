@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, Unpack
 
@@ -15,7 +15,7 @@ from pinfold.app.stand_in import StandIn
 from pinfold.client import connection
 from pinfold.client.client import Client, RunHandle, RunOptions
 from pinfold.client.connection import Announcement
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, Unavailable
 from pinfold.swarm.apply import apply
 from pinfold.swarm.core import Core
 from pinfold.swarm.swarm import Swarm, core_of
@@ -80,7 +80,7 @@ def run(app: App, agent: object, input: Any = None, **options: Unpack[RunOptions
     async def once() -> Any:
         async with up(app) as client:
             handle = await client.start(agent, input, **options)
-            telling = asyncio.create_task(_tell_of_prompts(handle))
+            telling = asyncio.create_task(_tell_of_waits(handle))
             try:
                 return await handle.result()
             except asyncio.CancelledError:
@@ -92,13 +92,16 @@ def run(app: App, agent: object, input: Any = None, **options: Unpack[RunOptions
     return asyncio.run(once())
 
 
-async def _tell_of_prompts(handle: RunHandle) -> None:
-    told = None
-    while prompt := await handle.prompt():
-        if prompt.id != told:
-            told = prompt.id
-            logger.warning("%s asks %r. Reply with: pinfold answer %s TEXT", prompt.agent, prompt.question, told[:12])
-        await asyncio.sleep(1)
+async def _tell_of_waits(handle: RunHandle) -> None:
+    with suppress(Unavailable):  # The wait for the result says so too.
+        async for event in handle.events():
+            if prompt := event.data.get("prompt"):
+                question = event.data.get("question")
+                logger.warning("%s asks %r. Reply with: pinfold answer %s TEXT", event.agent, question, prompt[:12])
+            elif event.data.get("for") == "approval":
+                logger.warning(
+                    "%s waits for a person: see pinfold approvals %s", event.agent, event.data["approval"][:12]
+                )
 
 
 @asynccontextmanager

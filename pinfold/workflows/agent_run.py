@@ -97,7 +97,7 @@ class AgentRun:
         caller = Caller(
             agent=request.agent,
             run=run,
-            context=request.context,
+            context=request.context | started.defaults if started.defaults else request.context,
             context_class=request.agent,
             session=request.session,
             on_behalf_of=started.on_behalf_of,

@@ -85,7 +85,7 @@ class Durable(Waiting):
             if not is_awaited or (deadline and workflow.now() >= deadline):
                 return
             what = summary("{} waits for pinfold approve {}", name, approval[:12])
-            await progress.until_woken(seen, what, deadline and deadline - workflow.now())
+            await progress.until_woken(seen, what, deadline - workflow.now() if deadline else None)
 
     async def _once_approved(self, attempt: Callable[[], Awaitable[runs.Called]]) -> runs.Called:
         while pending := (called := await attempt()).pending:

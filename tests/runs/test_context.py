@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, SecretStr
 import pinfold
 from pinfold.app.resources import Resources
 from pinfold.model.changes import changes_between, with_changes
+from pinfold.model.documents import fresh_id
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.swarm import core_of
 from pinfold.worker.workers import replayer
@@ -83,6 +84,29 @@ async def test_a_typed_context_and_its_changes_reach_tools_and_survive_a_restart
     assert (type(left), left.cart, mine.cart) == (kind, Cart(["tea", "a bag", "milk"], Decimal(7)), Cart())
     recorded = await governed.temporal.get_workflow_handle(handle.id).fetch_history()
     await replayer(core_of(governed), app.catalog()).replay_workflow(recorded)
+
+
+@dataclass
+class Ticket:
+    id: str = field(default_factory=fresh_id)
+
+
+async def test_a_default_is_made_once_and_not_again_on_a_replay(governed):
+    def ticket() -> str:
+        return pinfold.current().context.id
+
+    async def twice() -> bool:
+        first = await pinfold.call(ticket)
+        await pinfold.sleep("1h")
+        return first == await pinfold.call(ticket)
+
+    app = pinfold.App("tickets", [twice], tools=[ticket], context=Ticket)
+    await governed.deploy(app, restartable=True)
+    handle = await governed.start(twice, context={})
+    await governed.settle()
+    await governed.deploy(app, restartable=True)
+
+    assert await governed.result(handle) is True
 
 
 async def test_tools_that_run_at_once_each_keep_their_changes(governed):

@@ -159,3 +159,10 @@ async def test_a_run_that_cannot_be_mended_holds_up_no_other_session(swarm, app,
     await following.result()
 
     assert log == ["slow begins", "next begins", "next ends"]
+
+
+async def test_a_restartable_worker_serves_many_runs_at_once(swarm, app, without_worker, log):
+    await swarm.deploy(app, restartable=True)
+    await asyncio.gather(*(without_worker.run("talker", str(number)) for number in range(18)))
+
+    assert len(log) == 36
