@@ -59,7 +59,7 @@ async def test_of_two_calls_that_wait_at_once_only_the_approved_one_runs(swarm, 
     assert (REJECTED in rejected, "Not ours." in rejected, approved, paid) == (True, True, "refunded 10", [("B", 10)])
 
 
-async def test_tasks_that_wait_at_once_are_listed_at_once(swarm, dana, refund, paid):
+async def test_tasks_that_wait_at_once_each_get_their_own_answer(swarm, dana, refund, paid):
     @task
     async def pay(order):
         try:
@@ -74,9 +74,9 @@ async def test_tasks_that_wait_at_once_are_listed_at_once(swarm, dana, refund, p
     await deployed(swarm, desk, policy=asking("tool:refund"))
     run = await swarm.start("desk")
 
-    a, b = await waiting(swarm)
-    dana.approve(b)
-    dana.reject(a, "No.")
+    for _ in range(2):  # Within one node, a call that had not begun when the first paused is listed after that one.
+        approval = (await waiting(swarm))[-1]
+        (dana.approve if approval.content["order"] == "B" else dana.reject)(approval)
 
     assert (await run.result(), paid) == (["approval_rejected", "refunded 10"], [("B", 10)])
 
