@@ -8,6 +8,7 @@ import pytest_asyncio
 from pinfold.worker.server import embedded_server
 from tests.cli.conftest import temporal  # noqa: F401
 from tests.conformance.frameworks import FRAMEWORKS
+from tests.conformance.kill import after_kill  # noqa: F401
 from tests.conformance.rig import Rig
 from tests.provider import serving
 

@@ -20,6 +20,7 @@ class Framework:
     guide: str | None = None
     has_models: bool = True
     """False if Pinfold sees the model as only another tool."""
+    delegates_inside_a_tool: bool = False
 
     def require(self):
         if importlib.util.find_spec(self.package) is None:
@@ -32,7 +33,13 @@ PLAIN = Framework("plain", "pinfold", lambda to: calling(f"ask_{to}", task=TASK)
 OPENAI_AGENTS = Framework(
     "openai_agents", "agents", lambda to: calling(f"transfer_to_{to}"), guide="docs/openai-agents.md"
 )
-LANGGRAPH = Framework("langgraph", "langgraph", lambda to: calling(f"ask_{to}", task=TASK), guide="docs/langgraph.md")
+LANGGRAPH = Framework(
+    "langgraph",
+    "langgraph",
+    lambda to: calling(f"ask_{to}", task=TASK),
+    guide="docs/langgraph.md",
+    delegates_inside_a_tool=True,
+)
 CREWAI = Framework(
     "crewai",
     "crewai",

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pinfold
@@ -13,6 +14,7 @@ from pinfold.swarm.swarm import core_of
 from tests.cli.harness import PATIENCE_SECONDS, Process
 
 ROOT = Path(__file__).parents[2]
+SHOP = Path(__file__).with_name("shop")
 MODEL_ATTEMPTS = 2
 SETTINGS = {"database_url": "", "heartbeat_timeout": "5s", "model_attempts": MODEL_ATTEMPTS, "max_turns": 300}
 # What a developer's shell, or an earlier test, may have set: other swarms and providers, telemetry switches, proxies.
@@ -44,6 +46,8 @@ class Rig:
         settings = {"home": folder / "swarm", "keys_dir": folder / "keys", **SETTINGS, **settings}
         self.framework, self.folder, self.provider = framework, folder, provider
         self.swarm = pinfold.Swarm.create(**settings)
+        self.swarm.add_person("dana", ["approver"])
+        self.approver = self.swarm.person("dana")
         self._address, self._starts, self.worker = temporal_address, 0, None
         self._environment = {
             **isolated(folder, provider),
@@ -91,8 +95,19 @@ class Rig:
             if agent.chains:
                 self.swarm.release(agent.name)
 
-    async def start(self, input="Help the customer."):
-        return await self._client.start("clerk", input)
+    @contextmanager
+    def governed(self, policy="", engine=""):
+        """For a while, with more rules than the shop's, and more sections in its engine.yaml."""
+        (cedar := self.folder / "more.cedar").write_text(policy + (SHOP / "constitution.cedar").read_text())
+        (yaml := self.folder / "more.yaml").write_text(f"{engine}\n{(SHOP / 'engine.yaml').read_text()}")
+        self.swarm.activate(cedar, yaml)
+        try:
+            yield
+        finally:
+            self.swarm.activate(SHOP / "constitution.cedar", SHOP / "engine.yaml")
+
+    async def start(self, input="Help the customer.", **options):
+        return await self._client.start("clerk", input, **options)
 
     async def run(self, *answers):
         """Gives the run's output, with the model answering as told."""

@@ -5,10 +5,9 @@ from contextlib import suppress
 import pytest
 
 import pinfold
-from tests.conformance.rig import ROOT
+from tests.conformance.rig import SHOP
 from tests.provider import Held, calling
 
-SHOP = ROOT / "tests/conformance/shop"
 ADVICE = "Staff get no refunds."
 ENGINE = f"""
 enforcement_rules:

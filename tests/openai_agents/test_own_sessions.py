@@ -4,7 +4,15 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-from agents import OpenAIChatCompletionsModel, OpenAIResponsesCompactionSession, Runner, SQLiteSession
+from agents import (
+    GuardrailFunctionOutput,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesCompactionSession,
+    OutputGuardrailTripwireTriggered,
+    Runner,
+    SQLiteSession,
+    output_guardrail,
+)
 from openai import AsyncOpenAI
 
 import pinfold
@@ -91,6 +99,20 @@ async def test_a_store_that_the_factory_keeps_stays_open_and_is_one_end_users(sw
         await swarm.run(AGENT, "I am Bob", session="s", on_behalf_of="bob")
 
     assert [item["content"] for item in await kept.get_items() if item["role"] == "user"] == ["one", "two"]
+
+
+async def test_a_turn_whose_output_is_refused_leaves_its_input_as_the_sdk_does(swarm, provider):
+    agent = AGENT.clone(output_guardrails=[output_guardrail(lambda *_: GuardrailFunctionOutput(None, True))])
+    native, governed = InMemory(), InMemory()
+    await deploy(swarm, lambda _: governed, agent)
+    provider.script = lambda _: "You fool."
+
+    with pytest.raises(OutputGuardrailTripwireTriggered):
+        await Runner.run(agent, "Hello.", session=native, run_config=UNTRACED)
+    with pytest.raises(pinfold.GuardrailTripped):
+        await swarm.run(agent, "Hello.", session="s")
+
+    assert governed.items == native.items == [{"role": "user", "content": "Hello."}]
 
 
 async def test_a_factory_that_is_a_context_manager_does_its_own_closing(swarm, provider):

@@ -105,20 +105,24 @@ async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[R
     try:
         yield session
     except BaseException as error:
-        refused = isinstance(error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered)
-        done = session.added if is_own and not refused else _up_to_last_answer(session.added, input)
+        inputs = 1 if isinstance(input, str) else len(input)
+        done = _up_to_last_answer(session.added, inputs)
+        if is_own and isinstance(error, OutputGuardrailTripwireTriggered):
+            done = done or session.added[:inputs]
+        elif is_own and not isinstance(error, InputGuardrailTripwireTriggered):
+            done = session.added
         if done and progress.is_current():
             await keep(_without_refused_output(done, error))
         raise
     await keep(session.added, session.compaction)
 
 
-def _up_to_last_answer(items: list[Any], input: str | list[Any]) -> list[Any]:
+def _up_to_last_answer(items: list[Any], inputs: int) -> list[Any]:
     """Of a run that broke off, the next must hear what the tools did, and nothing that a guardrail refused.
 
     The SDK adds a model's calls only together with all their answers, so none is left dangling.
     """
-    own = range(1 if isinstance(input, str) else len(input), len(items))
+    own = range(inputs, len(items))
     return items[: max((at + 1 for at in own if items[at].get("type") == "function_call_output"), default=0)]
 
 
