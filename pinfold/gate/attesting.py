@@ -1,10 +1,11 @@
 """Takes an agent's signature for a tag, and finds those that count when the tag is claimed."""
 
+from itertools import islice
 from typing import Any
 
 from pinfold.gate.procedure import Procedure
 from pinfold.model.documents import Request
-from pinfold.model.end_users import NOBODY, end_user_in
+from pinfold.model.end_users import NOBODY
 from pinfold.model.envelope import Envelope
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Standing
@@ -14,7 +15,7 @@ from pinfold.model.tags import Attestation
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules.deriving import attested_tags
 from pinfold.store import cases
-from pinfold.store.attestations import AttestationRow, attestations, lookup
+from pinfold.store.attestations import AttestationRow, attestations, lookup, signers, unspoilt
 from pinfold.store.records import AgentRow
 
 
@@ -63,26 +64,28 @@ class Signatures:
         constitution = send.ledger.constitution
         attested = attested_tags(constitution.engine.tags) if constitution else {}
         self._claimed = {tag: attested[tag] for tag in send.request.tags if tag in attested}
-        self._found = {tag: attestations.all(send.tx, lookup=_lookup(send, tag)) for tag in self._claimed}
-        self._signers = send.tx.lock(row.agent for rows in self._found.values() for row in rows)
+        self._lookups = {tag: _lookup(send, tag) for tag in self._claimed}
+        self._names = {
+            tag: signers.all(send.tx, lookup=self._lookups[tag], role=source.attested_by)
+            for tag, source in self._claimed.items()
+        }
+        self._signers = send.tx.lock(name for names in self._names.values() for name in names)
 
     def that_count(self) -> dict[str, list[AttestationRow]]:
         """For each tag, up to its quorum. Reads the clock."""
         counted = {}
         for tag, source in self._claimed.items():
-            good: dict[str, AttestationRow] = {}
-            for row in self._found[tag]:
-                if row.agent not in good and _counts(self._send, row, self._signers[row.agent], source.attested_by):
-                    good[row.agent] = row
-            counted[tag] = list(good.values())[: source.quorum]
+            good = filter(None, (self._good(tag, self._signers[name]) for name in self._names[tag]))
+            counted[tag] = list(islice(good, source.quorum))
         return counted
 
-
-def _counts(send: Procedure[Envelope], row: AttestationRow, signer: AgentRow, role: str | None) -> bool:
-    if signer.name == send.agent.name or signer.key_id != row.key_id or role not in signer.roles:
-        return False
-    end_users = {send.end_user, end_user_in(row.acting_for)}
-    return all(cases.standing(send.tx, signer, end_user) is Standing.ACTIVE for end_user in end_users)
+    def _good(self, tag: str, signer: AgentRow) -> AttestationRow | None:
+        send = self._send
+        if signer.name == send.agent.name or self._claimed[tag].attested_by not in signer.roles:
+            return None
+        if cases.standing(send.tx, signer, send.end_user) is not Standing.ACTIVE:
+            return None
+        return unspoilt.first(send.tx, lookup=self._lookups[tag], agent=signer.name, key_id=signer.key_id)
 
 
 def _lookup(procedure: Procedure[Any], tag: str) -> str:

@@ -7,7 +7,6 @@ from pinfold.gate import provenance
 from pinfold.gate.calling import AboutTool
 from pinfold.gate.presenting import Presents, load_chain
 from pinfold.model.calls import HostedUse, ToolOffer
-from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial
@@ -62,7 +61,7 @@ class RecordHostedUse(Presents[HostedUse]):
             row = tables.capabilities.get(self.tx, id=capability)
             self.chain = load_chain(self.ledger, row, self.agent.name, self.end_user)
         self.charge(hosted=offer.evidence["tool"])
-        call = fingerprint("call", self.request.signer, self.request.request_id)
+        call = provenance.call_id(self)
         evidence = {"tool": offer.evidence["tool"], "call": call, "hosted": True}
         given = provenance.givers(self.ledger).of_tool(evidence["tool"])
         added = provenance.note_read(self, given.union(offer.evidence.get("would_add_labels", ())))

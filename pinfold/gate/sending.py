@@ -30,6 +30,9 @@ class Send(Presents[Envelope]):
         envelope = self.request
         if envelope.purpose is Purpose.HANDOFF and not (self.run and envelope.recipient.kind == "agent"):
             raise Invalid("a handoff goes to one agent, and only within a run")
+        if envelope.purpose is Purpose.HANDOFF and envelope.in_reply_to:
+            # Its labels go to the run that it is made in, and would miss the run that asked.
+            raise Invalid("a handoff is no reply")
         self.parent = None
         if envelope.in_reply_to:
             self.parent = tables.deliveries.find(self.tx, envelope_id=envelope.in_reply_to, agent=self.agent.name)

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated
 
 from pinfold.model.base import Frozen, Name
+from pinfold.model.lists import ONE_OR_MORE
 
 ANY = "*"
 """In `KIND:*`, it stands for the name of the tool or agent that gives the label."""
 
 
 class LabelRule(Frozen):
-    tools: tuple[Name, ...] = ()
-    agents: tuple[Name, ...] = ()
-    roles: tuple[Name, ...] = ()
-    removed_by: tuple[Name, ...] = ()
+    tools: Annotated[tuple[Name, ...], ONE_OR_MORE] = ()
+    agents: Annotated[tuple[Name, ...], ONE_OR_MORE] = ()
+    roles: Annotated[tuple[Name, ...], ONE_OR_MORE] = ()
+    removed_by: Annotated[tuple[Name, ...], ONE_OR_MORE] = ()
 
 
 LabelRules = dict[Name, LabelRule]

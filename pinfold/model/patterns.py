@@ -1,5 +1,6 @@
 """Regular expressions that match in linear time, by the Rust engine inside pydantic-core."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated
@@ -8,6 +9,7 @@ from pydantic import AfterValidator
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 LONGEST_PATTERN = 1000
+_BETWEEN_SLASHES = re.compile(r"/.+/[gimsux]*")
 
 
 @lru_cache(maxsize=1024)
@@ -22,6 +24,8 @@ def _usable(pattern: str) -> str:
     if not pattern or any(character < " " and character not in "\t\n\r" for character in pattern):
         # In YAML's double quotes, \b is a backspace, and such a pattern would never match.
         raise ValueError("the pattern is empty or holds a control character; put it in single quotes")
+    if _BETWEEN_SLASHES.fullmatch(pattern):
+        raise ValueError("a pattern has no slashes around it; write (?i) to ignore case, and [/] for a first slash")
     try:
         searcher(pattern)
     except SchemaError as error:

@@ -4,11 +4,12 @@ import unicodedata
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator, field_validator
+from pydantic import Field, PlainValidator, field_validator
 
 from pinfold.model.base import Digest, Frozen, Label, Name, Names
 from pinfold.model.deadlines import Deadline
 from pinfold.model.documents import Request
+from pinfold.model.lists import ONE_OR_MORE
 from pinfold.model.patterns import Pattern
 
 
@@ -26,10 +27,6 @@ def _number(typed: object) -> Decimal:
     raise ValueError(f"{str(typed)[:60]!r} is not a number; write digits and at most a point, as in 100000 or 99.95")
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 Number = Annotated[Decimal, PlainValidator(_number)]
 
 
@@ -38,7 +35,7 @@ class TagSource(Frozen):
 
     attested_by: Name | None = None
     quorum: int = Field(default=1, ge=1, le=32)
-    tagged: Annotated[Names, BeforeValidator(_listed)] = ()
+    tagged: Annotated[Names, ONE_OR_MORE] = ()
     after: Deadline | None = None
     field: Label | None = None
     equals: str | None = None
@@ -61,7 +58,7 @@ class TagSource(Frozen):
         return self.field is not None or self.matches is not None
 
 
-TagRules = dict[Name, Annotated[tuple[TagSource, ...], BeforeValidator(_listed)]]
+TagRules = dict[Name, Annotated[tuple[TagSource, ...], ONE_OR_MORE]]
 
 
 class Attestation(Request):

@@ -54,8 +54,18 @@ def tag_envelope(
     )
 
 
+def to_be_read(rules: TagRules, claimed: Collection[str], now: datetime) -> list[TagSource]:
+    """The entries that `tag_envelope` will put to the payload."""
+    alike = set(map(folded, claimed))
+    return [each for sources in rules.values() for each in sources if each.reads_content and _applies(each, alike, now)]
+
+
+def _applies(source: TagSource, claimed: set[str], now: datetime) -> bool:
+    return (source.after is None or now > source.after) and claimed.issuperset(map(folded, source.tagged))
+
+
 def _gives(source: TagSource, claimed: set[str], payload: Reading | None, now: datetime) -> Answer:
-    if (source.after and now <= source.after) or not claimed.issuperset(map(folded, source.tagged)):
+    if not _applies(source, claimed, now):
         return False
     return payload.meets(source) if payload else not source.reads_content
 

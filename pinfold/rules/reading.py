@@ -36,8 +36,14 @@ class Reading:
 
     def __init__(self, written: str) -> None:
         self._written = written
+        self.answers: dict[TagSource, Answer] = {}
 
     def meets(self, source: TagSource) -> Answer:
+        if source not in self.answers:
+            self.answers[source] = self._meets(source)
+        return self.answers[source]
+
+    def _meets(self, source: TagSource) -> Answer:
         if source.field is None:
             return _found(source.matches, *self._texts) if source.matches else True
         value = self._parsed

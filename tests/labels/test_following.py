@@ -97,6 +97,13 @@ def test_a_handoff_shares_labels_both_ways(rig):
     assert carried(rig, run) == ["vendor:bob"]
 
 
+@on_sqlite
+def test_a_handoff_cannot_pass_for_a_reply(rig):
+    question = rig.send("alice", "carol", run=started(rig), purpose="question").id
+    with pytest.raises(pinfold.Invalid, match="a handoff is no reply"):
+        rig.send("carol", "alice", run=started(rig, "carol"), in_reply_to=question, purpose="handoff")
+
+
 def test_a_session_passes_labels_to_a_turn_that_was_waiting_even_from_one_that_failed(rig):
     first, waiting = started(rig, "bob", session="chat"), started(rig, session="chat")
     rig.claim("look", run=first, agent="bob")

@@ -9,6 +9,7 @@ from pinfold.model.documents import fresh_id
 from pinfold.model.envelope import Purpose
 from pinfold.store import tables
 from pinfold.store.attestations import attestations
+from pinfold.store.transaction import Transaction
 from tests.gate.rig import (
     EVICT_AT_ONCE,
     PER_END_USER,
@@ -110,7 +111,6 @@ def test_a_signature_counts_only_while_its_signer_is_in_good_standing_with_that_
     assert reason(publish(rig)) == "tag_not_attested"
 
 
-@on_sqlite
 def test_a_signer_must_stand_well_for_the_end_users_of_the_send_and_of_the_signature(rig):
     govern(rig, CITED, TWO_OF_STAFF, PER_END_USER)
     both_attest(rig)
@@ -215,3 +215,24 @@ def test_agents_that_rely_on_each_others_signatures_can_send_at_once(rig):
     both_attest(rig)
     verdicts = together(*(partial(publish, rig, "brief", sender) for sender in ("alice", "bob", "carol") * 3))
     assert [reason(verdict) for verdict in verdicts] == ["allow"] * 9
+
+
+def test_a_send_reads_no_more_for_content_that_was_attested_for_many_end_users(rig, monkeypatch):
+    both_attest(rig)
+    rows, read = Transaction.rows, []
+
+    def counting(*args):
+        read.extend(found := rows(*args))
+        return found
+
+    def rows_read():
+        read.clear()
+        assert publish(rig).allowed
+        return len(read)
+
+    publish(rig)  # The first also reads the sender's key.
+    monkeypatch.setattr(Transaction, "rows", counting)
+    at_first = rows_read()
+    for number in range(3):
+        attest(rig, "bob", run=rig.run_for(f"customer-{number}", "bob")).or_raise()
+    assert rows_read() == at_first

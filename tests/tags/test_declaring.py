@@ -70,6 +70,7 @@ def test_a_deadline_is_read_as_people_type_it(typed):
         (r"matches: '(a)\1'", "backreferences are not supported"),
         (r"matches: '\w{1000}'", "exceeds size limit"),
         (r'matches: "\bsecret\b"', "single quotes"),
+        ("matches: /secret/i", "no slashes around it"),
         ("matches: " + "a" * 1001, "more than 1,000 characters"),
     ],
     ids=lambda value: value[:40],
