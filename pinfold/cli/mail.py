@@ -57,15 +57,17 @@ def inbox(agent: AgentName, limit: Limit = DEFAULT_LIMIT, as_json: Json = False)
         for message in found[-limit:]:
             out.json(message.model_dump(mode="json"))
     else:
+        labelled = any(message.labels for message in found)
         out.table(
-            ("ENVELOPE", "TIME", "FROM", "KIND", "TAGS", "PAYLOAD"),
+            ("ENVELOPE", "TIME", "FROM", "KIND", "TAGS", *(["LABELS"] if labelled else []), "PAYLOAD"),
             [
                 (
                     short(message.id),
                     when(message.time),
                     message.sender or "(the swarm)",
                     message.performative,
-                    ",".join([*message.tags, *(f"label:{label}" for label in message.labels)]) or "-",
+                    ",".join(message.tags) or "-",
+                    *([",".join(message.labels) or "-"] if labelled else []),
                     as_text(message.payload),
                 )
                 for message in found[-limit:]

@@ -1,6 +1,7 @@
 """Only a declared tool removes a label, and only for what had been read when it was proposed."""
 
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -46,21 +47,18 @@ def test_a_late_outcome_removes_nothing(rig):
     assert not may_pay(rig, run)
 
 
-@pytest.mark.parametrize(
-    "order",
-    ["look review looked reviewed", "look review reviewed", "review look looked reviewed", "review look reviewed"],
-)
-def test_a_read_that_overlaps_the_removal_keeps_the_label(rig, order):
-    read(rig, run := started(rig))
-    claims = {}
-    for step in order.split():
-        if step.endswith("ed"):
-            verdict = rig.report(claims[step.removesuffix("ed")], run=run)
-        else:
-            claims[step] = reviewing(rig, run) if step == "review" else rig.claim("look", run=run)
+def test_a_read_that_overlaps_the_removal_keeps_the_label(rig):
+    for order in product(["look review", "review look"], ["looked reviewed", "reviewed"]):
+        read(rig, run := started(rig))
+        claims = {}
+        for step in " ".join(order).split():
+            if step.endswith("ed"):
+                verdict = rig.report(claims[step.removesuffix("ed")], run=run)
+            else:
+                claims[step] = reviewing(rig, run) if step == "review" else rig.claim("look", run=run)
 
-    assert [evidence(verdict, "label.remove")[key] for key in ("removed", "kept")] == [[], ["untrusted"]]
-    assert not may_pay(rig, run)
+        assert [evidence(verdict, "label.remove")[key] for key in ("removed", "kept")] == [[], ["untrusted"]], order
+        assert not may_pay(rig, run), order
 
 
 @on_postgresql

@@ -5,7 +5,10 @@ from tests.tags.support import has
 
 __all__ = ["cli", "project"]
 
-ENGINE = "tags: {verified: {attested_by: checker, quorum: 2}, high: {field: amount, above: 100}}"
+ENGINE = """\
+tags: {verified: {attested_by: checker, quorum: 2}, high: {field: amount, above: 100}}
+labels: {inside: {agents: editor}}
+"""
 
 
 def test_a_text_is_attested_and_then_sent(cli):
@@ -32,4 +35,5 @@ def test_a_text_is_attested_and_then_sent(cli):
     cli(*send, "--tag", "verified")
 
     assert cli("inbox", "ann", "--json").json["tags"] == ["high", "verified"]
+    assert cli("inbox", "ann").out.splitlines()[1].split()[5:7] == ["high,verified", "inside"]
     assert cli("receipts", "--kind", "attestation.issue", "--json").objects[0]["id"] == receipt

@@ -67,26 +67,24 @@ def test_to_claim_a_derived_tag_is_harmless_if_it_holds_and_an_offence_if_not(ri
         assert (denial.deny_reason, denial.rule_ids) == ("tag_reserved", ("small-change",))
 
 
-@pytest.mark.parametrize(
-    "policy",
-    [
+def test_unreadable_content_escapes_no_rule(rig):
+    policies = [
         forbid("r", has("high")) + PERMIT,
         forbid("r", f"!{has('low')}") + PERMIT,
         forbid("r", 'context.tags.containsAny(["high", "other"])') + PERMIT,
         forbid("r", 'context.tags != ["low"]') + PERMIT,
         f"permit (principal, action, resource) when {{ {has('low')} }};",
         f"permit (principal, action, resource) unless {{ {has('high')} }};",
-    ],
-)
-def test_unreadable_content_escapes_no_rule(rig, policy):
-    govern(rig, policy, SIZES)
-    assert rig.send(payload={"amount": 100}).allowed
-    assert not rig.send(payload='{"amount": 100.000000000000000001}').allowed
-    for payload in UNREADABLE:
-        verdict = rig.send(payload=payload)
-        assert reason(verdict) in ("forbid_rule_matched", "no_permit"), payload
-        assert "could not tell from the content" in verdict.denial.message
-        assert verdict.receipts[0].evidence["undecided_tags"] == ["high", "low"]
+    ]
+    for policy in policies:
+        govern(rig, policy, SIZES)
+        assert rig.send(payload={"amount": 100}).allowed
+        assert not rig.send(payload='{"amount": 100.000000000000000001}').allowed
+        for payload in UNREADABLE:
+            verdict = rig.send(payload=payload)
+            assert reason(verdict) in ("forbid_rule_matched", "no_permit"), (policy, payload)
+            assert "could not tell from the content" in verdict.denial.message
+            assert verdict.receipts[0].evidence["undecided_tags"] == ["high", "low"]
 
 
 async def test_derived_tags_reach_caveats_and_unreadable_content_escapes_none(rig):
