@@ -46,12 +46,11 @@ class Asking:
         self.pending: Verdict | None = None
 
     def check_refusal(self) -> Denial | None:
-        """A rejection or an expiry stands, even if no rule would ask now."""
+        """A rejection or an expiry stands, even if no rule would ask now, or the request has changed."""
         if (approval := self._approval) is None:
             return None
         rule_ids = approval.needs.rule_ids
         if approval.state is ApprovalState.REJECTED:
-            self._ending = approval.state
             message = f"A person rejected {self._deed}. Do not repeat it."
             if approval.reason_digest:
                 message += f" Their reason: {tables.get_content(self._tx, approval.reason_digest).value}"
@@ -83,20 +82,21 @@ class Asking:
 
     @cached_property
     def _approval(self) -> ApprovalRow | None:
-        """The earlier one, if it is for exactly this."""
+        """The earlier one, if it is for exactly this, or has ended in a refusal."""
         if self._earlier is None:
             return None
         approval = approvals.get(self._tx, id=self._earlier)
         shown = tables.get_content(self._tx, approval.proposal_digest).value
         as_then = {name: shown[name] for name in CIRCUMSTANCES}
+        is_refused = approval.state is ApprovalState.REJECTED or approval.expires_at <= self._ledger.now
         # Not `==`, to which 1 is true.
-        if self._proposal and fingerprint(shown) == fingerprint(dict(self._proposal) | as_then):
+        if self._proposal and (is_refused or fingerprint(shown) == fingerprint(dict(self._proposal) | as_then)):
             self._procedure.judged["approval"] = approval.id
             self._procedure.causes.append(approval.receipt_id)
             return approval
         if self._recall:
             raise ProposedBefore(shown["content"])
-        self._end(approval, approval.state if approval.state is ApprovalState.REJECTED else ApprovalState.WITHDRAWN)
+        self._end(approval, ApprovalState.WITHDRAWN)
         return None
 
     @cached_property
@@ -199,6 +199,7 @@ class Asking:
         return Verdict(outcome="pending", id=approval.id, expires_in=approval.expires_at - self._ledger.now)
 
     def _end(self, approval: ApprovalRow, state: ApprovalState) -> None:
+        state = approval.state if approval.state is ApprovalState.REJECTED else state
         approvals.update(self._tx, {"id": approval.id}, state=state, closed_at=self._ledger.now)
 
 

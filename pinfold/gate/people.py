@@ -131,12 +131,14 @@ class AnswerApproval(Procedure[ApprovalAnswer]):
 
     def _approve(self, person: PersonRow, approval: ApprovalRow) -> bool:
         others = {other.name: other.roles for other in approvers.all(self.tx, approval=approval.id)}
-        if person.name in others:
-            raise Invalid(f"{person.name} has approved {approval.id[:12]} already", "One person counts once.")
         quorums = approval.needs.quorums
         lacking = missing(quorums, seated(quorums, {**others, person.name: person.roles}))
+        # A change of roles can make earlier approvers enough, and then one of them must be able to say so.
+        if person.name in others and lacking:
+            raise Invalid(f"{person.name} has approved {approval.id[:12]} already", "One person counts once.")
         receipt_id = self._record(ReceiptKind.APPROVAL_GRANT, person, approval, missing=sum(lacking.values()))
-        consents.insert(self.tx, ConsentRow(approval.id, person.key_id, person.name, receipt_id))
+        if person.name not in others:
+            consents.insert(self.tx, ConsentRow(approval.id, person.key_id, person.name, receipt_id))
         if not lacking:
             approvals.update(self.tx, {"id": approval.id}, state=ApprovalState.GRANTED)
         return not lacking

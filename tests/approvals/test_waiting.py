@@ -233,3 +233,37 @@ async def test_a_default_that_varies_keeps_the_value_that_was_approved(bare):
 
     assert await desk.call("ship", "step", parcels=[{"weight": 2}]) == "allow"
     assert shipped == approval.content["parcels"]
+
+
+@on_sqlite
+def test_a_request_that_changed_escapes_neither_its_rejection_nor_its_expiry(office):
+    staff = Recipient.for_role("staff")
+    office.dana.reject(office.announce(staff).id)
+    office.pay(50)
+    office.swarm.add_agent("dave", roles=["staff"])
+    office.govern(POLICY)
+
+    assert outcome(office.announce(staff)) == "approval_rejected"
+    office.rig.wait("14d")
+    assert outcome(office.pay(60)) == "approval_expired"
+    office.rig.assert_nothing_happened()
+
+
+@on_sqlite
+def test_a_rejection_stays_on_show_when_something_else_refuses_first(office):
+    rejected = office.dana.reject(office.pay().id)
+    office.rig.quarantine()
+
+    assert outcome(office.pay()) == "subject_quarantined"
+    assert office.swarm.approval(rejected.id).state == "rejected"
+
+
+@on_sqlite
+def test_an_approver_who_has_the_role_back_can_end_the_wait(office):
+    approval = office.dana.approve(office.pay().id)
+    office.swarm.add_person("dana", ["sales"])
+    assert outcome(office.pay()) == "pending"
+    office.swarm.add_person("dana", ["finance"])
+
+    assert office.dana.approve(approval).state == "granted"
+    assert (office.rig.wakeups("reply"), outcome(office.pay())) == ([office.run] * 2, "allow")
