@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from pinfold.model.base import Count, Frozen, Name, Names
 from pinfold.model.documents import Request
+from pinfold.model.keywords import IN_ANY_CASE
+from pinfold.model.lists import ONE_OR_MORE
 from pinfold.model.times import Duration
 
 Measure = Literal["calls", "sends", "tokens"]
@@ -15,21 +17,13 @@ Per = Literal["agent", "run", "end_user", "swarm"]
 Limit = Annotated[Decimal, Field(ge=0, allow_inf_nan=False, max_digits=40)]
 
 
-def _keyword(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class Budget(Frozen):
-    count: Annotated[Measure, BeforeValidator(_keyword)] | None = None
+    count: Annotated[Measure, IN_ANY_CASE] | None = None
     sum: Name | None = None
     """An argument of each of `tools`. A dot reaches into an object."""
-    tools: Annotated[Names, BeforeValidator(_listed)] | None = None
+    tools: Annotated[Names, ONE_OR_MORE] | None = None
     """None for every tool."""
-    per: Annotated[Per, BeforeValidator(_keyword)]
+    per: Annotated[Per, IN_ANY_CASE]
     window: Duration | None = None
     """None for ever."""
     limit: Limit | None = None

@@ -2,20 +2,17 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, HttpUrl, field_validator
+from pydantic import Field, HttpUrl, field_validator
 
 from pinfold.model.base import Frozen, Name
+from pinfold.model.keywords import IN_ANY_CASE
 
 Topic = Literal["approvals", "unknown_outcomes", "enforcement"]
 
 
-def _keyword(typed: Any) -> Any:
-    return typed.strip().lower() if isinstance(typed, str) else typed
-
-
 class Webhook(Frozen):
     url: HttpUrl
-    topics: tuple[Annotated[Topic, BeforeValidator(_keyword)], ...] = Field(default=get_args(Topic), min_length=1)
+    topics: tuple[Annotated[Topic, IN_ANY_CASE], ...] = Field(default=get_args(Topic), min_length=1)
 
     @field_validator("url")
     @classmethod
