@@ -8,6 +8,8 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+import yaml
+
 import pinfold
 from pinfold.client.connection import connect_to
 from pinfold.swarm.swarm import core_of
@@ -96,11 +98,12 @@ class Rig:
                 self.swarm.release(agent.name)
 
     @contextmanager
-    def governed(self, policy="", engine=""):
-        """For a while, with more rules than the shop's, and more sections in its engine.yaml."""
+    def governed(self, policy="", engine="{}"):
+        """For a while, with more rules than the shop's, and these sections in place of those of its engine.yaml."""
         (cedar := self.folder / "more.cedar").write_text(policy + (SHOP / "constitution.cedar").read_text())
-        (yaml := self.folder / "more.yaml").write_text(f"{engine}\n{(SHOP / 'engine.yaml').read_text()}")
-        self.swarm.activate(cedar, yaml)
+        sections = yaml.safe_load((SHOP / "engine.yaml").read_text()) | yaml.safe_load(engine)
+        (merged := self.folder / "more.yaml").write_text(json.dumps(sections))
+        self.swarm.activate(cedar, merged)
         try:
             yield
         finally:

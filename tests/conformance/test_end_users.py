@@ -5,7 +5,6 @@ from contextlib import suppress
 import pytest
 
 import pinfold
-from tests.conformance.rig import SHOP
 from tests.provider import Held, calling
 
 ADVICE = "Staff get no refunds."
@@ -22,13 +21,11 @@ enforcement_rules:
 
 
 @pytest.fixture
-def client(rig, tmp_path):
+def client(rig):
     if rig.framework.name == "plain":
         pytest.skip("a plain agent calls its model by itself")
-    (tmp_path / "engine.yaml").write_text(ENGINE)
-    rig.swarm.activate(SHOP / "constitution.cedar", tmp_path / "engine.yaml")
-    yield pinfold.Client(rig.swarm, rig.temporal, None)
-    rig.swarm.activate(SHOP / "constitution.cedar", SHOP / "engine.yaml")
+    with rig.governed(engine=ENGINE):
+        yield pinfold.Client(rig.swarm, rig.temporal, None)
     for case in rig.swarm.cases("clerk"):
         rig.swarm.release("clerk", on_behalf_of=case.acting_for)
 
