@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from pinfold.gate import provenance
+from pinfold.model.calls import ONLY_ASKED
 from pinfold.model.labels import family
 from pinfold.model.receipt import ReceiptKind
 from pinfold.store import labels
@@ -30,9 +31,9 @@ def note_proposal(procedure: "Procedure[Any]", tool: str) -> None:
 
 def note_return(procedure: "Procedure[Any]", call: CallRow) -> None:
     """For a call that has returned in time. The receipt also names what it might have removed, and did not."""
-    tx, run = procedure.tx, procedure.run
+    tx, run, result = procedure.tx, procedure.run, procedure.submission.value
     removable = provenance.givers(procedure.ledger).removed_by(call.tool)
-    if not (run and removable) or run.id != call.run:
+    if not (run and removable) or run.id != call.run or (isinstance(result, dict) and ONLY_ASKED in result):
         return
     holder = labels.holder_of(run)
     stamps = {row.label: row.stamp for row in labels.removals.all(tx, call=call.id)}

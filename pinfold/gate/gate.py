@@ -19,6 +19,7 @@ from pinfold.gate import (
     prompting,
     running,
     sending,
+    tagging,
 )
 from pinfold.gate.authenticating import Authenticator
 from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
@@ -190,7 +191,12 @@ class Gate:
             ledger.close()
             return result, ledger.woke
 
-        result, woke = self._database.write(in_ledger)
+        while True:
+            try:
+                result, woke = self._database.write(in_ledger)
+                break
+            except tagging.Unread as payload:
+                payload.read()
         for notify in tuple(self.on_wakeup) if woke else ():
             notify()
         return result

@@ -17,6 +17,7 @@ from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import CONSTITUTION_REASONS, Denial, DenyReason, Verdict, deny
 from pinfold.rules.constitution import Question
 from pinfold.rules.facts import AgentFacts, Situation
+from pinfold.rules.reading import Reading
 from pinfold.rules.standing import check_standing_for
 from pinfold.store import cases, tables
 from pinfold.store.records import AgentRow, RunRow
@@ -37,6 +38,11 @@ class Submission(Generic[Q]):
     value: Any = None
     facts: Content | None = None
     """What the application's fact providers answered."""
+
+    @cached_property
+    def reading(self) -> Reading:
+        """Of the content. It is kept here so that it outlasts a transaction."""
+        return Reading(self.content.body.decode(errors="replace") if self.content else "")
 
 
 class Procedure(ABC, Generic[Q]):

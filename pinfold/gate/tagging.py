@@ -1,21 +1,35 @@
 """Puts an envelope's real tags, in place of those that it claims, before capabilities and the constitution."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pinfold.gate.attesting import Signatures
 from pinfold.gate.procedure import Procedure
 from pinfold.model.capability import SEND, ActionDescriptor, CapabilityCheck
 from pinfold.model.envelope import Envelope
+from pinfold.model.tags import TagRules, TagSource
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules.capabilities import Link
 from pinfold.rules.cedar.tag_reads import MOST_AT_ONCE, possibilities
 from pinfold.rules.constitution import Question
-from pinfold.rules.deriving import Tagging, tag_envelope
+from pinfold.rules.deriving import Tagging, tag_envelope, to_be_read
 from pinfold.rules.reading import Reading
 
 _MOST_NAMED = 3
+_MOST_BYTES_READ_UNDER_LOCK = 2048
+
+
+@dataclass(eq=False)
+class Unread(Exception):
+    """Undoes the transaction, so that no lock is held while a long payload is read. It then starts again."""
+
+    payload: Reading
+    sources: list[TagSource]
+
+    def read(self) -> None:
+        for source in self.sources:
+            self.payload.meets(source)
 
 
 class EnvelopeTags:
@@ -25,7 +39,7 @@ class EnvelopeTags:
         tagging, self._signatures = Tagging(send.request.tags), signatures.that_count()
         if constitution and (rules := constitution.engine.tags):
             counts = {tag: len(rows) for tag, rows in self._signatures.items()}
-            tagging = tag_envelope(rules, send.request.tags, _reading(send), send.ledger.now, counts)
+            tagging = tag_envelope(rules, send.request.tags, _reading(send, rules), send.ledger.now, counts)
         self._tagging = tagging
         self.held, self.undecided = tagging.held, tagging.undecided
         self._possible = possibilities(constitution.policy, self.undecided) if constitution and self.undecided else [()]
@@ -97,10 +111,13 @@ def tags_of_check(check: Procedure[CapabilityCheck]) -> tuple[str, ...]:
     return tuple(tag for tag in tagging.held if request.action == SEND or tag not in tagging.derived)
 
 
-def _reading(send: Procedure[Envelope]) -> Reading:
-    value, content = send.submission.value, send.submission.content
-    assert content is not None, "an envelope is authenticated with its payload"
-    return Reading(value if isinstance(value, str) else content.body.decode(errors="replace"))
+def _reading(send: Procedure[Envelope], rules: TagRules) -> Reading:
+    payload, content = send.submission.reading, send.submission.content
+    if content and len(content.body) > _MOST_BYTES_READ_UNDER_LOCK:
+        sources = to_be_read(rules, send.request.tags, send.ledger.now)
+        if unread := [source for source in sources if source not in payload.answers]:
+            raise Unread(payload, unread)
+    return payload
 
 
 def _also_tagged(question: Question, tags: Sequence[str]) -> Question:

@@ -38,6 +38,8 @@ class ToolCall(ToolRequest):
 
 
 OutcomeStatus = Literal["returned", "failed", "denied"]
+ONLY_ASKED = "$only_asked"
+"""A key in the result of a tool that stopped to ask a question, and is to be called anew with the answer."""
 
 
 class Outcome(Frozen):

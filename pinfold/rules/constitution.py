@@ -53,6 +53,7 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Checked:
+    policy: Source
     cedar_schema: str
     rule_ids: tuple[str, ...]
     agent_names: tuple[str, ...]
@@ -73,6 +74,7 @@ def check_constitution(
     checked = check_policy(policy, tools, facts, parse_engine(engine).budgets, settings)
     check_named(policy, parse_engine(engine).labels)
     return Checked(
+        policy,
         checked.schema,
         checked.rule_ids,
         checked.agent_names,

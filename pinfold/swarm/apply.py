@@ -102,7 +102,10 @@ class _Plan:
         tools = [*(tool for other in others for tool in other.tools), *self._tools]
         facts = [*(fact for other in others for fact in other.facts), *self._facts]
         checked = orders.check(core, policy, engine, tools, facts)
-        self.warnings += orders.warnings_about(checked, [*self._agents, *self._catalog.members])
+        roles = {name: agent.roles for name, agent in self._agents.items()}
+        for name, member in self._catalog.members.items():
+            roles[name] = roles.get(name, ()) if member.roles is None else member.roles
+        self.warnings += orders.warnings_about(checked, roles)
         return orders.constitution(core, policy, engine, checked), files
 
     def _stays(self, other_app: str) -> bool:

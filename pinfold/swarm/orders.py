@@ -2,7 +2,7 @@
 
 import io
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -19,6 +19,7 @@ from pinfold.model.facts import FactRecord
 from pinfold.model.identity import Passport
 from pinfold.model.keys import PrivateKey
 from pinfold.model.settings import Settings
+from pinfold.rules import slips
 from pinfold.rules.constitution import Checked, applicable, argument_names, arguments_differ, check_constitution
 from pinfold.store import tables
 from pinfold.store.transaction import Transaction
@@ -103,16 +104,18 @@ def constitution(core: Core, policy: Source, engine: Source, checked: Checked) -
     )
 
 
-def warnings_about(checked: Checked, agents: Iterable[str]) -> list[str]:
+def warnings_about(checked: Checked, roles_by_agent: Mapping[str, Iterable[str]]) -> list[str]:
     """Neither an empty policy nor a rule for an agent that is yet to join is an error. More often they are slips."""
     if not checked.rule_ids:
         return ["the constitution has no rules, so nothing is allowed."]
-    known, labels = set(agents), checked.engine.labels.values()
-    return [
+    known, labels = set(roles_by_agent), checked.engine.labels.values()
+    strangers = [
         f"the constitution names {name!r}, and there is no such agent. {nearest(name, known)}"
         for name in sorted({*checked.agent_names, *(name for each in labels for name in each.agents)})
         if name not in known
     ]
+    held = (role for roles in roles_by_agent.values() for role in roles)
+    return [*strangers, *slips.in_roles(checked.engine, held), *slips.in_tags(checked.policy, checked.engine)]
 
 
 def warnings_about_fact(provider: Provider, tools: Sequence[ToolRecord]) -> Iterator[str]:

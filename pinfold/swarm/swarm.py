@@ -280,12 +280,13 @@ class Swarm(People):
         return policy_source, engine_source, orders.check(self._core, policy_source, engine_source, tools)
 
     def _describe(self, checked: Checked, activated: Verdict | None) -> ConstitutionInfo:
+        roles = {agent.name: agent.roles for agent in self._read(tables.agents.all)}
         return ConstitutionInfo(
             id=activated and activated.id,
             version=activated and activated.receipts[0].evidence["version"],
             rule_ids=checked.rule_ids,
             enforcement_rules=tuple(rule.name for rule in checked.engine.enforcement_rules),
-            warnings=tuple(orders.warnings_about(checked, (agent.name for agent in self._read(tables.agents.all)))),
+            warnings=tuple(orders.warnings_about(checked, roles)),
         )
 
 

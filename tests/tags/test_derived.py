@@ -5,6 +5,7 @@ import pytest
 
 from pinfold import ActionDescriptor, CapabilityDenied
 from pinfold.model.capability import SEND
+from pinfold.rules import reading
 from pinfold.store import tables
 from tests.gate.rig import PERMIT, forbid, on_sqlite, reason
 from tests.tags.support import govern, has
@@ -146,3 +147,21 @@ def test_unreadable_content_does_not_get_past_the_people_whom_a_rule_asks(rig):
     govern(rig, '@approval("buyer") ' + forbid("large", has("high")) + PERMIT, SIZES)
     outcomes = [rig.send(payload=payload).outcome for payload in ({"amount": 5}, {"amount": 500}, "prose")]
     assert outcomes == ["allow", "pending", "pending"]
+
+
+def test_a_long_payload_is_read_with_no_lock_held_and_judged_by_the_rules_of_afterwards(rig, monkeypatch):
+    policy, searcher, searched = forbid("r", has("secret")) + PERMIT, reading.searcher, []
+    govern(rig, policy, "{secret: {matches: first}}")
+
+    def writing_meanwhile(pattern):
+        if pattern not in searched:
+            assert not rig.core.database._writer._turn.locked()
+            searched.append(pattern)
+            govern(rig, policy, "{secret: [{matches: first}, {matches: second}]}")
+        return searcher(pattern)
+
+    monkeypatch.setattr(reading, "searcher", writing_meanwhile)
+
+    assert reason(rig.send(payload="." * 3000 + "second")) == "forbid_rule_matched"
+    assert searched == ["first", "second"]
+    assert len(rig.receipts("constitution.evaluate.deny")) == 1

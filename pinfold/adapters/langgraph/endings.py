@@ -12,6 +12,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 
 from pinfold.adapters.langgraph.values import TAG, shown, written
 from pinfold.app.stepping import Stepping
+from pinfold.model.calls import ONLY_ASKED
 from pinfold.model.errors import error_text
 
 INTERRUPT, BAD_ANSWER, COMMAND = "interrupt", "bad answer", "command"
@@ -29,16 +30,20 @@ async def ending_of(work: Awaitable[Any], in_thread: bool) -> Any:
         return await work
     except GraphInterrupt as raised:
         if not in_thread:
-            return {TAG: INTERRUPT, "value": shown(raised.args[0][0].value) if raised.args[0] else None}
+            return {
+                TAG: INTERRUPT,
+                ONLY_ASKED: True,
+                "value": shown(raised.args[0][0].value) if raised.args[0] else None,
+            }
         interrupts = written(list(raised.args[0]), "the value of `interrupt()`")
-        return {TAG: INTERRUPT, "interrupts": interrupts, "asker": getattr(raised, "asker", None)}
+        return {TAG: INTERRUPT, ONLY_ASKED: True, "interrupts": interrupts, "asker": getattr(raised, "asker", None)}
     except ParentCommand as raised:
         # Its address holds ids that a replay would not give again.
         return {TAG: COMMAND, "value": written(replace(raised.args[0], graph=None), "the command")}
     except Exception as error:
         if not is_invalid_resume(error):
             raise
-        return {TAG: BAD_ANSWER, "value": error_text(error)}
+        return {TAG: BAD_ANSWER, ONLY_ASKED: True, "value": error_text(error)}
 
 
 def kind_of(ending: Any) -> str | None:
