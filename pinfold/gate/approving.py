@@ -19,6 +19,7 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import SEND
 from pinfold.model.content import Content
 from pinfold.model.documents import fresh_id
+from pinfold.model.facts import Informed
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.times import format_duration, format_time
 from pinfold.model.verdict import Denial, DenyReason, Verdict
@@ -133,7 +134,10 @@ class Asking:
         if self._proposal is None:
             message = cast(Denial, procedure.ask_first).message
             return Denial(deny_reason=DenyReason.APPROVAL_CANNOT_WAIT, message=message, rule_ids=needs.rule_ids)
-        if getattr(procedure.request, "cannot_wait", None):
+        request = cast(Informed, procedure.request)
+        if request.cannot_wait and not (request.run or request.within):
+            why = "without an idempotency key it could not be asked for again. Give it one, or use `call_once`."
+        elif request.cannot_wait:
             why = "nothing inside a tool can wait for one. Ask the operator to put the approval on the tool."
         elif procedure.run and procedure.run.finished_at:
             why = "its run has ended. Start another."

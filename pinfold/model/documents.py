@@ -87,7 +87,7 @@ class Presenting(Request):
     automatic: bool = False
     """Lets the gate choose among the signer's capabilities, if `capability` is absent or is for another action."""
     cannot_wait: Literal[True] | None = None
-    """It comes from inside a tool, so is refused if it would need an approval."""
+    """Nothing would make it again, as inside a tool, so it is refused if it would need an approval."""
 
 
 D = TypeVar("D", bound=Document)

@@ -17,6 +17,7 @@ QUARANTINE_PENALTY = 25
 RELEASE_CREDIT = 15
 
 _FALSE_TAGS = (DenyReason.TAG_NOT_ATTESTED, DenyReason.TAG_RESERVED)
+_ENDS_OF_A_WAIT = (DenyReason.APPROVAL_REJECTED, DenyReason.APPROVAL_EXPIRED)
 # Denials that say nothing against the agent: the operator's mistakes, a crash, a slip of the model, or a stop that is
 # already in force, perhaps on whoever delegated to it. They count only for a trigger that names them.
 BLAMELESS = STANDING_REASONS | {
@@ -56,6 +57,8 @@ def is_offence(trigger: Trigger, receipt: Stub) -> bool:
     reason = receipt.evidence.get("deny_reason")
     if reason and (receipt.evidence.get("purpose") == Purpose.ANSWER or receipt.evidence.get("unchosen")):
         return False  # Otherwise anyone could get a listener evicted, by asking what it may not answer.
+    if reason and "approval" in receipt.evidence and reason not in _ENDS_OF_A_WAIT:
+        return False  # Nothing forbade the request when the agent chose it. It was only made again after its wait.
     if reason in _FALSE_TAGS and trigger.deny_reason is DenyReason.FORBID_RULE_MATCHED:
         return bool(receipt.evidence.get("rule_ids"))  # Otherwise a lie would be safer than the truth.
     return reason == trigger.deny_reason if trigger.deny_reason else reason not in BLAMELESS

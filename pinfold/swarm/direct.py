@@ -59,7 +59,7 @@ class Direct(Stepping):
     journal: Journal | None = None
     """Inside a tool that may run again, whose graph or crew must then get the same answers from its model."""
     cannot_wait: Literal[True] | None = None
-    """In a tool or a guardrail, where nothing could make a request again once it is approved."""
+    """In a tool, a guardrail or a call without a key, where nothing could make a request again once it is approved."""
     outermost: str | None = None
     """Inside a tool and outside a run: the call that began it all."""
 

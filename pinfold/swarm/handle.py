@@ -58,13 +58,14 @@ class AgentHandle:
         if reference := options.get("capability"):
             options["capability"] = await self._resolve(reference)
         draft = verbs.draft(to, payload, options, self._core.settings)
-        send = partial(self._actor.send, draft, _step(idempotency_key), None)
+        step = _step(idempotency_key)
+        send = partial(self._actor.send, draft, step, None, cannot_wait=None if step else True)
         verdict = await with_facts(send, None, self._core.settings)
         return cast(str, verdict.or_raise().id)
 
     async def call(self, tool: object, /, **arguments: Any) -> Any:
         """Calls a tool of an app that has been applied. It presents what `capability_required` names."""
-        with Direct.of(self._core, Caller(agent=self.name), fresh_id()).entered():
+        with replace(Direct.of(self._core, Caller(agent=self.name), fresh_id()), cannot_wait=True).entered():
             return await verbs.call(tool, **arguments)
 
     async def call_once(self, idempotency_key: str, tool: object, /, **arguments: Any) -> Any:

@@ -148,12 +148,20 @@ class Paced(Stepping, Waiting):
         """Inside a step this needs no entry, since the gate gives a repeated request its first answer."""
         if self._at_top:
             return await self._take(step, f"{self.caller.agent} {deed}", partial(Paced._once_approved, work=work))
-        if not repeatable:
-            self._tally(deed, step)
+        self._tally(deed, step)
+
+        async def checked_if_it_waits(inside: Paced) -> Any:
+            try:
+                return await work(inside)
+            except ApprovalPending:
+                if self.attempt and repeatable:
+                    await self._check_not_second(self.attempt, deed, step, "since an approval covers only those")
+                raise
+
         async with self._inline(step):
             if self.attempt and not repeatable:
-                await self._check_not_second(self.attempt, deed, step)
-            return await self._once_approved(work)
+                await self._check_not_second(self.attempt, deed, step, "or declare the tool idempotent")
+            return await self._once_approved(checked_if_it_waits)
 
     async def _once_approved(self, work: _Work) -> Any:
         while True:
@@ -171,15 +179,15 @@ class Paced(Stepping, Waiting):
         for tally in self.tallies:
             tally.add((deed, step))
 
-    async def _check_not_second(self, attempt: _Attempt, deed: str, step: str) -> None:
-        """With other arguments, a step that runs again would pay again."""
+    async def _check_not_second(self, attempt: _Attempt, deed: str, step: str, more_advice: str) -> None:
+        """With other arguments, a step that runs again would pay again, or ask for approvals without end."""
         journal, group = self.pacer.journal, (attempt.step, deed)
         if deed not in attempt.awaited:
             attempt.awaited.setdefault(deed, await journal.marked(group))
         if attempt.awaited[deed] - attempt.made[deed] and step not in attempt.awaited[deed]:
             raise Invalid(
                 f"{self.caller.agent} {deed} in a step that is running again, and not with what it gave before",
-                "Make such values (an id, the time) in an earlier step, or declare the tool idempotent.",
+                f"Make such values (an id, the time) in an earlier step, {more_advice}.",
             )
         await journal.mark(group, step)
 

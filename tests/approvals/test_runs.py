@@ -132,6 +132,7 @@ async def test_a_send_waits_in_a_run_and_outside_one_but_not_inside_a_tool(swarm
     till.dana.approve(approval)
     assert await handle.result() == "approval_cannot_wait"
 
+    assert await told(swarm.agent("herald").send("clerk", "more", tags=["public"])) == "approval_cannot_wait"
     outside = {"tags": ["public"], "idempotency_key": "once"}
     with pytest.raises(pinfold.ApprovalPending) as pending:
         await swarm.agent("herald").send("clerk", "more", **outside)

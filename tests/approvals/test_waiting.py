@@ -267,3 +267,12 @@ def test_an_approver_who_has_the_role_back_can_end_the_wait(office):
 
     assert office.dana.approve(approval).state == "granted"
     assert (office.rig.wakeups("reply"), outcome(office.pay())) == ([office.run] * 2, "allow")
+
+
+@on_sqlite
+def test_a_rule_that_came_during_the_wait_refuses_without_blame(office):
+    office.dana.approve(office.pay().id)
+    office.govern(forbid("frozen", "true", PAY) + ASKING, rules=ANY_DENIAL)
+
+    assert kinds(office.pay()) == ["constitution.evaluate.deny"]
+    assert "enforcement.detect" in kinds(office.pay(step="chosen under the new rule"))

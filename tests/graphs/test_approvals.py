@@ -1,6 +1,7 @@
 """Whatever a graph does can wait for a signed approval, and then happens once."""
 
 import asyncio
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
@@ -10,6 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import MessagesState
 from langgraph.types import Command, TimeoutPolicy, interrupt
+from pydantic import BaseModel, Field
 
 import pinfold
 from pinfold.adapters.langgraph import timeouts
@@ -217,3 +219,39 @@ async def test_a_flagged_call_inside_a_tool_is_refused(swarm, llm, refund, paid)
 
     (denial,) = swarm.receipts(kind="constitution.evaluate.deny")
     assert (denial.evidence["deny_reason"], paid) == ("approval_cannot_wait", [])
+
+
+async def test_a_default_that_varies_keeps_the_value_that_was_approved(swarm, dana, llm, paid):
+    class Wire(BaseModel):
+        amount: int
+        reference: str = Field(default_factory=lambda: uuid4().hex)
+
+    @tool(args_schema=Wire)
+    def wire(amount, reference):
+        """Wires money."""
+        paid.append({"amount": amount, "reference": reference})
+
+    await deployed(swarm, tool_loop(llm, [wire]), [calls("wire", amount=5), report], asking("tool:wire"))
+    await swarm.start("desk", "Pay.")
+    (approval,) = await waiting(swarm)
+    dana.approve(approval)
+
+    assert (await waiting(swarm), paid) == ([], [approval.content])
+
+
+async def test_a_node_that_proposes_something_else_each_time_fails_rather_than_ask_for_ever(swarm, dana, paid):
+    def post(reference: str) -> None:
+        paid.append(reference)
+
+    async def node(_):
+        await pinfold.call(post, reference=uuid4().hex)
+
+    app = pinfold.App("desk", [chain(Log, node, name="desk")])
+    app.tool(post, idempotent=True)
+    await deployed(swarm, app, policy=asking("tool:post"))
+    run = await swarm.start("desk", {"log": []})
+    dana.approve(*await waiting(swarm))
+
+    assert (await waiting(swarm), paid) == ([], [])
+    with pytest.raises(pinfold.PinfoldError, match="in an earlier step"):
+        await run.result()

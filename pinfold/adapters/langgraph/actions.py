@@ -62,7 +62,7 @@ class Action:
         return blocking(self.acall(tool, state, on_thread=True))
 
     async def acall(self, tool: Tool, state: Any, on_thread: bool = False) -> Any:
-        call = Call(tool, partial(self._prepare, state, on_thread), ensure_config())
+        call = Call(tool, lambda _: self._prepare(state, on_thread), ensure_config())
         return await call.make(in_graph(), None, self.name)
 
     def _prepare(self, state: Any, on_thread: bool) -> Prepared:

@@ -51,7 +51,8 @@ class NoResult(ToolFailed):
 
 
 class Call:
-    def __init__(self, tool: Tool, prepare: Callable[[], Prepared], config: RunnableConfig) -> None:
+    def __init__(self, tool: Tool, prepare: Callable[[dict[str, Any]], Prepared], config: RunnableConfig) -> None:
+        """`prepare` takes the arguments that an approver was shown, if the call is to have their defaults."""
         self._tool = tool
         self._prepare = prepare
         self._config = config
@@ -95,8 +96,8 @@ class Call:
             raise ParentCommand(replace(read(ending["value"]), graph=self._config[CONF][CONFIG_KEY_CHECKPOINT_NS]))
         return read(ending)
 
-    def _bind(self, config: RunnableConfig, _: str) -> BoundCall:
-        prepared = self._prepare()
+    def _bind(self, config: RunnableConfig, text: str) -> BoundCall:
+        prepared = self._prepare({name: value for name, value in json.loads(text).items() if name != ABOUT})
         return prepared.bound(partial(self._run, prepared, config, self._place))
 
     async def _run(self, prepared: Prepared, config: RunnableConfig, place: Place | None) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
@@ -10,7 +9,7 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from pinfold.adapters.langgraph.calls import Call, NoResult
+from pinfold.adapters.langgraph.calls import Call, NoResult, Prepared
 from pinfold.adapters.langgraph.flags import needs_approval
 from pinfold.adapters.langgraph.handoffs import follow
 from pinfold.adapters.langgraph.places import PLACE, Place
@@ -21,6 +20,7 @@ from pinfold.app.stepping import Stepping
 from pinfold.app.strays import stepping_for
 from pinfold.app.threads import blocking
 from pinfold.model.errors import Denied, LimitExceeded
+from pinfold.swarm.recalling import filled
 
 _REFUSALS = (Denied, NoResult, LimitExceeded)
 
@@ -85,7 +85,11 @@ class _Gated:
 
     async def _call(self, manager: Any, config: RunnableConfig) -> Any:
         tool, given, place = self._tool, self._given, PLACE.get()
-        call = Call(self._recorded, partial(prepare, tool, given, self._call_id, manager, self._for_model), config)
+
+        def prepared(shown: dict[str, Any]) -> Prepared:
+            return prepare(tool, filled(given, shown) if shown else given, self._call_id, manager, self._for_model)
+
+        call = Call(self._recorded, prepared, config)
         visible = tool._filter_injected_args(given) if isinstance(given, dict) else given
         is_flagged = await needs_approval(self._now, place, self._call_id)
         result = await call.make(self._now, visible, _position(place, self._call_id), self._call_id, is_flagged)
