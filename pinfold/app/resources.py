@@ -2,7 +2,14 @@
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncContextDecorator, AsyncExitStack, ContextDecorator, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncContextDecorator,
+    AsyncExitStack,
+    ContextDecorator,
+    asynccontextmanager,
+    contextmanager,
+)
 from typing import Any, NoReturn, cast
 
 from pinfold.model.errors import Invalid, Unavailable, error_text, nearest
@@ -69,15 +76,27 @@ class OutOfReach:
     __call__ = __getitem__ = __setitem__ = __iter__ = __enter__ = __exit__ = __aenter__ = __aexit__ = _refuse
 
 
-async def _open(factory: Callable[[], Any], stack: AsyncExitStack) -> Any:
-    made = factory()
+def as_manager(made: Any) -> AbstractAsyncContextManager[Any] | None:
+    """For what a factory gave, if that is a generator or was made by `contextlib`.
+
+    Not for just any context manager: to enter a lock would take it, and to enter a connection begins a transaction.
+    """
     if inspect.isasyncgen(made):
-        return await stack.enter_async_context(asynccontextmanager(lambda: made)())
-    if inspect.isgenerator(made):
-        return stack.enter_context(contextmanager(lambda: made)())
-    # Not just any context manager: to enter a lock would take it, and to enter a connection begins a transaction.
+        made = asynccontextmanager(lambda generator: generator)(made)
+    elif inspect.isgenerator(made):
+        made = contextmanager(lambda generator: generator)(made)
     if isinstance(made, AsyncContextDecorator):
-        return await stack.enter_async_context(cast(Any, made))
-    if isinstance(made, ContextDecorator):
-        return stack.enter_context(cast(Any, made))
+        return cast(AbstractAsyncContextManager[Any], made)
+    return _as_async(made) if isinstance(made, ContextDecorator) else None
+
+
+@asynccontextmanager
+async def _as_async(manager: Any) -> AsyncIterator[Any]:
+    with manager as given:
+        yield given
+
+
+async def _open(factory: Callable[[], Any], stack: AsyncExitStack) -> Any:
+    if manager := as_manager(made := factory()):
+        return await stack.enter_async_context(manager)
     return await made if inspect.isawaitable(made) else made

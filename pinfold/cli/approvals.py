@@ -125,6 +125,3 @@ def _deed(approval: "Approval") -> str:
 
 def _counted(people: Mapping[str, int]) -> str:
     return " and ".join(f"{count} of the role {role}" for role, count in people.items())
-
-
-COMMANDS = {"approvals": list_approvals, "approve": approve, "reject": reject}

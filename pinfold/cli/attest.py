@@ -25,6 +25,3 @@ def attest(
         receipt = asyncio.run(swarm.agent(agent).attest(text, tags[0], idempotency_key=idempotency_key))
     result = {"id": receipt, "tag": tags[0], "agent": agent}
     Output(as_json).result(result, f"{agent} attested {tags[0]} (receipt {short(receipt)}).")
-
-
-COMMANDS = {"attest": attest}

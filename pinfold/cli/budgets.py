@@ -50,6 +50,3 @@ def _rows(budget: "BudgetInfo") -> Iterator[tuple[str, ...]]:
         yield budget.name, by, f"{each.spent:f}", "-" if each.left is None else f"{each.left:f}", allows
     if not budget.spending:
         yield budget.name, "-", "0", limit or "-", allows
-
-
-COMMANDS = {"budgets": budgets}

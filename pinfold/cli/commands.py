@@ -70,10 +70,15 @@ _add(
         "worker": deploying.worker,
         "runs": runs.list_runs,
         "resolve": runs.resolve,
+        "approvals": approvals.list_approvals,
+        "approve": approvals.approve,
+        "reject": approvals.reject,
         "prompts": prompts.list_prompts,
         "answer": prompts.answer,
         "receipts": receipts.receipts,
+        "budgets": budgets.budgets,
         "send": mail.send,
+        "attest": attest.attest,
         "inbox": mail.inbox,
         "countersign": agents.countersign,
     },
@@ -108,7 +113,9 @@ _add_group(
     "Check and activate the swarm's rules.",
     {"check": constitutions.check, "activate": constitutions.activate},
 )
-for _module in (attest, budgets, approvals, people, webhooks):
-    _add(commands, getattr(_module, "COMMANDS", {}))
-    for _name, (_summary, _members) in getattr(_module, "GROUPS", {}).items():
-        _add_group(_name, _summary, _members)
+_add_group(
+    "person",
+    "Enrol, list and revoke the people who answer approvals.",
+    {"add": people.add, "keygen": people.keygen, "list": people.list_people, "revoke": people.revoke},
+)
+_add_group("webhook", "Inspect the webhooks.", {"list": webhooks.list_webhooks, "secret": webhooks.secret})

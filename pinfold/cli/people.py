@@ -60,11 +60,3 @@ def revoke(name: PersonName, as_json: Json = False) -> None:
     with pinfold.Swarm.open() as swarm:
         swarm.revoke_person(name)
     Output(as_json).result({"name": name, "revoked": True}, f"Revoked {name}.")
-
-
-GROUPS = {
-    "person": (
-        "Enrol, list and revoke the people who answer approvals.",
-        {"add": add, "keygen": keygen, "list": list_people, "revoke": revoke},
-    )
-}

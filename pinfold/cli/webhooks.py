@@ -53,6 +53,3 @@ def secret(name: Annotated[str, argument("NAME", "The webhook's name in engine.y
             raise Invalid(f"there is no webhook {name[:128]!r}", advice)
         found = secret_of(core, name)
     Output(as_json).result({"id": name, "secret": found}, found)
-
-
-GROUPS = {"webhook": ("Inspect the webhooks.", {"list": list_webhooks, "secret": secret})}

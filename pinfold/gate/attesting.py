@@ -4,7 +4,6 @@ from itertools import islice
 from typing import Any
 
 from pinfold.gate.procedure import Procedure
-from pinfold.model.documents import Request
 from pinfold.model.end_users import NOBODY
 from pinfold.model.envelope import Envelope
 from pinfold.model.errors import Invalid, nearest
@@ -90,6 +89,3 @@ class Signatures:
 
 def _lookup(procedure: Procedure[Any], tag: str) -> str:
     return lookup(procedure.ledger.swarm.pseudonym_key, tag, procedure.submission.value)
-
-
-PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {Attestation: Attest}

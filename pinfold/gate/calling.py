@@ -11,7 +11,7 @@ from pinfold.gate.ledger import Ledger
 from pinfold.gate.presenting import Presents, load_chain
 from pinfold.gate.procedure import Procedure
 from pinfold.model.calls import CallState, Claim, Outcome, Resolution, ToolCall, ToolRequest, ToolResult
-from pinfold.model.canonical import fingerprint, sha256
+from pinfold.model.canonical import sha256
 from pinfold.model.capability import CALL, ActionDescriptor
 from pinfold.model.constitution import ToolRecord
 from pinfold.model.content import Content
@@ -78,7 +78,7 @@ class AboutTool(Presents[R]):
 class CallTool(AboutTool[ToolCall]):
     @cached_property
     def call_id(self) -> str:
-        return fingerprint("call", self.request.signer, self.request.request_id)
+        return provenance.call_id(self)
 
     def load(self) -> None:
         super().load()

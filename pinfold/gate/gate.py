@@ -6,30 +6,22 @@ from typing import Any, TypeVar
 
 from pinfold.gate import (
     approving,
-    attesting,
     budgeting,
     calling,
     enforcing,
-    governing,
-    granting,
     membership,
-    metering,
-    offering,
-    people,
-    prompting,
     running,
-    sending,
     tagging,
 )
 from pinfold.gate.authenticating import Authenticator
 from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
 from pinfold.gate.procedure import Procedure, Submission, standing_denial
-from pinfold.model import calls, capability, constitution, identity, runs
+from pinfold.gate.requests import PROCEDURES
+from pinfold.model import calls, identity, runs
 from pinfold.model.canonical import fingerprint
 from pinfold.model.chain import ChainProgress
 from pinfold.model.content import Content
 from pinfold.model.documents import Author, Request
-from pinfold.model.envelope import Envelope
 from pinfold.model.errors import Invalid, NotAuthentic
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason, Verdict
@@ -40,31 +32,6 @@ from pinfold.store.transaction import SWARM, Transaction
 
 T = TypeVar("T")
 
-# Tool calls are absent: they come in by `Gate.call`, since their answer is a claim.
-PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
-    Envelope: sending.Send,
-    calls.ToolResult: calling.RecordResult,
-    calls.ToolOffer: offering.OfferTool,
-    calls.HostedUse: offering.RecordHostedUse,
-    calls.Resolution: calling.Resolve,
-    capability.Capability: granting.Issue,
-    capability.CapabilityRevocation: granting.RevokeCapability,
-    capability.CapabilityCheck: granting.CheckCapability,
-    constitution.Constitution: governing.Activate,
-    constitution.Deployment: governing.Deploy,
-    identity.Admission: membership.Admit,
-    identity.Revocation: membership.Revoke,
-    identity.Release: enforcing.ReleaseAgent,
-    identity.Countersignature: enforcing.Countersign,
-    runs.RunStart: running.StartRun,
-    runs.RunFinish: running.FinishRun,
-    runs.GuardrailTrip: running.TripGuardrail,
-    runs.InputRequest: prompting.RequestInput,
-    runs.InputAnswer: prompting.AnswerInput,
-    **people.PROCEDURES,
-    **attesting.PROCEDURES,
-    **metering.PROCEDURES,
-}
 _SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest", "facts_digest"}
 _VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SALTED}
 

@@ -1,12 +1,10 @@
 """Charges a model's answer to the budgets that count tokens."""
 
 from decimal import Decimal
-from typing import Any
 
 from pinfold.gate.budgeting import Bill, used_up
 from pinfold.gate.procedure import Procedure
 from pinfold.model.budgets import ModelUse
-from pinfold.model.documents import Request
 from pinfold.model.receipt import ReceiptKind
 
 
@@ -21,6 +19,3 @@ class RecordModelUse(Procedure[ModelUse]):
         budgets = {name: bill.budgets[name] for name in charged}
         spent = list(used_up(self.tx, budgets, self.agent.name, self.request.run, self.end_user))
         self.settle(ReceiptKind.MODEL_USE, {"charged": charged, "used_up": spent or None})
-
-
-PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {ModelUse: RecordModelUse}

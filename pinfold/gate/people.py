@@ -1,13 +1,12 @@
 """Enrolling people, and taking their answers."""
 
 import base64
-from typing import Any
 
 from nacl.bindings import crypto_core_ed25519_is_valid_point
 
 from pinfold.gate.procedure import Procedure
 from pinfold.model.approvals import LONGEST_REASON, ApprovalAnswer, ApprovalState, Enrolment, PersonRevocation
-from pinfold.model.documents import Request, person_signer
+from pinfold.model.documents import person_signer
 from pinfold.model.errors import Invalid, NotAuthentic, nearest
 from pinfold.model.keys import key_id
 from pinfold.model.receipt import ReceiptKind
@@ -158,10 +157,3 @@ class AnswerApproval(Procedure[ApprovalAnswer]):
             run=approval.run,
             request=self.submission.json,
         )
-
-
-PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
-    Enrolment: Enrol,
-    PersonRevocation: RevokePerson,
-    ApprovalAnswer: AnswerApproval,
-}
