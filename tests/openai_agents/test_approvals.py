@@ -29,7 +29,7 @@ def refund(paid):
         return arguments["amount"] > run.context["limit"]
 
     @function_tool(needs_approval=is_large)
-    def refund(amount: int) -> str:
+    def refund(amount: int = 50) -> str:
         paid.append(amount)
         return f"paid {amount}"
 
@@ -43,7 +43,8 @@ async def deploy(swarm, agent, scripts, policy="", engine=None, **options):
 
 async def test_a_function_decides_which_calls_wait_and_a_rejection_is_the_tools_answer(swarm, refund, paid):
     never = 'forbid (principal, action == Yutha::Action::"tool:refund", resource) when { context.args.amount > 999 };'
-    lines = [*(calls("refund", amount=amount) for amount in (5, 50, 500, 5000)), report]
+    given = [{"amount": 5}, {}, {"amount": 500}, {"amount": 5000}, {"amount": "all"}]
+    lines = [*(calls("refund", **arguments) for arguments in given), report]
     await deploy(swarm, Agent("desk", tools=[refund]), {"desk": lines}, never)
     dana, run = approver(swarm), await swarm.start("desk", "go", context={"limit": 10})
 
@@ -53,11 +54,12 @@ async def test_a_function_decides_which_calls_wait_and_a_rejection_is_the_tools_
     dana.reject(*await until(swarm.approvals), "Too much.")
 
     result = await run.result()
-    small, approved, rejected, forbidden = result.final_output.split(" | ")
+    small, approved, rejected, forbidden, malformed = result.final_output.split(" | ")
     assert (small, approved, paid, result.interruptions) == ("paid 5", "paid 50", [5, 50], [])
     assert rejected.startswith("Denied (approval_rejected)")
     assert rejected.endswith("Too much.")
     assert forbidden.startswith("Denied (forbid_rule_matched)")
+    assert malformed.startswith("Denied (invalid_arguments)")
 
 
 async def test_a_sub_agent_waits_to_start_and_so_do_its_own_tools(swarm, refund, paid):

@@ -10,7 +10,6 @@ from typing import Any
 
 from agents import FunctionTool, RunContextWrapper
 from agents.function_schema import function_schema
-from agents.run_internal.tool_execution import function_needs_approval
 from agents.tool import (
     ToolOutputFileContent,
     ToolOutputImage,
@@ -22,7 +21,6 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
-from openai.types.responses import ResponseFunctionToolCall
 from referencing import Registry
 
 from pinfold.adapters.openai_agents.graph import sub_agent
@@ -49,7 +47,7 @@ def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionT
     async def on_invoke(context: ToolContext[Any], arguments: str) -> Any:
         # A sub-agent runs in place, so that each of its own steps is durable and gated.
         body = partial(_run_sub_agent, source, context, arguments) if sub_agent(source) else None
-        asks_first = await _needs_approval(source, context, arguments)
+        asks_first = await _needs_approval(source, tool, context, arguments)
         try:
             now = caller.with_context(context.context)
             return (await now.call(tool, arguments, body, needs_approval=asks_first)).result()
@@ -65,12 +63,17 @@ def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionT
     return governed
 
 
-async def _needs_approval(source: FunctionTool, context: ToolContext[Any], arguments: str) -> bool:
+async def _needs_approval(source: FunctionTool, tool: Tool, context: ToolContext[Any], arguments: str) -> bool:
     """The SDK would end the run to ask, and take an unsigned yes. The gate asks instead."""
-    call = ResponseFunctionToolCall(
-        type="function_call", call_id=context.tool_call_id, name=source.name, arguments=arguments
-    )
-    return await function_needs_approval(source, context, call)
+    if not callable(source.needs_approval):
+        return source.needs_approval
+    try:
+        # With the defaults, or the model could avoid the question by leaving an argument out.
+        given = checked_arguments(tool.schema, arguments.strip() or "{}")
+    except BadArguments:
+        return True
+    answer: Any = source.needs_approval(context, given, context.tool_call_id)
+    return bool(await answer if inspect.isawaitable(answer) else answer)
 
 
 async def _run_sub_agent(source: FunctionTool, outer: ToolContext[Any], arguments: str) -> Any:
