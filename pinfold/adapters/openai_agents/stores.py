@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncContextDecorator, AsyncExitStack, ContextDecorator, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -19,6 +19,7 @@ from agents.run_internal.session_persistence import (
 from pydantic_core import to_jsonable_python
 
 from pinfold.app.acting import Acting
+from pinfold.app.resources import as_manager
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid, PinfoldError, RunFailed, error_text
 from pinfold.model.times import format_duration
@@ -105,10 +106,8 @@ class OwnStores:
         make = partial(_called, cast(Callable[[str], Any], factory_of(direct)), direct.caller.session)
         async with AsyncExitStack() as stack:
             store = await make()
-            if isinstance(store, AsyncContextDecorator):  # As for a resource, only what `contextlib` has made.
-                store = await stack.enter_async_context(cast(Any, store))
-            elif isinstance(store, ContextDecorator):
-                store = stack.enter_context(cast(Any, store))
+            if manager := as_manager(store):
+                store = await stack.enter_async_context(manager)
             else:
                 if self._are_new is None:
                     self._are_new = (second := await make()) is not store
