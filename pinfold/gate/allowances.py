@@ -6,13 +6,16 @@ from typing import Any
 
 from pinfold.model.amounts import ONE, ZERO, amount_at, left
 from pinfold.model.capability import Caveats
-from pinfold.rules.capabilities import Left, Link
+from pinfold.rules.capabilities import UNLIMITED, Left, Link
 from pinfold.store import budgets as store
 from pinfold.store.budgets import Counter
 from pinfold.store.transaction import Transaction
 
 
 def left_of(tx: Transaction, capability: str, caveats: Caveats) -> Left:
+    if not (caveats.uses or caveats.total):
+        return UNLIMITED
+
     def rest(limit: Decimal | int, field: str | None = None) -> Decimal:
         return left(limit, store.spent(tx, _counter(capability, field)))
 

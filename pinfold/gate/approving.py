@@ -1,6 +1,5 @@
 """Asking people first. A request that waits is made again and again, and is judged afresh each time."""
 
-from functools import cached_property
 from typing import Any, cast
 
 from pinfold.gate.procedure import Procedure
@@ -14,6 +13,7 @@ from pinfold.model.approvals import (
     Proposal,
     ProposedBefore,
 )
+from pinfold.model.caching import cached_property
 from pinfold.model.calls import ToolCall
 from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import SEND

@@ -61,8 +61,10 @@ class Signatures:
     def __init__(self, send: Procedure[Envelope]) -> None:
         self._send = send
         constitution = send.ledger.constitution
-        attested = attested_tags(constitution.engine.tags) if constitution else {}
+        attested = attested_tags(constitution.engine.tags) if constitution and constitution.engine.tags else {}
         self._claimed = {tag: attested[tag] for tag in send.request.tags if tag in attested}
+        if not self._claimed:
+            return
         self._lookups = {tag: _lookup(send, tag) for tag in self._claimed}
         self._names = {
             tag: signers.all(send.tx, lookup=self._lookups[tag], role=source.attested_by)

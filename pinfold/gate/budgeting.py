@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pinfold.gate.ledger import ParsedConstitution
 from pinfold.model.amounts import EXACT, ONE, ZERO, amount_at
 from pinfold.model.budgets import Budget, Budgets, Measure
+from pinfold.model.caching import cached_property
 from pinfold.model.end_users import NOBODY
 from pinfold.model.verdict import Denial
 from pinfold.rules.budgets import check_limit, exceeded

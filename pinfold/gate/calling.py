@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from pinfold.gate import budgeting, declassifying, provenance
@@ -10,6 +10,7 @@ from pinfold.gate.informing import informed
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.presenting import Presents, load_chain
 from pinfold.gate.procedure import Procedure
+from pinfold.model.caching import cached_property
 from pinfold.model.calls import CallState, Claim, Outcome, Resolution, ToolCall, ToolRequest, ToolResult
 from pinfold.model.canonical import sha256
 from pinfold.model.capability import CALL, ActionDescriptor

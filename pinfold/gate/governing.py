@@ -48,7 +48,7 @@ class Activate(Procedure[Constitution]):
         tables.swarm.update(self.tx, {"id": before.id}, constitution_version=version, constitution_id=constitution_id)
         if parse_engine(Source(constitution.engine_file, constitution.engine)).labels:
             tables.swarm.update(self.tx, {"id": before.id}, labelled=True)
-        del self.ledger.swarm
+        self.ledger.reread_swarm()
         return constitution_id
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any, NoReturn
 
+from pinfold.model.caching import cached_property
 from pinfold.model.constitution import Source
 from pinfold.model.content import Content
 from pinfold.model.documents import Author
@@ -68,9 +68,13 @@ class Ledger:
     def swarm(self) -> SwarmRow:
         return tables.swarm.get(self.tx)
 
-    @property
+    @cached_property
     def constitution(self) -> InForce | None:
         return self._parsed.get(self.tx, self.swarm)
+
+    def reread_swarm(self) -> None:
+        for name in ("swarm", "constitution"):
+            vars(self).pop(name, None)
 
     def lock_agent(self, name: str) -> AgentRow:
         return self.tx.lock([name]).get(name) or no_such_agent(self.tx, name)
@@ -112,9 +116,12 @@ class Ledger:
         if len(text) > self.settings.max_receipt_bytes:
             what = f"the {kind} receipt would have {len(text):,} bytes"
             raise LimitExceeded.of(what, "max_receipt_bytes", self.settings.max_receipt_bytes)
-        about: dict[str, Any] = {"id": receipt_id, "agent": agent, "end_user": end_user, "time": now}
-        self._unwritten.append({**about, "kind": str(kind), "run": run, "document": text.decode()})
-        self.receipts.append(Stub(**about, kind=kind, evidence=evidence))
+        row = {"id": receipt_id, "kind": str(kind), "agent": agent, "end_user": end_user, "run": run, "time": now}
+        row["document"] = text.decode()
+        self._unwritten.append(row)
+        self.receipts.append(
+            Stub(id=receipt_id, kind=kind, agent=agent, end_user=end_user, time=now, evidence=evidence)
+        )
         if topic := topic_of(kind, evidence):
             self._announce(topic, receipt_id, text.decode())
         return receipt_id

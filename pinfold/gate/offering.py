@@ -1,11 +1,11 @@
 """Hosted tools, which a model's provider runs. Each is judged before it is offered, and its uses are recorded after."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from pinfold.gate import provenance
 from pinfold.gate.calling import AboutTool
 from pinfold.gate.presenting import Presents, load_chain
+from pinfold.model.caching import cached_property
 from pinfold.model.calls import HostedUse, ToolOffer
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind

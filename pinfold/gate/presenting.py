@@ -82,6 +82,8 @@ class Presents(Procedure[P]):
         if self.run and self.run.status is RunStatus.COMPLETED:
             # A reset asks the model again, which may word the same payment differently.
             raise Invalid(f"the run {self.run.id} has completed, and can do nothing new", "Start another.")
+        if not (self.ledger.constitution and self.ledger.constitution.engine.budgets):
+            return
         # So early because it takes locks, which must be held before the clock is read.
         if isinstance(self.request, Envelope):
             self.bill = Bill(self, "sends")

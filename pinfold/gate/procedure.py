@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pinfold.gate import budgeting, provenance
 from pinfold.gate.ledger import Ledger
 from pinfold.model.approvals import AskFirst
+from pinfold.model.caching import cached_property
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
 from pinfold.model.errors import Invalid

@@ -97,11 +97,15 @@ class Send(Presents[Envelope]):
         sent = self.settle(ReceiptKind.ENVELOPE_SEND, {**self.summary(), "envelope": self.submission.id})
         for recipient in self.recipients:
             self._deliver(recipient, sent)
+        if self.run:
+            self._tell_run()
+        return self.submission.id
+
+    def _tell_run(self) -> None:
         purpose, about = self.request.purpose, {"to": str(self.request.recipient), "envelope": self.submission.id}
         self.tell("handoff" if purpose is Purpose.HANDOFF else "send", data=about)
         if purpose is Purpose.QUESTION:
             self.tell("wait", data={"for": "reply", **about})
-        return self.submission.id
 
     def _is_answer(self) -> bool:
         """A refused answer is no offence, so nothing else may pass for one."""

@@ -1,5 +1,6 @@
 """Puts an envelope's real tags, in place of those that it claims, before capabilities and the constitution."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,7 +35,7 @@ class Unread(Exception):
 
 class EnvelopeTags:
     def __init__(self, send: Procedure[Envelope], signatures: Signatures) -> None:
-        self._send = send
+        self._send: Procedure[Envelope] = weakref.proxy(send)  # In a cycle, each send would be left to the collector.
         constitution = send.ledger.constitution
         tagging, self._signatures = Tagging(send.request.tags), signatures.that_count()
         if constitution and (rules := constitution.engine.tags):
@@ -50,6 +51,8 @@ class EnvelopeTags:
         return [row.receipt_id for rows in self._signatures.values() for row in rows]
 
     def evidence(self) -> dict[str, Any]:
+        if not (self._tagging.derived or self.undecided or self._signatures):
+            return {}
         evidence = {
             "derived_tags": list(self._tagging.derived),
             "undecided_tags": list(self.undecided),
@@ -59,6 +62,8 @@ class EnvelopeTags:
 
     def under(self, chain: Sequence[Link], action: ActionDescriptor) -> ActionDescriptor:
         """An undecided tag is there for a caveat that bars it, and missing for one that needs it."""
+        if not self.undecided:
+            return action
         barred = {tag for link in chain for tag in link.capability.caveats.never_if_tagged if tag in self.undecided}
         return action.model_copy(update={"tags": (*action.tags, *barred)}) if barred else action
 

@@ -1,14 +1,14 @@
 """Payloads, arguments and results. Documents hold only a salted digest, so the content can be erased."""
 
 import json
-import secrets
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic_core import to_jsonable_python
 
+from pinfold.model.caching import cached_property
 from pinfold.model.canonical import sha256
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.settings import Settings
@@ -25,7 +25,7 @@ def _in_order(value: Any) -> bytes:
 class Content:
     encoding: Literal["text", "json", "bytes"]
     body: bytes
-    salt: str = field(default_factory=lambda: secrets.token_hex(16))
+    salt: str = field(default_factory=lambda: os.urandom(16).hex())
 
     @classmethod
     def of(cls, value: Any, what: str) -> Self:

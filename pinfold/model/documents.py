@@ -4,7 +4,7 @@ The signed bytes are the canonical JSON of all fields but the signature, with No
 must default to None: older documents then keep their bytes and their ids.
 """
 
-import secrets
+import os
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal, TypeVar
@@ -101,7 +101,7 @@ class Author:
         self.header = {"swarm": swarm, "signer": signer, "key_id": key_id(key.public_key)}
 
     def sign(self, kind: type[D], /, **fields: Any) -> D:
-        unsigned = kind.checked(f"the {kind.__name__}", **self.header, nonce=secrets.token_hex(16), **fields)
+        unsigned = kind.checked(f"the {kind.__name__}", **self.header, nonce=os.urandom(16).hex(), **fields)
         return unsigned.model_copy(update={"signature": self.key.sign(unsigned.signed_bytes)})
 
     def sign_json(self, kind: type[Document], /, **fields: Any) -> tuple[str, bytes]:
@@ -109,7 +109,7 @@ class Author:
 
         Nothing is validated, so `fields` must be all of the kind's own, and already as its `to_json` would give them.
         """
-        signed = signed_bytes({**_type_and_format(kind), **self.header, "nonce": secrets.token_hex(16), **fields})
+        signed = signed_bytes({**_type_and_format(kind), **self.header, "nonce": os.urandom(16).hex(), **fields})
         return sha256(signed), b'%b,"signature":"%b"}' % (signed[:-1], self.key.sign(signed).encode())
 
 
@@ -119,4 +119,4 @@ def _type_and_format(kind: type[Document]) -> dict[str, Any]:
 
 
 def fresh_id() -> str:
-    return secrets.token_hex(32)
+    return os.urandom(32).hex()

@@ -27,6 +27,9 @@ class Left:
     total: Mapping[str, Decimal] = dataclasses.field(default_factory=dict)
 
 
+UNLIMITED = Left()
+
+
 @dataclass(frozen=True)
 class Link:
     id: str
@@ -65,6 +68,8 @@ def check_use(
 
 def least_left(lefts: Sequence[Left]) -> Left:
     """Of a chain, which has no more than any of its links."""
+    if len(lefts) == 1:
+        return lefts[0]
     fields = sorted({field for left in lefts for field in left.total})
     return Left(
         min((left.uses for left in lefts if left.uses is not None), default=None),

@@ -5,9 +5,9 @@ import operator
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, NoReturn
 
+from pinfold.model.caching import cached_property
 from pinfold.model.patterns import searcher
 from pinfold.model.tags import TagSource
 

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Dialect
 
+from pinfold.model.caching import cached_property
 from pinfold.store import tables
 from pinfold.store.records import AgentRow
 from pinfold.store.statements import Statement

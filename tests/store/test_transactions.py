@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 
 import psycopg
@@ -10,11 +11,12 @@ import pytest
 from sqlalchemy import text
 
 from pinfold import Recipient, Swarm, Unavailable
+from pinfold.model.caching import cached_property
 from pinfold.store import search, tables
 from pinfold.store.database import Database
 from pinfold.store.records import ReceiptRow, RoleRow
 from pinfold.store.statements import Query, Statement
-from tests.gate.rig import on_postgresql, on_sqlite, reason, wait_until
+from tests.gate.rig import on_postgresql, on_sqlite, reason, together, wait_until
 
 
 def ask(database, sql):
@@ -178,3 +180,17 @@ def test_following_misses_nothing_when_commits_come_out_of_order(rig):
             may_commit.set()
     assert [row.id for row in followed.result()] == ["slow", "quick"]
     watched.close()
+
+
+def test_a_cached_property_that_waits_holds_up_no_other_instance():
+    both_inside = threading.Barrier(2, timeout=60)
+
+    class Request:
+        @cached_property
+        def labels(self):
+            return both_inside.wait()
+
+    requests = Request(), Request()
+
+    assert sorted(together(*(partial(getattr, each, "labels") for each in requests))) == [0, 1]
+    assert sorted(each.labels for each in requests) == [0, 1]
