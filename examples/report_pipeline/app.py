@@ -21,8 +21,6 @@ import pinfold
 from examples.report_pipeline.checks import MINIMUM_WORDS, holds_personal_data, is_too_short
 from examples.report_pipeline.search import search_folder, search_web
 
-Context = RunContextWrapper[Any]
-
 
 class Places(BaseModel):
     """A run's context. Tools and guardrails receive it as JSON, and the model can neither see nor change it."""
@@ -36,8 +34,11 @@ class Brief(BaseModel):
     findings: list[str] = Field(description="What the search found, each with its source in square brackets.")
 
 
+Context = RunContextWrapper[Places | None]
+
+
 def places(context: Context) -> Places:
-    return Places.model_validate(context.context or {})
+    return context.context or Places()
 
 
 @function_tool

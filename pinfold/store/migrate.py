@@ -2,10 +2,12 @@
 
 import threading
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import URL, Column, Connection, MetaData, String, Table, inspect, text
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from pinfold.model.errors import Invalid
 from pinfold.store import announcements, approvals, attestations, budgets, labels  # noqa: F401 (They declare tables.)
@@ -15,6 +17,7 @@ from pinfold.store.schema import REVISION
 
 SCRIPTS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "pinfold_version"
+_version = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
 _MIGRATION_LOCK = int.from_bytes(b"pinfold")
 # Alembic keeps its connection in a global, so two threads would migrate each other's stores.
 _ALEMBIC = threading.Lock()
@@ -28,14 +31,9 @@ def revision(database: Database) -> str | None:
 
 def migrate(database: Database) -> None:
     """All or nothing, and safe when several processes try at once. Durable on return."""
-    # Alembic is slow to import, and only a new or older store needs it.
-    from alembic import command
-    from alembic.config import Config
-    from alembic.script import ScriptDirectory
-
     # SQLite fails a race to turn WAL on at once, without waiting.
     alone = FileLock(f"{database.name}.lock") if database.is_sqlite else nullcontext()
-    with _ALEMBIC, alone, database.reachable(), database.engine.connect() as connection:
+    with alone, database.reachable(), database.engine.connect() as connection:
         if database.is_sqlite:
             # A commit syncs a whole page of each table and index that it touches. Only a new file takes this.
             connection.execute(text("PRAGMA page_size=2048"))
@@ -44,21 +42,49 @@ def migrate(database: Database) -> None:
         else:
             connection.execute(text("BEGIN"))
             connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        if (found := _revision(connection)) and found not in known:
-            raise Invalid(
-                f"the store at {database.name} has format {found}, and this Pinfold knows formats up to {REVISION}",
-                "Upgrade Pinfold.",
-            )
-        if not found and (taken := set(inspect(connection).get_table_names()).intersection(metadata.tables)):
-            raise Invalid(
-                f"the store at {database.name} cannot hold a swarm: a table named {min(taken)} already exists",
-                "Give Pinfold a database of its own.",
-            )
-        command.upgrade(config, "head")
+        if found := _revision(connection):
+            upgrade(connection, database.name, found)
+        else:
+            _create(connection, database.name)
         connection.commit()
+
+
+def upgrade(connection: Connection, store: str, found: str | None) -> None:
+    # Alembic is slow to import, and only an older store needs it.
+    from alembic import command
+    from alembic.config import Config
+    from alembic.script import ScriptDirectory
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+    if found and found not in {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}:
+        raise Invalid(
+            f"the store at {store} has format {found}, and this Pinfold knows formats up to {REVISION}",
+            "Upgrade Pinfold.",
+        )
+    with _ALEMBIC:
+        command.upgrade(config, "head")
+
+
+def _create(connection: Connection, store: str) -> None:
+    """A new store gets today's tables at once. A test holds them equal to what the migrations make."""
+    if taken := set(inspect(connection).get_table_names()).intersection(metadata.tables):
+        raise Invalid(
+            f"the store at {store} cannot hold a swarm: a table named {min(taken)} already exists",
+            "Give Pinfold a database of its own.",
+        )
+    for statement in _definitions(connection.dialect.name):
+        connection.exec_driver_sql(statement)
+    connection.execute(_version.insert().values(version_num=REVISION))
+
+
+@cache
+def _definitions(backend: str) -> list[str]:
+    tables, dialect = [*metadata.sorted_tables, _version], URL.create(backend).get_dialect()()
+    return [
+        *(str(CreateTable(table).compile(dialect=dialect)) for table in tables),
+        *(str(CreateIndex(index).compile(dialect=dialect)) for table in tables for index in table.indexes),
+    ]
 
 
 def _revision(connection: Connection) -> str | None:

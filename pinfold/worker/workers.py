@@ -29,6 +29,8 @@ _WORKER_OPTIONS: dict[str, Any] = {
     "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
     # Also how soon a running activity hears that its run was cancelled.
     "max_heartbeat_throttle_interval": timedelta(seconds=2),
+    # By default Temporal hashes every loaded module, which takes a second with a framework among them.
+    "build_id": "pinfold",
     "graceful_shutdown_timeout": timedelta(seconds=10),
 }
 
@@ -68,8 +70,7 @@ def app_worker(core: Core, temporal: Client, catalog: Catalog, **options: Any) -
         activities=app.activities,
         interceptors=[app.hosting],
         **app.options,
-        **_WORKER_OPTIONS,
-        **options,
+        **_WORKER_OPTIONS | options,
     )
 
 
@@ -104,8 +105,7 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: A
         activities=[ChainActivities(core).advance],
         workflow_runner=UnsandboxedWorkflowRunner(),
         workflow_failure_exception_types=[Exception],
-        **_WORKER_OPTIONS,
-        **options,
+        **_WORKER_OPTIONS | options,
     ):
         loops = [asyncio.create_task(each.run()) for each in (wakeups, Reconciler(core, temporal, wakeups))]
         loops.append(asyncio.create_task(Announcer(core).run()))

@@ -173,11 +173,11 @@ async def test_an_answer_to_a_declaration_that_was_replaced_meanwhile_does_not_c
 async def test_after_the_store_was_away_answers_are_fresh_and_the_tool_runs_once(bare, monkeypatch, committed):
     desk, call, lost = Desk(bare, counted(asked := [])), bare.gate.call, []
 
-    def losing_the_first_with_facts(request, arguments, facts):
+    def losing_the_first_with_facts(request, arguments, facts, **options):
         if facts and not lost:
-            lost.append(committed and call(request, arguments, facts))
+            lost.append(committed and call(request, arguments, facts, **options))
             raise Unavailable("the store is away")
-        return call(request, arguments, facts)
+        return call(request, arguments, facts, **options)
 
     monkeypatch.setattr(bare.gate, "call", losing_the_first_with_facts)
 

@@ -89,7 +89,11 @@ async def test_another_worker_repeats_no_finished_step_and_sees_the_same_errors(
         assert (prompt.question, await handle.prompt(), swarm.prompts()) == ({"ok?": 1}, None, [])
         assert kinds(swarm, run=handle.run_id) == ["run.start", "input.request", "input.answer", "run.finish"]
     assert runs == {"first": 1, "fail": 1}
-    assert seen[:2] == seen[2:] == [(seen[0][0], [1, "\ud800"]), ("Declined", "'no'", 7)]
+    # The old worker may begin the loop once more as it stops.
+    first, declined = (seen[0][0], [1, "\ud800"]), ("Declined", "'no'", 7)
+    assert seen[:2] == seen[-2:] == [first, declined]
+    assert len(seen) >= 4
+    assert all(each in (first, declined) for each in seen)
 
 
 async def test_a_failed_step_names_the_users_line(governed):

@@ -88,9 +88,10 @@ FACTS = {
     ),
     "context": (
         SEND,
-        'context == {tags: ["urgent"], capability_id: "", on_behalf_of: "", performative: "inform", '
+        'context == {tags: ["urgent"], labels: context.labels, foreign_labels: context.foreign_labels, '
+        'capability_id: "", on_behalf_of: "", performative: "inform", '
         'payload_schema_id: "", current_time_unix_ns: 1893553445000006000, '
-        'current_wall_clock: "2030-01-02T03:04:05.000006Z"}',
+        'current_wall_clock: "2030-01-02T03:04:05.000006Z"} && context.labels.isEmpty()',
     ),
     "optional context": (
         send_question(replace(SITUATION, capability_id="c", on_behalf_of="u"), BOB, "query", "s"),

@@ -13,13 +13,12 @@ from sqlalchemy import inspect, text
 from pinfold import Invalid, Swarm
 from pinfold.store import schema, tables
 from pinfold.store.database import Database
-from pinfold.store.migrate import SCRIPTS, VERSION_TABLE, migrate, revision
+from pinfold.store.migrate import SCRIPTS, VERSION_TABLE, migrate, revision, upgrade
 from pinfold.swarm.swarm import core_of
 from tests.gate.rig import together, wait_until, waiting_for_locks
 
 CREATE = """
 import sys
-import alembic.command
 from pinfold import Invalid, Swarm
 print(flush=True)
 input()
@@ -50,16 +49,29 @@ def described(database):
 
 def test_the_migrations_make_exactly_the_schema(tmp_path, database_url):
     database = Database(database_url or tmp_path / "store.db")
-    migrate(database)
+    with database.engine.begin() as connection:
+        upgrade(connection, database.name, None)
     migrated = described(database)
     with database.engine.begin() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
         schema.metadata.drop_all(connection)
-        schema.metadata.create_all(connection)
+        connection.execute(text(f"DROP TABLE {VERSION_TABLE}"))
+    migrate(database)
     assert migrated == described(database)
     assert revision(database) == schema.REVISION == ScriptDirectory(str(SCRIPTS)).get_current_head()
     database.close()
+
+
+def test_an_older_store_is_brought_up_to_date_and_keeps_what_it_holds(bare):
+    with bare.core.database.engine.begin() as connection:
+        connection.execute(text("DROP TABLE announcements"))
+        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '0005'"))
+
+    with Swarm.open(bare.core.home, database_url=bare.url) as swarm:
+        database = core_of(swarm).database
+        assert (swarm.id, revision(database)) == (bare.swarm.id, schema.REVISION)
+        assert set(described(database)) == set(schema.metadata.tables)
 
 
 def test_a_database_with_someone_elses_tables_is_refused_and_left_alone(tmp_path, database_url):
