@@ -18,7 +18,7 @@ from pinfold.model.receipt import Stub
 from pinfold.model.runs import RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id, session_key
 from pinfold.model.verdict import Verdict
 from pinfold.store import chunks, lines, search, tables
-from pinfold.store.records import PlaceRow
+from pinfold.store.records import PlaceRow, RunRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 
@@ -77,7 +77,7 @@ class LifecycleActivities:
     @activity.defn(name="look_for_turn")
     @failing_clearly
     async def look_for_turn(self, look: Step) -> Turn:
-        return await self._database.aread(lambda tx: _turn(tx, look.caller.run))
+        return await self._database.aread(lambda tx: _turn(tx, tables.runs.get(tx, id=look.caller.run)))
 
     @activity.defn(name="finish_run")
     @failing_clearly
@@ -141,11 +141,12 @@ class LifecycleActivities:
 
         def read(tx: Transaction) -> Started:
             delivery = tables.deliveries.find(tx, envelope_id=start.run.envelope, agent=name)
+            row = tables.runs.get(tx, id=run)
             return Started(
                 verdict=verdict,
-                on_behalf_of=tables.runs.get(tx, id=run).on_behalf_of,
+                on_behalf_of=row.on_behalf_of,
                 message=delivery and tables.message(tx, delivery),
-                turn=_turn(tx, run),
+                turn=_turn(tx, row),
             )
 
         return self._database.read(read) if verdict.allowed else Started(verdict=verdict)
@@ -168,8 +169,7 @@ class LifecycleActivities:
         return Finished(receipts=verdict.receipts, counts=counts, details=details)
 
 
-def _turn(tx: Transaction, run: str | None) -> Turn:
-    row = tables.runs.get(tx, id=run)
+def _turn(tx: Transaction, row: RunRow) -> Turn:
     if row.session_key is None:
         return Turn()
     return Turn(due=False) if lines.must_wait(tx, row.id) else Turn(last=lines.last(tx, row.session_key))

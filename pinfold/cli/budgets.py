@@ -30,13 +30,9 @@ def budgets(
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm:
         found = swarm.budgets(name, agent=agent, run=run, on_behalf_of=on_behalf_of, limit=limit)
-    if as_json:
-        for budget in found:
-            out.json(budget.model_dump(mode="json"))
-    else:
-        rows = [row for budget in found for row in _rows(budget)]
-        nothing = "There are no such budgets." if agent or run or on_behalf_of else "engine.yaml declares no budgets."
-        out.table(("BUDGET", "BY", "SPENT", "LEFT", "ALLOWS"), rows, nothing)
+    rows = [row for budget in found for row in _rows(budget)]
+    nothing = "There are no such budgets." if agent or run or on_behalf_of else "engine.yaml declares no budgets."
+    out.listing(found, ("BUDGET", "BY", "SPENT", "LEFT", "ALLOWS"), rows, nothing)
 
 
 def _rows(budget: "BudgetInfo") -> Iterator[tuple[str, ...]]:

@@ -8,9 +8,12 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from datetime import datetime
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 _SHOWN_ID_LENGTH = 12
 _NARROWEST_WRAP = 24
@@ -75,6 +78,16 @@ class Output:
                 last = f"\n{' ' * indent}".join(textwrap.wrap(last, room, break_on_hyphens=False))
             line = _GAP.join([*map(set_cell_size, first, widths), last]).rstrip(" ")
             self._print(line if number else _styled(self._stdout, line, "bold"))
+
+    def listing(
+        self, found: "Sequence[BaseModel]", headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str
+    ) -> None:
+        """One object a line with --json, and otherwise the table."""
+        if self.as_json:
+            for each in found:
+                self.json(each.model_dump(mode="json"))
+        else:
+            self.table(headings, rows, if_empty)
 
     def note(self, line: str) -> None:
         self.end_quote()

@@ -44,15 +44,12 @@ def list_people(as_json: Json = False) -> None:
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm:
         found = swarm.people()
-    if as_json:
-        for person in found:
-            out.json(person.model_dump(mode="json"))
-    else:
-        out.table(
-            ("PERSON", "STANDING", "PUBLIC KEY", "ROLES"),
-            [(p.name, "revoked" if p.revoked else "enrolled", p.public_key, ", ".join(p.roles)) for p in found],
-            "Nobody is enrolled.",
-        )
+    out.listing(
+        found,
+        ("PERSON", "STANDING", "PUBLIC KEY", "ROLES"),
+        [(p.name, "revoked" if p.revoked else "enrolled", p.public_key, ", ".join(p.roles)) for p in found],
+        "Nobody is enrolled.",
+    )
 
 
 def revoke(name: PersonName, as_json: Json = False) -> None:

@@ -15,15 +15,12 @@ def list_prompts(as_json: Json = False) -> None:
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm:
         found = swarm.prompts()
-    if as_json:
-        for each in found:
-            out.json(each.model_dump(mode="json"))
-    else:
-        out.table(
-            ("PROMPT", "ASKED", "AGENT", "RUN", "QUESTION"),
-            [(short(p.id), when(p.asked_at), p.agent, short(p.run), as_text(p.question)) for p in found],
-            "No run is waiting for an answer.",
-        )
+    out.listing(
+        found,
+        ("PROMPT", "ASKED", "AGENT", "RUN", "QUESTION"),
+        [(short(p.id), when(p.asked_at), p.agent, short(p.run), as_text(p.question)) for p in found],
+        "No run is waiting for an answer.",
+    )
 
 
 def answer(

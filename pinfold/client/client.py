@@ -167,7 +167,7 @@ class Client:
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     raise
-                raise Invalid(f"there is no run {workflow_id[:200]!r}", "`pinfold runs` lists them.") from None
+                raise views.no_such_run(workflow_id) from None
 
     def _handle_of(self, found: WorkflowExecutionDescription) -> RunHandle:
         return RunHandle(self, found.id, found.raw_info.first_run_id or found.run_id)

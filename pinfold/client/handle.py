@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -141,9 +141,7 @@ class RunHandle:
             tried_at = time.monotonic()
 
     def _last_event(self, ended: "asyncio.Task[_Ending]", number: int) -> Event:
-        event = partial(
-            Event, kind="finished", id=number, time=(self._client._core.database.clock or partial(datetime.now, UTC))()
-        )
+        event = partial(Event, kind="finished", id=number, time=self._client._core.database.local_time())
         if isinstance(finished := ended.result(), PinfoldError):
             error = finished
             data = {"status": RunStatus.after(error).value, "output": None, "error": type(error).__name__}

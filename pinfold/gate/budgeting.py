@@ -102,9 +102,7 @@ def _bill(procedure: "Procedure[Any]") -> Bill | None:
 
 
 def token_budgets(tx: Transaction, parsed: ParsedConstitution) -> Budgets:
-    constitution = parsed.get(tx, tables.swarm.get(tx))
-    budgets = constitution.engine.budgets if constitution else {}
-    return {name: budget for name, budget in budgets.items() if budget.covers("tokens")}
+    return {name: budget for name, budget in parsed.engine(tx).budgets.items() if budget.covers("tokens")}
 
 
 def check_tokens(tx: Transaction, parsed: ParsedConstitution, agent: AgentRow, run: str | None) -> None:

@@ -1,7 +1,7 @@
 """The gate. Every request is decided here, in one transaction, and answered only once that is on disk."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar
 
 from pinfold.gate import (
@@ -51,7 +51,7 @@ class Gate:
 
     def now(self) -> datetime:
         """The time for a signer to put in a request. Decisions read the store's clock instead."""
-        return self._database.clock() if self._database.clock else datetime.now(UTC)
+        return self._database.local_time()
 
     def submit(self, request: Request, content: Content | None = None, facts: Content | None = None) -> Verdict:
         """Decides one request. The verdict and its receipts are durable on return."""

@@ -46,6 +46,11 @@ class ParsedConstitution:
             latest = self._latest = InForce(swarm.constitution_id, Policy(document.policy), engine)
         return latest
 
+    def engine(self, tx: Transaction) -> Engine:
+        """Outside a request. It is empty until a constitution is active."""
+        in_force = self.get(tx, tables.swarm.get(tx))
+        return in_force.engine if in_force else Engine()
+
 
 class Ledger:
     def __init__(self, tx: Transaction, log: Author, settings: Settings, parsed: ParsedConstitution) -> None:

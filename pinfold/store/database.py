@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,6 +66,10 @@ class Database:
         self._begin = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
         self._writer = _SoleWriter(self.engine) if self.is_sqlite else None
         self._driver = self.engine.dialect.loaded_dbapi
+
+    def local_time(self) -> datetime:
+        """By this machine's clock, or the test's. Decisions read the store's instead."""
+        return self.clock() if self.clock else datetime.now(UTC)
 
     def write(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work` in one transaction, and returns only once the commit is synced to disk.

@@ -10,7 +10,6 @@ from pinfold.model.base import Frozen
 from pinfold.model.budgets import Budget
 from pinfold.model.errors import Invalid, nearest
 from pinfold.store import budgets as store
-from pinfold.store import tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import views
 
@@ -39,8 +38,7 @@ def budgets(
     named = {"agent": agent and core.agent(agent).name, "end_user": core.end_user(on_behalf_of)}
 
     def read(tx: Transaction) -> list[BudgetInfo]:
-        constitution = ParsedConstitution().get(tx, tables.swarm.get(tx))
-        declared = constitution.engine.budgets if constitution else {}
+        declared = ParsedConstitution().engine(tx).budgets
         if name is not None and name not in declared:
             advice = nearest(name, declared) if declared else "Declare it under `budgets:` in engine.yaml."
             raise Invalid(f"there is no budget {name[:128]!r}", advice)
@@ -57,7 +55,7 @@ def budgets(
 def _run_id(tx: Transaction, reference: str) -> str:
     if found := views.find_run(tx, reference):
         return found.id
-    raise Invalid(f"there is no run {reference[:200]!r}", "`pinfold runs` lists them.")
+    raise views.no_such_run(reference)
 
 
 def _info(tx: Transaction, name: str, budget: Budget, holder: str | None, limit: int) -> BudgetInfo:

@@ -252,7 +252,7 @@ class Swarm(People):
             found = self._read(lambda tx: views.find_run(tx, run))
             # A run has no row just before its start, nor ever if that was refused.
             if found is None and not _WHOLE_RUN_ID.fullmatch(run):
-                raise Invalid(f"there is no run {run[:200]!r}", "`pinfold runs` lists them.")
+                raise views.no_such_run(run)
         return ReceiptFilter(
             kind and str(kind),
             agent and self._core.agent(agent).name,

@@ -194,6 +194,10 @@ def run_info(tx: Transaction, run: RunRow) -> RunInfo:
     )
 
 
+def no_such_run(reference: str) -> Invalid:
+    return Invalid(f"there is no run {reference[:200]!r}", "`pinfold runs` lists them.")
+
+
 def find_run(tx: Transaction, reference: str) -> RunRow | None:
     """By its id, the start of its id, or its workflow's id."""
     of_workflow = tables.runs.all(tx, workflow_id=reference) if reference.isprintable() else []

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from pinfold.gate.ledger import ParsedConstitution
 from pinfold.model.webhooks import Webhook, WebhookRules
 from pinfold.rules.webhooks import GIVE_UP_AFTER, pause_after
-from pinfold.store import announcements, tables
+from pinfold.store import announcements
 from pinfold.store.announcements import AnnouncementRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
@@ -32,8 +32,7 @@ _AT_ONCE = 16
 
 
 def declared(tx: Transaction, parsed: ParsedConstitution | None = None) -> WebhookRules:
-    in_force = (parsed or ParsedConstitution()).get(tx, tables.swarm.get(tx))
-    return in_force.engine.webhooks if in_force else {}
+    return (parsed or ParsedConstitution()).engine(tx).webhooks
 
 
 def secret_of(core: Core, name: str) -> str:
