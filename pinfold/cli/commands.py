@@ -10,16 +10,23 @@ from pinfold.cli import (
     approvals,
     attest,
     budgets,
+    bundles,
     capabilities,
     constitutions,
     deploying,
+    erasing,
     founding,
+    gateway,
+    joining,
+    log,
     mail,
     people,
     prompts,
     receipts,
+    rotating,
     runs,
     webhooks,
+    witnesses,
 )
 from pinfold.cli.output import Output
 
@@ -119,3 +126,7 @@ _add_group(
     {"add": people.add, "keygen": people.keygen, "list": people.list_people, "revoke": people.revoke},
 )
 _add_group("webhook", "Inspect the webhooks.", {"list": webhooks.list_webhooks, "secret": webhooks.secret})
+for _module in (log, bundles, witnesses, gateway, joining, rotating, erasing):
+    _add(commands, getattr(_module, "COMMANDS", {}))
+    for _name, (_summary, _members) in getattr(_module, "GROUPS", {}).items():
+        _add_group(_name, _summary, _members)

@@ -9,6 +9,7 @@ from pinfold.model.times import Time
 
 
 class ReceiptKind(StrEnum):
+    AGENT_INVITE = "agent.invite"
     AGENT_REGISTER = "agent.register"
     AGENT_UPDATE = "agent.update"
     AGENT_REVOKE = "agent.revoke"
@@ -24,6 +25,8 @@ class ReceiptKind(StrEnum):
     CONSTITUTION_DENY = "constitution.evaluate.deny"
     ENVELOPE_SEND = "envelope.send"
     ENVELOPE_DELIVER = "envelope.deliver"
+    ENVELOPE_FORWARD = "envelope.forward"
+    ENVELOPE_RECEIVE = "envelope.receive"
     TOOL_CALL = "tool.call"
     TOOL_RESULT = "tool.result"
     TOOL_OFFER = "tool.offer"
@@ -42,6 +45,8 @@ class ReceiptKind(StrEnum):
     APPROVAL_GRANT = "approval.grant"
     APPROVAL_REJECT = "approval.reject"
     APPROVAL_EXPIRE = "approval.expire"
+    KEY_ROTATE = "key.rotate"
+    CONTENT_ERASE = "content.erase"
     GUARDRAIL_TRIP = "guardrail.trip"
     DETECT = "enforcement.detect"
     COACH = "enforcement.coach"

@@ -46,6 +46,10 @@ class Settings(BaseSettings):
     reconcile_interval: Duration = timedelta(seconds=10)
     event_retention: Duration = timedelta(days=1)
 
+    request_freshness: Duration = Field(default=timedelta(minutes=1), gt=timedelta(0))
+    max_requests_per_second: PositiveInt = 50
+    encrypt_payloads: bool = False
+
     @classmethod
     def load(cls, **overrides: Any) -> Self:
         """The environment's settings, under those `overrides` that are not None."""

@@ -10,9 +10,8 @@ from sqlalchemy import URL, Column, Connection, MetaData, String, Table, inspect
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from pinfold.model.errors import Invalid
-from pinfold.store import announcements, approvals, attestations, budgets, labels  # noqa: F401 (They declare tables.)
 from pinfold.store.database import Database
-from pinfold.store.declaring import metadata
+from pinfold.store.everything import metadata
 from pinfold.store.schema import REVISION
 
 SCRIPTS = Path(__file__).with_name("migrations")

@@ -28,6 +28,9 @@ class SwarmRow:
     """A secret. Here, since every gate needs it and it must outlast every signing key."""
     labelled: Literal[True] | None = None
     """A constitution has declared a label. Until then no request looks for one."""
+    log_key_id: str | None = None
+    """None until the first is replaced, like `operator_key_id`."""
+    operator_key_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class AgentRow:
     """The actions and tools for which it must present a capability."""
     app: str | None = None
     listens: bool = False
+    outside: Literal[True] | None = None
+    """It joined by invitation, and its key is on another party's machine."""
 
     @property
     def reputation(self) -> Decimal:

@@ -30,6 +30,8 @@ swarm = Table(
     # The same in every row, so that of two racing creates only one inserts.
     Column("sole", Integer, nullable=False, server_default="1"),
     optional("labelled", Flag),
+    optional("log_key_id"),
+    optional("operator_key_id"),
     UniqueConstraint("sole", name="one_swarm"),
 )
 
@@ -63,6 +65,7 @@ agents = Table(
     required("mandates", Strings),
     optional("app"),
     required("listens", Flag),
+    optional("outside", Flag),
 )
 
 roles = Table("roles", metadata, key("role"), key("agent"), Index("roles_by_agent", "agent"))

@@ -22,17 +22,14 @@ from pinfold.model.identity import Countersignature
 from pinfold.model.runs import RunFinish, RunStart, run_id
 from pinfold.model.settings import Settings
 from pinfold.model.times import parse_duration
-from pinfold.store import announcements, approvals, attestations, budgets, labels, tables
+from pinfold.store import everything, tables
 from pinfold.store.statements import Rows
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.swarm import Swarm
 
 TABLES = {
-    rows.table.name: rows
-    for module in (tables, announcements, approvals, attestations, budgets, labels)
-    for rows in vars(module).values()
-    if isinstance(rows, Rows)
+    rows.table.name: rows for module in everything.MODULES for rows in vars(module).values() if isinstance(rows, Rows)
 }
 START = datetime(2030, 1, 7, 12, tzinfo=UTC)
 SENDING = Scope.for_action(SEND)

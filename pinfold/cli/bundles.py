@@ -1,0 +1,1 @@
+"""`pinfold export` and `verify`."""

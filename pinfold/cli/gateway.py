@@ -1,0 +1,1 @@
+"""`pinfold serve` and `invite`."""

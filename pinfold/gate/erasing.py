@@ -1,0 +1,5 @@
+"""Erasing content."""
+
+from typing import Any
+
+PROCEDURES: dict[Any, Any] = {}

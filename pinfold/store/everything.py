@@ -1,0 +1,20 @@
+"""Every module that declares a table, so that `metadata` is whole."""
+
+from pinfold.store import (
+    announcements,
+    approvals,
+    attestations,
+    budgets,
+    erasure,
+    gateway,
+    labels,
+    log,
+    relay,
+    tables,
+    witnesses,
+)
+from pinfold.store.declaring import metadata
+
+__all__ = ["MODULES", "metadata"]
+
+MODULES = (tables, announcements, approvals, attestations, budgets, erasure, gateway, labels, log, relay, witnesses)

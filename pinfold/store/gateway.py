@@ -1,0 +1,1 @@
+"""Invitations, and what the gateway remembers of its callers."""

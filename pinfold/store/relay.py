@@ -1,0 +1,1 @@
+"""What passes between this swarm and the hosts that its agents have joined."""

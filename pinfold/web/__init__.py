@@ -1,0 +1,1 @@
+"""What Pinfold serves over HTTP."""
