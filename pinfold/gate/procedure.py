@@ -9,6 +9,7 @@ from pinfold.gate import budgeting, provenance
 from pinfold.gate.ledger import Ledger
 from pinfold.model.approvals import AskFirst
 from pinfold.model.caching import cached_property
+from pinfold.model.canonical import canonical
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
 from pinfold.model.errors import Invalid
@@ -20,6 +21,7 @@ from pinfold.rules.facts import AgentFacts, Situation
 from pinfold.rules.reading import Reading
 from pinfold.rules.standing import check_standing_for
 from pinfold.store import cases, tables
+from pinfold.store.exports import LargeRequestRow, large_requests
 from pinfold.store.records import AgentRow, RunRow
 from pinfold.store.transaction import Transaction
 
@@ -147,6 +149,8 @@ class Procedure(ABC, Generic[Q]):
         if not self.embeds_request:
             signed = {"id": self.submission.id, "key_id": self.request.key_id, "signature": self.request.signature}
             evidence = {**evidence, "signed": signed}
+            kept = LargeRequestRow(self.submission.id, canonical(self.submission.json).decode())
+            large_requests.insert(self.tx, kept)
         receipt_id = self.ledger.record(
             kind,
             about or self.request.signing_agent,
