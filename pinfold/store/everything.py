@@ -6,6 +6,7 @@ from pinfold.store import (
     attestations,
     budgets,
     erasure,
+    exports,
     gateway,
     labels,
     log,
@@ -17,4 +18,17 @@ from pinfold.store.declaring import metadata
 
 __all__ = ["MODULES", "metadata"]
 
-MODULES = (tables, announcements, approvals, attestations, budgets, erasure, gateway, labels, log, relay, witnesses)
+MODULES = (
+    tables,
+    announcements,
+    approvals,
+    attestations,
+    budgets,
+    erasure,
+    exports,
+    gateway,
+    labels,
+    log,
+    relay,
+    witnesses,
+)
