@@ -111,7 +111,8 @@ class Connection:
             raise self._explained(error) from None
         if response.is_redirect:
             raise Invalid(
-                f"{self.url} redirects elsewhere, and no redirect is followed", "Ask the host for its gateway's address."
+                f"{self.url} redirects elsewhere, and no redirect is followed",
+                "Ask the host for its gateway's address.",
             )
         return Answer(response.status_code, response.headers, bytes(received))
 

@@ -4,10 +4,11 @@ from importlib.metadata import version
 
 from pinfold.model.errors import Invalid
 
-__all__: list[str] = []
+__all__ = ["remote_tools"]
 
 try:
     from pinfold.adapters.crewai.adapter import CrewAIAdapter
+    from pinfold.adapters.crewai.remote import remote_tools
 except (ImportError, AttributeError) as error:
     if isinstance(error, ModuleNotFoundError) and "." not in str(error.name):
         raise

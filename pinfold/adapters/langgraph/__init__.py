@@ -4,11 +4,12 @@ from importlib.metadata import version
 
 from pinfold.model.errors import Invalid
 
-__all__: list[str] = []
+__all__ = ["remote_tools"]
 
 try:
     from pinfold.adapters.langgraph.adapter import LangGraphAdapter
     from pinfold.adapters.langgraph.hooks import install
+    from pinfold.adapters.langgraph.remote import remote_tools
 
     install()
 except (ImportError, AttributeError) as error:

@@ -1,7 +1,8 @@
 """The OpenAI Agents SDK, on Temporal's official plugin. `App` picks this adapter by itself."""
 
 from pinfold.adapters.openai_agents.adapter import OpenAIAgentsAdapter
+from pinfold.adapters.openai_agents.remote import remote_tools
 
-__all__: list[str] = []
+__all__ = ["remote_tools"]
 
 ADAPTER = OpenAIAgentsAdapter
