@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from tests.forking import started
 
 PERMIT_ALL = "permit (principal, action, resource);\n"
 FORBID_SECRETS = f"""\
@@ -50,15 +50,8 @@ class Process:
     def __init__(self, arguments, logs, cwd=None, env=None):
         logs.mkdir(parents=True)
         self._out, self._err = logs / "out", logs / "err"
-        with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.popen = psutil.Popen(
-                [sys.executable, "-P", "-m", "pinfold", *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                cwd=cwd,
-                env=environment(env or {}),
-            )
+        arguments = list(map(str, arguments))
+        self.popen = started("pinfold", arguments, self._out, self._err, cwd, environment(env or {}))
 
     @property
     def out(self):
