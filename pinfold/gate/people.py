@@ -1,14 +1,10 @@
 """Enrolling people, and taking their answers."""
 
-import base64
-
-from nacl.bindings import crypto_core_ed25519_is_valid_point
-
 from pinfold.gate.procedure import Procedure
 from pinfold.model.approvals import LONGEST_REASON, ApprovalAnswer, ApprovalState, Enrolment, PersonRevocation
 from pinfold.model.documents import person_signer
 from pinfold.model.errors import Invalid, NotAuthentic, nearest
-from pinfold.model.keys import key_id
+from pinfold.model.keys import is_public_key, key_id
 from pinfold.model.receipt import ReceiptKind
 from pinfold.rules.approvals import is_same_name, missing, seated
 from pinfold.store import tables
@@ -31,15 +27,6 @@ def no_such_approval(reference: str) -> Invalid:
     return Invalid(f"there is no approval {reference[:64]!r}", _LISTS_THEM)
 
 
-def _is_public_key(text: str) -> bool:
-    """In its one spelling, or the same key could be enrolled under two ids."""
-    try:
-        raw = base64.b64decode(text, validate=True)
-    except ValueError:
-        return False
-    return len(raw) == 32 and base64.b64encode(raw).decode() == text and crypto_core_ed25519_is_valid_point(raw)
-
-
 class Enrol(Procedure[Enrolment]):
     by_agent = False
     by_operator = True
@@ -55,7 +42,7 @@ class Enrol(Procedure[Enrolment]):
         return name
 
     def _add(self, name: str, public_key: str) -> None:
-        if not _is_public_key(public_key):
+        if not is_public_key(public_key):
             raise Invalid(f"that is not a public key for {name}", "Give the line that `pinfold person keygen` printed.")
         for other in people.all(self.tx):
             if is_same_name(name, other.name) and not other.revoked:

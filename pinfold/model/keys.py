@@ -3,7 +3,7 @@
 import base64
 from typing import Protocol, Self
 
-from nacl.bindings import crypto_sign, crypto_sign_BYTES, crypto_sign_seed_keypair
+from nacl.bindings import crypto_core_ed25519_is_valid_point, crypto_sign, crypto_sign_BYTES, crypto_sign_seed_keypair
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
 
@@ -42,6 +42,15 @@ class PrivateKey:
 
 def key_id(public_key: str) -> str:
     return sha256(public_key.encode())[:32]
+
+
+def is_public_key(text: str) -> bool:
+    """In its one spelling, or the same key could come in under two ids."""
+    try:
+        raw = base64.b64decode(text, validate=True)
+    except ValueError:
+        return False
+    return len(raw) == 32 and _encode(raw) == text and crypto_core_ed25519_is_valid_point(raw)
 
 
 def verify(public_key: str, data: bytes, signature: str) -> bool:
