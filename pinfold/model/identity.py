@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from pinfold.model.base import Label, Name, Names
+from pinfold.model.base import Digest, Label, Name, Names
 from pinfold.model.documents import Request
 from pinfold.model.times import Time
 
@@ -37,6 +37,9 @@ class Passport(Request):
     public_key: Name
     framework: Name
     expires_at: Time | None = None
+    invitation: Digest | None = None
+    voucher: Name | None = None
+    """The signature of that invitation's token over `public_key`."""
 
 
 class Admission(Request):

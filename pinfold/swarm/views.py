@@ -3,16 +3,16 @@
 import re
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pinfold.gate.allowances import left_of
 from pinfold.gate.presenting import lineage
 from pinfold.model.base import Frozen
 from pinfold.model.calls import CallState
-from pinfold.model.capability import Caveats, Scope
 from pinfold.model.chain import Chain, Stage
 from pinfold.model.end_users import end_user_in
 from pinfold.model.errors import Invalid
+from pinfold.model.holdings import CapabilityInfo as CapabilityInfo
 from pinfold.model.identity import Standing, Tier
 from pinfold.model.runs import RunStatus
 from pinfold.rules.capabilities import least_left
@@ -71,24 +71,6 @@ class CaseInfo(Frozen):
     standing: Standing
     changed_at: datetime
     chains: tuple[ChainInfo, ...]
-
-
-class CapabilityInfo(Frozen):
-    id: str
-    subject: str
-    issuer: str
-    name: str | None
-    status: Literal["active", "revoked", "expired", "spent"]
-    """Of the whole chain: it is revoked, expired or out of uses once any link above it is."""
-    scope: Scope
-    caveats: Caveats
-    delegable: bool
-    parent: str | None
-    not_before: datetime | None
-    expires_at: datetime | None
-    uses_left: int | None
-    """The least that any link of the chain has left. None if none counts uses."""
-    total_left: dict[str, Decimal]
 
 
 class UnknownOutcome(Frozen):
