@@ -4,17 +4,21 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure, Q, Submission
 from pinfold.model.canonical import sha256
 from pinfold.model.content import Content, check_tags
-from pinfold.model.documents import OPERATOR, Request, signed_bytes
+from pinfold.model.documents import LOG, OPERATOR, Request, signed_bytes
 from pinfold.model.errors import Invalid, LimitExceeded, NotAuthentic, describe
 from pinfold.model.facts import ANSWERS
 from pinfold.model.keys import verify
+from pinfold.model.rotation import KeyRotation
 from pinfold.model.settings import Settings
 from pinfold.store import tables
 from pinfold.store.database import Database
-from pinfold.store.records import KeyRow
+from pinfold.store.records import AgentRow, KeyRow
+from pinfold.store.signers import hold_off_receipts
+from pinfold.store.transaction import SWARM
 
 # What a receipt may add around a request. Refusing larger requests here means that a denial can always be written.
 _RECEIPT_OVERHEAD = 8192
@@ -24,6 +28,21 @@ def _may_sign(procedure: type[Procedure[Any]], request: Request) -> bool:
     if request.signing_agent:
         return procedure.by_agent
     return procedure.by_person if request.signing_person else procedure.by_operator and request.signer == OPERATOR
+
+
+def lock_signer(ledger: Ledger, request: Request) -> AgentRow | None:
+    """Takes the signer's lock, which puts its requests in a row with each other, its quarantine and its rotation."""
+    if name := request.signing_agent:
+        actor = ledger.tx.lock([name]).get(name)
+        if actor is None or actor.key_id != request.key_id:
+            raise NotAuthentic(f"the {request.type} is signed with a key that is no longer {name}'s")
+        return actor
+    if isinstance(request, KeyRotation) and request.succession.signer == LOG:
+        hold_off_receipts(ledger.tx)
+    ledger.tx.lock([SWARM])
+    if request.signer == OPERATOR and ledger.swarm.operator_key_id not in (None, request.key_id):
+        raise NotAuthentic(f"the {request.type} is signed with a key that is no longer the operator's")
+    return None
 
 
 class Authenticator:

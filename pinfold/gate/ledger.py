@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from pinfold.model.caching import cached_property
 from pinfold.model.constitution import Source
@@ -52,8 +52,13 @@ class ParsedConstitution:
         return in_force.engine if in_force else Engine()
 
 
+class LogKeys(Protocol):
+    def log_of(self, swarm: SwarmRow) -> Author:
+        """The log's signer, with the key that this row names."""
+
+
 class Ledger:
-    def __init__(self, tx: Transaction, log: Author, settings: Settings, parsed: ParsedConstitution) -> None:
+    def __init__(self, tx: Transaction, log: LogKeys, settings: Settings, parsed: ParsedConstitution) -> None:
         self.tx = tx
         self.settings = settings
         self.receipts: list[Stub] = []
@@ -107,7 +112,8 @@ class Ledger:
         """
         now, end_user = self.tx.now, self.end_user_of(run) if run else end_user
         evidence = {name: value for name, value in evidence.items() if value is not None}
-        receipt_id, text = self._log.sign_json(
+        # Having read the row, this transaction commits before any rotation does: see `hold_off_receipts`.
+        receipt_id, text = self._log.log_of(self.swarm).sign_json(
             Receipt,
             time=format_time(now),
             kind=kind,

@@ -37,6 +37,7 @@ class Rotate(Procedure[KeyRotation]):
         # First, so that the log's old key signs this receipt, as its last.
         self.settle(ReceiptKind.KEY_ROTATE, succession.evidence, about=name)
         tables.keys.insert(self.tx, KeyRow(new, succession.signer, succession.successor, self.ledger.now))
+        signers.rows.insert(self.tx, signers.SuccessionRow(succession.signer, succession))
         if name:
             self._rekey_agent(name, succession.key_id, new)
         else:

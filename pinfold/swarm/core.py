@@ -2,11 +2,11 @@
 
 import secrets
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pinfold.gate.gate import Gate
 from pinfold.gate.ledger import no_such_agent
@@ -22,9 +22,13 @@ from pinfold.store.database import Database
 from pinfold.store.migrate import migrate, revision
 from pinfold.store.records import AgentRow, KeyRow, SwarmRow
 from pinfold.store.schema import REVISION
+from pinfold.store.signers import current_key_id
 from pinfold.store.transaction import Clock, Transaction
 from pinfold.swarm.actor import Actor
-from pinfold.swarm.keyring import Keyring, load_key, load_or_create_key
+from pinfold.swarm.authors import Authors
+from pinfold.swarm.keyring import Keyring, load_or_create_key
+
+T = TypeVar("T")
 
 
 class _EndUser(Frozen):
@@ -41,6 +45,7 @@ class Core:
         self._pseudonym_key = swarm.pseudonym_key
         self.home = _home(settings)
         self.keyring = _keyring(settings)
+        self.authors = Authors(swarm.id, database, self.keyring)
         self._actors: dict[str, Actor] = {}
 
     @classmethod
@@ -86,11 +91,29 @@ class Core:
 
     @cached_property
     def gate(self) -> Gate:
-        return Gate(self.database, self._author(LOG, self.keyring.log_file), self.settings)
+        self.authors.current(LOG)
+        return Gate(self.database, self.authors, self.settings)
 
-    @cached_property
+    @property
     def operator(self) -> Author:
-        return self._author(OPERATOR, self.keyring.operator_file)
+        """With the key that is in force now, like `log`. So neither is to be kept."""
+        return self.authors.current(OPERATOR)
+
+    @property
+    def log(self) -> Author:
+        return self.authors.current(LOG)
+
+    def with_log_key(self, work: Callable[[Author], T]) -> T:
+        """What `work` returns from a run during which the log's key stayed the same."""
+        while True:
+            log = self.log
+            result = work(log)
+            if self.log.header == log.header:
+                return result
+
+    def public_key(self, signer: str) -> str:
+        """The one that is in force now. No private key is read."""
+        return self.database.read(lambda tx: tables.keys.get(tx, id=current_key_id(tx, signer))).public_key
 
     def end_user(self, on_behalf_of: str | None) -> str | None:
         """The pseudonym for an end user's id. A pseudonym stands for itself, since no run can have one as its id."""
@@ -106,16 +129,10 @@ class Core:
         if name not in self._actors:
 
             def current_key() -> Signer:
-                return load_key(self.keyring.agent_file(self.agent(name).key_id), name)
+                return self.authors.current(agent_signer(self.agent(name).name)).key
 
             self._actors[name] = Actor(self.gate, agent_signer(name), current_key)
         return self._actors[name]
-
-    def _author(self, signer: str, file: Path) -> Author:
-        key = load_key(file, f"the {signer}")
-        if not self.database.read(lambda tx: tables.keys.find(tx, id=key_id(key.public_key), signer=signer)):
-            raise Invalid(f"{file} is not the {signer} key of the swarm at {self.database.name}")
-        return Author(self.id, signer, key)
 
 
 @contextmanager
