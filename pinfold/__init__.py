@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pinfold.client.shared import stream
     from pinfold.model.capability import ActionDescriptor, Capability, Scope
     from pinfold.model.envelope import Envelope, Message, Performative, Recipient
+    from pinfold.model.erasure import Erased
     from pinfold.model.errors import (
         ApprovalPending,
         CapabilityDenied,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from pinfold.model.events import Event
     from pinfold.model.identity import Passport
     from pinfold.model.receipt import Receipt
+    from pinfold.remote.alarm import LogForked
+    from pinfold.remote.remote import Remote, join
     from pinfold.swarm.handle import AgentHandle
     from pinfold.swarm.people import Approval, Person
     from pinfold.swarm.swarm import Swarm
@@ -48,9 +51,11 @@ __all__ = [
     "ConstitutionDenied",
     "Denied",
     "Envelope",
+    "Erased",
     "Event",
     "GuardrailTripped",
     "Invalid",
+    "LogForked",
     "Message",
     "NoReply",
     "Passport",
@@ -59,6 +64,7 @@ __all__ = [
     "PinfoldError",
     "Receipt",
     "Recipient",
+    "Remote",
     "RunCancelled",
     "RunFailed",
     "RunHandle",
@@ -74,6 +80,7 @@ __all__ = [
     "capability_required",
     "connect",
     "current",
+    "join",
     "resource",
     "run",
     "send",
@@ -82,30 +89,34 @@ __all__ = [
     "up",
 ]
 
-# Searched in order, lightest first: importing a name must not load Temporal unless that name needs it.
-_MODULES = (
-    "model.errors",
-    "model.capability",
-    "model.envelope",
-    "model.events",
-    "model.identity",
-    "model.receipt",
-    "app.verbs",
-    "app.app",
-    "swarm.swarm",
-    "swarm.people",
-    "adapters.temporal.adapter",
-    "client.client",
-    "client.shared",
-    "worker.up",
-    "worker.plugin",
-)
+# A name is imported when it is first used, so that none loads Temporal, the store or HTTP without need.
+_MODULES = {
+    "adapters.temporal.adapter": "Activities",
+    "app.app": "App",
+    "app.verbs": "ask attest call capability_required current resource send sleep",
+    "client.client": "Client RunHandle RunOptions connect",
+    "client.shared": "stream",
+    "model.capability": "ActionDescriptor Capability Scope",
+    "model.envelope": "Envelope Message Performative Recipient",
+    "model.erasure": "Erased",
+    "model.errors": "ApprovalPending CapabilityDenied ConstitutionDenied Denied GuardrailTripped Invalid "
+    "NoReply PinfoldError RunCancelled RunFailed ToolFailed Unavailable",
+    "model.events": "Event",
+    "model.identity": "Passport",
+    "model.receipt": "Receipt",
+    "remote.alarm": "LogForked",
+    "remote.remote": "Remote join",
+    "swarm.handle": "AgentHandle",
+    "swarm.people": "Approval Person",
+    "swarm.swarm": "Swarm",
+    "worker.plugin": "WorkerPlugin",
+    "worker.up": "run up",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module in _MODULES:
-            if found := vars(imported(f"{__name__}.{module}")).get(name):
-                globals()[name] = found
-                return found
+    for module, names in _MODULES.items():
+        if name in names.split():
+            found = globals()[name] = getattr(imported(f"{__name__}.{module}"), name)
+            return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -171,6 +171,7 @@ def _sqlite_engine(file: Path) -> Engine:
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA fullfsync=ON")
         connection.execute("PRAGMA foreign_keys=ON")
+        connection.execute("PRAGMA secure_delete=ON")  # Or erased content would linger in free pages.
         connection.execute("PRAGMA cache_size=-32768")  # In KiB, at most. The default cannot hold the indexes.
 
     return engine

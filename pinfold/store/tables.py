@@ -11,6 +11,7 @@ from pinfold.model.chain import Chain
 from pinfold.model.content import Content
 from pinfold.model.end_users import ANYONE, NOBODY
 from pinfold.model.envelope import Message
+from pinfold.model.erasure import Erased
 from pinfold.store import records, schema
 from pinfold.store.statements import Executor, Query, R, Rows, Statement
 
@@ -177,9 +178,17 @@ def put_content(tx: Executor, content: Content, owner: str | None, now: datetime
     return digest
 
 
+def find_content(tx: Executor, digest: str) -> Content | None:
+    """None if it has been erased, as any content may be."""
+    row = contents.find(tx, digest=digest)
+    return Content(row.encoding, row.body, row.salt) if row else None
+
+
 def get_content(tx: Executor, digest: str) -> Content:
-    row = contents.get(tx, digest=digest)
-    return Content(row.encoding, row.body, row.salt)
+    """For a reader that cannot go on without it. Raises `Erased`."""
+    if content := find_content(tx, digest):
+        return content
+    raise Erased.of("the content that this needs")
 
 
 def get_contents(tx: Executor, digests: Iterable[str]) -> dict[str, Content]:
