@@ -11,6 +11,7 @@ from pinfold.store import (
     labels,
     log,
     relay,
+    signers,
     tables,
     witnesses,
 )
@@ -19,7 +20,6 @@ from pinfold.store.declaring import metadata
 __all__ = ["MODULES", "metadata"]
 
 MODULES = (
-    tables,
     announcements,
     approvals,
     attestations,
@@ -30,5 +30,7 @@ MODULES = (
     labels,
     log,
     relay,
+    signers,
+    tables,
     witnesses,
 )
