@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any
 
+import typer
+
 import pinfold
 from pinfold.cli.options import Json, argument
 from pinfold.cli.output import Output
@@ -40,7 +42,13 @@ def list_webhooks(as_json: Json = False) -> None:
         )
 
 
-def secret(name: Annotated[str, argument("NAME", "The webhook's name in engine.yaml.")], as_json: Json = False) -> None:
+def secret(
+    name: Annotated[str, argument("NAME", "The webhook's name in engine.yaml.")],
+    upcoming: Annotated[
+        bool, typer.Option("--next", help="The secret after the prepared rotation of the log's key.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Print the secret with which a receiver checks a webhook's signatures."""
     from pinfold.model.errors import Invalid, nearest
     from pinfold.swarm.swarm import core_of
@@ -51,5 +59,5 @@ def secret(name: Annotated[str, argument("NAME", "The webhook's name in engine.y
         if name not in (names := core.database.read(declared)):
             advice = nearest(name, names) if names else "Declare it in engine.yaml, and activate that."
             raise Invalid(f"there is no webhook {name[:128]!r}", advice)
-        found = secret_of(core, name)
+        found = secret_of(core, name, upcoming)
     Output(as_json).result({"id": name, "secret": found}, found)

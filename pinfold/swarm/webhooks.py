@@ -12,13 +12,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pinfold.gate.ledger import ParsedConstitution
+from pinfold.model.errors import Invalid
 from pinfold.model.webhooks import Webhook, WebhookRules
 from pinfold.rules.webhooks import GIVE_UP_AFTER, pause_after
 from pinfold.store import announcements
 from pinfold.store.announcements import AnnouncementRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
-from pinfold.swarm.keyring import load_key
+from pinfold.swarm.keyring import next_file, prepared_key
 
 if TYPE_CHECKING:
     import httpx
@@ -35,15 +36,24 @@ def declared(tx: Transaction, parsed: ParsedConstitution | None = None) -> Webho
     return (parsed or ParsedConstitution()).engine(tx).webhooks
 
 
-def secret_of(core: Core, name: str) -> str:
-    """Derived from the log key, so that there is no further secret to hand to each worker."""
-    return "whsec_" + base64.b64encode(_key(core, name)).decode()
+def secret_of(core: Core, name: str, upcoming: bool = False) -> str:
+    """Derived from the log key, so that there is no further secret to hand to each worker.
+
+    Whoever stole that key has the secrets too, so they change with it. `upcoming` is for its prepared successor.
+    """
+    keys = _keys(core, name)
+    if upcoming and len(keys) == 1:
+        advice = f"Run `pinfold rotate log --prepare {core.keyring.folder}`, or put the prepared key in that folder."
+        raise Invalid("the log's key has no prepared successor", advice)
+    return "whsec_" + base64.b64encode(keys[-1] if upcoming else keys[0]).decode()
 
 
-def _key(core: Core, name: str) -> bytes:
+def _keys(core: Core, name: str) -> list[bytes]:
+    """The present one, then any that a rotation is about to bring. Both sign, so a receiver can change over early."""
+    signers = filter(None, (core.log.key, prepared_key(next_file(core.keyring.log_file))))
     # No document starts with these words, so this signature is never one that gets published.
-    signature = load_key(core.keyring.log_file, "the log").sign(f"webhook secret\n{core.id}\n{name}".encode())
-    return hashlib.sha256(signature.encode()).digest()
+    signatures = dict.fromkeys(signer.sign(f"webhook secret\n{core.id}\n{name}".encode()) for signer in signers)
+    return [hashlib.sha256(signature.encode()).digest() for signature in signatures]
 
 
 class Announcer:
@@ -74,10 +84,10 @@ class Announcer:
             if (webhook := (await database.aread(partial(declared, parsed=self._parsed))).get(name)) is None:
                 await database.awrite(partial(announcements.rows.delete, webhook=name))
                 return
+            keys = await asyncio.to_thread(_keys, self._core, name)
             taken = await database.awrite(partial(_take, rows))
             async with await asyncio.to_thread(_client) as client:
-                key = await asyncio.to_thread(_key, self._core, name)
-                errors = await asyncio.gather(*(_post(client, webhook, key, row) for row in taken))
+                errors = await asyncio.gather(*(_post(client, webhook, keys, row) for row in taken))
             for row in await database.awrite(partial(_settle, list(zip(taken, errors, strict=True)))):
                 logger.error("The webhook %s is given up on for the receipt %s", name, row.receipt_id[:12])
             if error := next(filter(None, errors), None):
@@ -105,16 +115,16 @@ def _take(rows: list[AnnouncementRow], tx: Transaction) -> list[AnnouncementRow]
     return list(filter(take, sorted(rows, key=lambda row: row.receipt_id)))
 
 
-async def _post(client: "httpx.AsyncClient", webhook: Webhook, key: bytes, row: AnnouncementRow) -> str | None:
+async def _post(client: "httpx.AsyncClient", webhook: Webhook, keys: list[bytes], row: AnnouncementRow) -> str | None:
     """What went wrong, if anything. That never holds the URL, which may have a token in it."""
     receipt, now = json.loads(row.receipt), str(int(time.time()))
     body = json.dumps({"type": receipt["kind"], "timestamp": receipt["time"], "data": receipt}).encode()
-    signature = hmac.digest(key, f"{row.receipt_id}.{now}.".encode() + body, "sha256")
+    signatures = (hmac.digest(key, f"{row.receipt_id}.{now}.".encode() + body, "sha256") for key in keys)
     headers = {
         "content-type": "application/json",
         "webhook-id": row.receipt_id,
         "webhook-timestamp": now,
-        "webhook-signature": "v1," + base64.b64encode(signature).decode(),
+        "webhook-signature": " ".join("v1," + base64.b64encode(signature).decode() for signature in signatures),
     }
     try:
         # As a stream, so that the answer's body, of whatever size, is never read.
