@@ -13,16 +13,17 @@ from pinfold.gate import (
     running,
     tagging,
 )
-from pinfold.gate.authenticating import Authenticator
-from pinfold.gate.ledger import Ledger, ParsedConstitution, no_such_agent
+from pinfold.gate.authenticating import Authenticator, lock_signer
+from pinfold.gate.ledger import Ledger, LogKeys, ParsedConstitution, no_such_agent
 from pinfold.gate.procedure import Procedure, Submission, standing_denial
 from pinfold.gate.requests import PROCEDURES
 from pinfold.model import calls, identity, runs
 from pinfold.model.canonical import fingerprint
 from pinfold.model.chain import ChainProgress
 from pinfold.model.content import Content
-from pinfold.model.documents import Author, Request
-from pinfold.model.errors import Invalid, NotAuthentic
+from pinfold.model.documents import Request
+from pinfold.model.erasure import ERASED, Erased
+from pinfold.model.errors import Invalid
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason, Verdict
 from pinfold.store import approvals, cases, tables
@@ -39,8 +40,8 @@ _VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SA
 class Gate:
     """The in-process gate. Its methods block, work from any thread, and raise `Unavailable` if the store is down."""
 
-    def __init__(self, database: Database, log: Author, settings: Settings) -> None:
-        self.swarm_id = log.header["swarm"]
+    def __init__(self, database: Database, swarm_id: str, log: LogKeys, settings: Settings) -> None:
+        self.swarm_id = swarm_id
         self.on_wakeup: list[Callable[[], None]] = []
         """Called after a commit that left something for Temporal."""
         self._database = database
@@ -173,12 +174,7 @@ P = TypeVar("P", bound=Procedure[Any])
 
 
 def _open(ledger: Ledger, kind: type[P], submission: Submission[Any]) -> P:
-    """Takes the signer's lock, which puts its requests in a row with each other and with its quarantine."""
-    name = submission.request.signing_agent
-    actor = ledger.tx.lock([name or SWARM]).get(name)
-    if name and (actor is None or actor.key_id != submission.request.key_id):
-        raise NotAuthentic(f"the {submission.request.type} is signed with a key that is no longer {name}'s")
-    return kind(ledger, submission, actor)
+    return kind(ledger, submission, lock_signer(ledger, submission.request))
 
 
 def _decide(procedure: Procedure[Any], recall: bool = False) -> Verdict:
@@ -188,6 +184,8 @@ def _decide(procedure: Procedure[Any], recall: bool = False) -> Verdict:
     intent = _intent(procedure.submission)
     first = approvals.earlier.first(ledger.tx, signer=request.signer, request_id=request.request_id)
     if first and first.verdict:
+        if first.intent == ERASED:
+            raise Erased.of("the content of the request with this idempotency key")
         if first.intent != intent:
             raise Invalid("the idempotency key was already used for a different request", "Use a new key for each.")
         verdict = procedure.repeat(first.verdict)

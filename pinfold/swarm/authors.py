@@ -13,7 +13,6 @@ from pinfold.swarm.keyring import Keyring, load_key, prepared_key
 
 class Authors:
     def __init__(self, swarm_id: str, database: Database, keyring: Keyring) -> None:
-        self.header = {"swarm": swarm_id}
         self._swarm_id = swarm_id
         self._database = database
         self._keyring = keyring

@@ -92,7 +92,7 @@ class Core:
     @cached_property
     def gate(self) -> Gate:
         self.authors.current(LOG)
-        return Gate(self.database, self.authors, self.settings)
+        return Gate(self.database, self.id, self.authors, self.settings)
 
     @property
     def operator(self) -> Author:
