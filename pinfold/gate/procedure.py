@@ -12,6 +12,7 @@ from pinfold.model.caching import cached_property
 from pinfold.model.canonical import canonical
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
+from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Invalid
 from pinfold.model.events import EventKind, Happening
 from pinfold.model.receipt import ReceiptKind
@@ -84,6 +85,8 @@ class Procedure(ABC, Generic[Q]):
         if not tables.run_agents.find(self.tx, run=self.request.run, agent=self.agent.name):
             raise Invalid(f"{self.agent.name} takes no part in the run {self.request.run}")
         run = tables.runs.get(self.tx, id=self.request.run)
+        if run.intent == ERASED:  # Rules could no longer see its end user, nor its session's labels.
+            raise Erased.of(f"the run {run.id}")
         self.ledger.end_users[run.id] = run.end_user
         return run
 
