@@ -20,6 +20,7 @@ from pinfold.client.handle import Cursor, RunHandle, position
 from pinfold.client.watching import Watcher
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
+from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.events import Event, Streaming
 from pinfold.model.runs import RunInput, session_key
@@ -177,6 +178,8 @@ class Client:
 
 
 def _check_same(first_intent: str | None, intent: str | None) -> None:
+    if first_intent == ERASED:
+        raise Erased.of("the run with this idempotency key")
     if first_intent != intent:
         raise Invalid("the idempotency key was already used for a different run", "Use a new key for each.")
 

@@ -17,6 +17,7 @@ from pinfold.activities.failures import explain
 from pinfold.app.adapter import Finished
 from pinfold.app.resources import OutOfReach
 from pinfold.client.connection import reaching_temporal
+from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Denied, Invalid, PinfoldError, RunCancelled, RunFailed, Unavailable
 from pinfold.model.events import Event
 from pinfold.model.runs import RunOutput, RunStatus, run_id
@@ -182,7 +183,11 @@ class RunHandle:
                     raise
 
     async def _ending(self, whole: bool = True) -> _Ending:
-        read = self._client._core.database.aread
+        database = self._client._core.database
+        read = database.aread
+        run = await patiently(partial(database.read, partial(tables.runs.find, id=self.run_id)))
+        if run and run.intent == ERASED:  # Temporal may still have its result.
+            return Erased.of(f"the run {run.id}")
         with reaching_temporal():
             try:
                 result = await self._output()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
-from pinfold.model.errors import Invalid
+from pinfold.model.erasure import Erased
 from pinfold.store import tables
 from pinfold.store.database import Database
 from pinfold.store.transaction import Transaction
@@ -78,7 +78,7 @@ def joined(tx: Transaction, root: str) -> bytes:
     while True:
         found = tables.get_contents(tx, level)
         if found.keys() != set(level):
-            raise Invalid("a payload of the run has been erased from the store")
+            raise Erased.of("a payload of the run")
         if found[level[0]].body.startswith(_LEAF):
             return b"".join(memoryview(found[digest].body)[1:] for digest in level)
         level = [child for digest in level for child in _children(found[digest])]

@@ -1,6 +1,7 @@
 """A session's history: one turn per run."""
 
 from pinfold.model.content import Content
+from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.runs import RunStatus
 from pinfold.store import tables
 from pinfold.store.records import TurnRow
@@ -19,6 +20,8 @@ def keep_turn(tx: Transaction, run_id: str, items: Content) -> None:
     """A retry or a reset replaces the run's turn, until the run has completed."""
     tx.lock([tables.runs.get(tx, id=run_id).agent])
     run, earlier = tables.runs.get(tx, id=run_id), tables.turns.find(tx, run=run_id)
+    if run.intent == ERASED:
+        raise Erased.of(f"the run {run.id}")
     if earlier is None:
         tables.turns.insert(tx, TurnRow(run.session_key, run.id, tables.put_content(tx, items, run.id, tx.now)))
     elif run.status is not RunStatus.COMPLETED:

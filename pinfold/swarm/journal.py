@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pinfold.app.acting import Acting
 from pinfold.model.canonical import fingerprint
+from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Invalid, LimitExceeded, RunCancelled
 from pinfold.model.runs import RunStatus
 from pinfold.model.steps import Entry
@@ -33,9 +34,14 @@ class Journal:
         return (await self.find_all([step])).get(step)
 
     async def find_all(self, steps: Iterable[str]) -> dict[str, Entry]:
+        wanted = set(steps)
+
         def read(tx: Transaction) -> dict[str, Entry]:
-            rows = (tables.steps.find(tx, run=self._run, id=step) for step in steps)
-            return {row.id: _entry(tx, row) for row in rows if row}
+            rows = (tables.steps.find(tx, run=self._run, id=step) for step in wanted)
+            found = {row.id: _entry(tx, row) for row in rows if row}
+            if len(found) < len(wanted):
+                self._check_not_erased(tx)
+            return found
 
         return await patiently(partial(self._database.read, read))
 
@@ -53,6 +59,7 @@ class Journal:
         row = StepRow(self._run, step, json.dumps(tree.root).encode() if tree else data)
 
         def write(tx: Transaction) -> Entry:
+            self._check_not_erased(tx)
             if tree:
                 tree.put(tx, self._run)
             tables.steps.insert(tx, row)
@@ -90,6 +97,12 @@ class Journal:
     async def cancellation(self) -> RunCancelled | None:
         run = await patiently(partial(self._database.read, partial(tables.runs.get, id=self._run)))
         return RunCancelled("the run was cancelled") if run.status is RunStatus.CANCELLED else None
+
+    def _check_not_erased(self, tx: Transaction) -> None:
+        """A step whose entry was erased must not pass for one that was never taken."""
+        if tables.runs.find(tx, id=self._run, intent=ERASED):
+            advice = "Its steps cannot be taken again. If a graph's thread stopped in it, delete that thread."
+            raise Erased(f"the run {self._run} has been erased", advice)
 
 
 def _entry(tx: Transaction, row: StepRow) -> Entry:
