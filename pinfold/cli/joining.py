@@ -181,7 +181,7 @@ def rotate(agent: Joined = None, as_json: Json = False) -> None:
 def dismiss(agent: Joined = None, as_json: Json = False) -> None:
     """After a fork, set the old history aside as evidence and accept the host's new one."""
     with _opened(agent) as remote:
-        folder = remote._link.dismiss_fork()
+        folder = remote._link.archive.set_aside()
     Output(as_json).result(
         {"evidence": str(folder)},
         f"The evidence, with a bundle of the old history, is in {folder}.",

@@ -16,6 +16,7 @@ from pinfold.model.errors import Invalid, Unavailable
 
 T = TypeVar("T")
 _EXAMPLE = "Give the gateway's address, such as https://swarm.example.com."
+_UNSURE = "The request may have arrived. A send with an idempotency key is safe to repeat."
 _LONGEST_BUNDLE = 1024 * 1024
 
 
@@ -106,7 +107,7 @@ class Connection:
                     if len(received) > most_bytes:
                         raise Unavailable(f"the host at {self.url} answered with more than {most_bytes:,} bytes")
         except TimeoutError:
-            raise Unavailable(f"the host at {self.url} did not answer within {seconds:g}s") from None
+            raise Unavailable(f"the host at {self.url} did not answer within {seconds:g}s", _UNSURE) from None
         except (httpx.HTTPError, ssl.SSLError) as error:
             raise self._explained(error) from None
         if response.is_redirect:
@@ -147,7 +148,7 @@ class Connection:
         reason = str(error)[:200].rstrip(".") or type(error).__name__
         if isinstance(error, httpx.ConnectError):
             return Unavailable(f"cannot reach the host at {self.url}: {reason}", "Check that its gateway runs there.")
-        return Interrupted(f"the connection to {self.url} broke: {reason}")
+        return Interrupted(f"the connection to {self.url} broke: {reason}", _UNSURE)
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         # Leaving the runner cancels the requests that remain.

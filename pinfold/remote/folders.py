@@ -25,9 +25,9 @@ class Membership(Frozen):
     name: Name
     swarm: Name
     url: str
+    invitation: Name
     log_key: str
     """The verifier key that the invitation named. All trust in the host's log starts from it."""
-    allow_http: bool = False
     authorities: str | None = None
     """PEM certificates, trusted in place of the public authorities."""
 
@@ -61,6 +61,17 @@ class Folder:
         for folder in (self.path.parent.parent, self.path.parent, self.path):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write(self.path.parent / ".gitignore", "*\n")
+
+    def keys(self) -> list[PrivateKey]:
+        """The agent's key, and any that is to follow it."""
+        # The next first: it may take the other's place meanwhile.
+        try:
+            following = [read_key(self.next_key_file)] if self.next_key_file.exists() else []
+        except Invalid:
+            if self.next_key_file.exists():
+                raise
+            following = []
+        return [read_key(self.key_file), *following]
 
     @contextmanager
     def locked(self, what: str) -> Iterator[None]:
@@ -102,7 +113,7 @@ def read_or_make_key(file: Path) -> PrivateKey:
 
 def write(file: Path, text: str) -> None:
     """Whole or not at all, readable by its owner alone, and durable on return."""
-    file.parent.mkdir(mode=0o700, exist_ok=True)
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     handle, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
     try:
         with os.fdopen(handle, "w", encoding="utf-8", newline="") as out:
