@@ -9,12 +9,14 @@ import typer
 
 import pinfold
 from pinfold.cli import options
+from pinfold.cli.holders import find_capability, own_swarm
+from pinfold.cli.joining import joined_remotes
 from pinfold.cli.options import AgentName, Expires, Json, Tags, argument, named, numbers, usage_errors
 from pinfold.cli.output import Output, short, when
 
 if TYPE_CHECKING:
     from pinfold.app.grants import GrantOptions
-    from pinfold.swarm.views import CapabilityInfo
+    from pinfold.model.holdings import CapabilityInfo
 
 _ACTION_HELP = "envelope.send, tool.call, or an action of your own."
 
@@ -100,8 +102,8 @@ def attenuate(
     most = numbers(bounds, "--max")
     terms = _terms(only_if_tagged, never_if_tagged, rate, hours, min_version, max_version, expires, delegable)
     terms |= _allowance(uses, totals)
-    with pinfold.Swarm.open() as swarm:
-        parent = swarm.capability(capability)
+    with find_capability(capability) as found:
+        parent = found.capability
         with usage_errors():
             scope = pinfold.Scope.for_action(
                 *(actions or parent.scope.actions),
@@ -109,8 +111,11 @@ def attenuate(
                 tools=tools or parent.scope.tools,
                 max={bound.field: bound.max for bound in parent.scope.bounds} | most,
             )
-        made = asyncio.run(swarm.agent(parent.subject).attenuate(parent.id, scope, to=to, **terms))
-        _announce(Output(as_json), swarm.capability(made))
+        made = asyncio.run(found.holder().attenuate(parent.id, scope, to=to, **terms))
+        if found.host and to not in (None, parent.subject):  # A host tells only the new holder of it.
+            Output(as_json).result({"id": made, "subject": to}, f"Delegated {made} to {to} at {found.host}.")
+        else:
+            _announce(Output(as_json), found.look_up(made))
 
 
 def check(
@@ -134,9 +139,9 @@ def check(
             tool=tool,
             values=_nested(numbers(values, "--value")) or None,
         )
-    with pinfold.Swarm.open() as swarm:
-        held = swarm.capability(capability)
-        receipt = asyncio.run(swarm.agent(held.subject).check(held.id, asked))
+    with find_capability(capability) as found:
+        held = found.capability
+        receipt = asyncio.run(found.holder().check(held.id, asked))
     Output(as_json).result(
         {"id": receipt, "capability": held.id, "subject": held.subject, "allowed": True},
         f"Allowed: {short(held.id)} covers {action} for {held.subject}.",
@@ -149,14 +154,11 @@ def revoke(
     as_json: Json = False,
 ) -> None:
     """Revoke a capability, and all that derives from it."""
-    with pinfold.Swarm.open() as swarm:
-        held = swarm.capability(capability)
-        if revoker:
-            asyncio.run(swarm.agent(revoker).revoke(held.id))
-        else:
-            swarm.revoke_capability(held.id)
+    with find_capability(capability) as found:
+        held = found.capability
+        found.revoke(revoker)
         Output(as_json).result(
-            swarm.capability(held.id).model_dump(mode="json"),
+            found.look_up(held.id).model_dump(mode="json"),
             f"Revoked {short(held.id)} of {held.subject}, and all that derives from it.",
         )
 
@@ -165,13 +167,27 @@ def list_capabilities(
     agent: Annotated[str | None, argument("[AGENT]", "Only those of this agent.", options.label)] = None,
     as_json: Json = False,
 ) -> None:
-    """List capabilities, oldest first."""
-    out = Output(as_json)
-    with pinfold.Swarm.open() as swarm:
-        found = swarm.capabilities(agent)
-    if as_json:
+    """List capabilities, oldest first: this swarm's, and then those held at hosts that were joined."""
+    out, remotes = Output(as_json), joined_remotes(agent)
+    if not remotes:
+        with pinfold.Swarm.open() as swarm:
+            _list(out, swarm.capabilities(agent))
+        return
+    with own_swarm() as own:
+        if local := [each for each in (own.capabilities() if own else ()) if agent in (None, each.subject)]:
+            _list(out, local)
+    for remote in remotes:
+        with remote:
+            held = asyncio.run(remote.capabilities())
+        if not as_json:
+            out.say(f"Of {remote.name} at {remote.url}:")
+        _list(out, held, host=remote.url)
+
+
+def _list(out: Output, found: Sequence["CapabilityInfo"], **where: str) -> None:
+    if out.as_json:
         for capability in found:
-            out.json(capability.model_dump(mode="json"))
+            out.json(capability.model_dump(mode="json") | where)
     else:
         capability_table(out, found)
 

@@ -208,7 +208,7 @@ class Archive:
             logger.error("%s", self._impersonation())
 
     def _is_stranger(self, public_key: str | None) -> bool:
-        return public_key not in (None, *(key.public_key for key in self._folder.keys()))
+        return public_key not in (None, *(key.public_key for key in self._folder.private_keys()))
 
     def _impersonation(self) -> str:
         return f"the log of {self._membership.url} gives {self._membership.name} a key that is not the one kept here"

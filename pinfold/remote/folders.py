@@ -62,7 +62,7 @@ class Folder:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write(self.path.parent / ".gitignore", "*\n")
 
-    def keys(self) -> list[PrivateKey]:
+    def private_keys(self) -> list[PrivateKey]:
         """The agent's key, and any that is to follow it."""
         # The next first: it may take the other's place meanwhile.
         try:

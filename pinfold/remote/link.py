@@ -162,11 +162,11 @@ class Link:
         key: Signer | None = None,
     ) -> F:
         """Another process may have rotated the key, or the host may have taken the next one without our hearing."""
-        first = key or self._key or self._folder.keys()[0]
+        first = key or self._key or self._folder.private_keys()[0]
         try:
             return await self._ask_as(first, answer, target, body, wait)
         except NotAuthentic:
-            for other in [] if key else self._folder.keys():
+            for other in [] if key else self._folder.private_keys():
                 if other.public_key != first.public_key:
                     with suppress(NotAuthentic):
                         found, self._key = await self._ask_as(other, answer, target, body, wait), other
