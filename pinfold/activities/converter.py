@@ -19,19 +19,21 @@ from temporalio.converter import (
     StorageDriverStoreContext,
 )
 
+from pinfold.activities.codec import REPEATS, Encryption, with_encryption
 from pinfold.store import chunks
 from pinfold.store.database import Database
 from pinfold.store.transaction import Transaction
+from pinfold.swarm.core import Core
+from pinfold.swarm.payload_keys import PayloadKeys
 
 BY_REFERENCE_BYTES = 32 * 1024
-REPEATS = "pinfold-repeats"
-"""Metadata for a payload that holds all of the one before it. Left in the history, those would grow as a square."""
 _REPEATING_BYTES = 4 * 1024
 
 
 class ContentTable(StorageDriver):
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, codec: Encryption | None) -> None:
         self._database = database
+        self._codec = codec
 
     def name(self) -> str:
         return "pinfold"
@@ -41,6 +43,8 @@ class ContentTable(StorageDriver):
         workflow_id = context.target and context.target.id
 
         def put(payload: Payload) -> StorageDriverClaim:
+            # Temporal gets only the reference, and ciphertexts would share no chunks.
+            payload = self._codec.opened(payload) if self._codec else payload
             owner = self._database.read(lambda tx: chunks.owner_for(tx, workflow_id)) if workflow_id else None
             metadata = Payload(metadata=payload.metadata).SerializeToString()
             return StorageDriverClaim({"digest": chunks.keep(self._database, payload.data, owner, metadata)})
@@ -60,8 +64,17 @@ class ContentTable(StorageDriver):
         return self if REPEATS in payload.metadata or payload.ByteSize() >= BY_REFERENCE_BYTES else None
 
 
-def data_converter(database: Database, by_activity: Mapping[str, PayloadConverter] | None = None) -> DataConverter:
+def converter_for(core: Core, by_activity: Mapping[str, PayloadConverter] | None = None) -> DataConverter:
     """`by_activity` gives a framework's own converter for that framework's activities, and for nothing else."""
+    keys = PayloadKeys.of(core)
+    codec = Encryption(keys) if keys else None
+    converter = data_converter(core.database, by_activity, codec)
+    return with_encryption(converter, codec) if codec else converter
+
+
+def data_converter(
+    database: Database, by_activity: Mapping[str, PayloadConverter] | None = None, codec: Encryption | None = None
+) -> DataConverter:
 
     class Converter(PydanticPayloadConverter):
         others: ClassVar = dict(by_activity or {})
@@ -71,6 +84,6 @@ def data_converter(database: Database, by_activity: Mapping[str, PayloadConverte
                 return self.others.get(context.activity_type or "", self)
             return self
 
-    table = ContentTable(database)
+    table = ContentTable(database, codec)
     storage = ExternalStorage([table], table.if_large, payload_size_threshold=_REPEATING_BYTES)
     return DataConverter(payload_converter_class=Converter, external_storage=storage)

@@ -11,7 +11,7 @@ from temporalio.client import Client as TemporalClient
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from pinfold.activities.converter import data_converter
+from pinfold.activities.converter import converter_for
 from pinfold.model.base import Frozen
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.swarm.core import Core
@@ -60,7 +60,7 @@ def configured_cluster() -> dict[str, Any] | None:
 
 async def connect_to(core: Core, config: dict[str, Any]) -> TemporalClient:
     try:
-        return await TemporalClient.connect(**config, data_converter=data_converter(core.database))
+        return await TemporalClient.connect(**config, data_converter=converter_for(core))
     except (RuntimeError, ValueError) as error:
         # The SDK's text is a dump of nested Rust errors, whose last quoted part is the cause.
         cause = "".join(re.findall(r'"([^"]+)"', str(error))[-1:]) or error

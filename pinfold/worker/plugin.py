@@ -11,7 +11,7 @@ from typing import Any
 from temporalio import activity, worker
 from temporalio.client import Client, WorkflowHistory
 
-from pinfold.activities.converter import data_converter
+from pinfold.activities.converter import converter_for
 from pinfold.adapters.temporal.adapter import TemporalAdapter
 from pinfold.adapters.temporal.gating import Attempt, as_failure
 from pinfold.adapters.temporal.stamps import stamp_of_call, stamping
@@ -107,7 +107,7 @@ class _Gate(worker.Interceptor):
     async def open(self, core: Core, host: worker.Worker, stack: AsyncExitStack) -> None:
         await asyncio.to_thread(self._check_applied, core)
         await stack.enter_async_context(self._catalog.resources.opened())
-        converter = data_converter(core.database)
+        converter = converter_for(core)
         temporal = Client(host.client.service_client, namespace=host.client.namespace, data_converter=converter)
         # One connection takes a second worker for a task queue only under another build id.
         await stack.enter_async_context(enforcing(core, temporal, Wakeups(core, temporal), build_id=fresh_id()))

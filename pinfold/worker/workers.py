@@ -10,13 +10,14 @@ from temporalio.client import Client
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from pinfold.activities.chains import ChainActivities
-from pinfold.activities.converter import data_converter
+from pinfold.activities.converter import converter_for
 from pinfold.activities.lifecycle import LifecycleActivities
 from pinfold.activities.paced import PacedActivities
 from pinfold.activities.runs import RunActivities
 from pinfold.app.catalog import Catalog
 from pinfold.swarm.attempts import let_tools_finish
 from pinfold.swarm.core import Core
+from pinfold.swarm.cosigning import keep_witnessed
 from pinfold.swarm.webhooks import Announcer
 from pinfold.worker.reconciler import Reconciler
 from pinfold.worker.server_binary import Notify
@@ -48,7 +49,7 @@ class _Assembly:
             *PacedActivities(core, catalog).all(),
         ]
         self.activities += (activity for part in parts for activity in part.activities)
-        self.converter = data_converter(core.database, {k: v for part in parts for k, v in part.converters.items()})
+        self.converter = converter_for(core, {k: v for part in parts for k, v in part.converters.items()})
         self.hosting = Hosting(catalog, core.settings)
         self.options: dict[str, Any] = {
             "plugins": [plugin for part in parts for plugin in part.plugins],
@@ -109,6 +110,7 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: A
     ):
         loops = [asyncio.create_task(each.run()) for each in (wakeups, Reconciler(core, temporal, wakeups))]
         loops.append(asyncio.create_task(Announcer(core).run()))
+        loops.append(asyncio.create_task(keep_witnessed(core)))
         try:
             yield
         finally:
