@@ -66,7 +66,7 @@ def test_the_testing_pages_test_passes(tmp_path):
     write_files("README.md", tmp_path)
     write_files("docs/testing.md", tmp_path)
 
-    assert "1 passed" in shell("pytest", tmp_path)
+    assert "1 passed" in shell("pytest --disable-plugin-autoload -p asyncio", tmp_path)
 
 
 def test_the_agents_pages_app_pays_once(tmp_path):
