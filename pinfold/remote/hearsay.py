@@ -32,6 +32,8 @@ def parsed(answer: Answer, kind: type[F], url: str) -> F:
             return kind.model_validate_json(answer.body)
         problem = Problem.model_validate_json(answer.body)
     except ValidationError as error:
+        if answer.status >= 500:
+            raise Unavailable(f"{url} failed, with HTTP status {answer.status}", "Try again later.") from None
         fault = tamed(describe(error)) if answer.status == 200 else f"HTTP status {answer.status}"
         raise _nonsense(url, fault) from None
     raise _error(problem, url)

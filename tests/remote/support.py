@@ -27,7 +27,7 @@ class Host:
         self.swarm, started = pinfold.Swarm.open(self.folder, max_requests_per_second=10_000), Future()
         self.buyer = self.swarm.agent("buyer")
 
-        async def serve():
+        async def run():
             try:
                 async with serve(self.swarm, **self._serving) as gateway:
                     stop, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -36,7 +36,7 @@ class Host:
             except Exception as error:
                 started.set_exception(error)
 
-        self._thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
+        self._thread = threading.Thread(target=asyncio.run, args=[run()], daemon=True)
         self._thread.start()
         self.url, self._stop = started.result()
         return self

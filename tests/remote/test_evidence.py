@@ -8,7 +8,9 @@ from pinfold.audit.bundle import read_bundle, verify_bundle
 from pinfold.audit.checkpoints import Checkpoint
 from pinfold.audit.notes import Note, VerifierKey
 from pinfold.audit.records import CONTENT
+from pinfold.audit.tree import subtrees
 from pinfold.model import wire
+from pinfold.swarm import exporting
 
 
 def contents(file):
@@ -34,16 +36,17 @@ async def test_a_vendor_proves_its_bid_when_the_host_withheld_it_and_is_gone(hos
 
 
 async def test_others_traffic_takes_no_room_and_a_torn_sync_is_dropped(host, vendor, project):
-    await vendor.sync()
+    start = (await vendor.sync()).size
     (records,) = project.rglob("records.jsonl")
     before = records.read_bytes()
     records.write_bytes(before + b'{"position": 9, "cut')
-    for _ in range(8):
+    for _ in range(5):
         await host.buyer.send("buyer", "a note")
         kept = await vendor.sync()
 
     assert records.read_bytes() == before
-    assert len(json.loads(records.with_name("state.json").read_text())["tail"]) <= 5
+    *gaps, _ = json.loads(records.with_name("state.json").read_text())["tail"]
+    assert [(gap["position"], gap["count"]) for gap in gaps] == list(subtrees(start, kept.size))
     await vendor.export(project / "b.jsonl")
     assert verify_bundle(project / "b.jsonl", kept.key).size == kept.size == sum(host.swarm.receipt_counts().values())
 
@@ -98,6 +101,21 @@ async def test_a_receipt_that_was_promised_and_never_logged_is_reported(front, v
     (fault,) = (await vendor.sync()).faults
     assert "lacks 1 " in fault
     assert "ab" * 32 in fault
+
+
+async def test_it_follows_the_hosts_log_key_and_a_log_of_many_pages(host, front, vendor, project, monkeypatch):
+    monkeypatch.setattr(exporting.party_page, "__defaults__", (2,))
+    first = host.swarm.verifier_key()
+    host.swarm.rotate_log_key()
+    for _ in range(3):
+        await host.buyer.send("vendor", "hello")
+    asked = len(front.seen)
+
+    await vendor.export(project / "b.jsonl")
+
+    assert len(front.seen) - asked > 1
+    assert len(list(vendor.receipts(kind="envelope.deliver"))) == 3
+    assert verify_bundle(project / "b.jsonl", first) == verify_bundle(project / "b.jsonl", host.swarm.verifier_key())
 
 
 async def test_the_agents_name_under_another_key_is_reported(host, vendor, project):
