@@ -63,7 +63,7 @@ class CompactRange:
         return fold(self.hashes)
 
     def append(self, subtree: bytes, leaves: int = 1) -> list[bytes]:
-        """Adds a leaf's or a complete subtree's hash. Returns it, and those of the larger subtrees that it completes."""
+        """Adds a leaf's or a complete subtree's hash. Returns it, and those of the larger ones that it completes."""
         if not 0 < leaves <= MAX_SIZE - self.size or leaves & leaves - 1 or self.size % leaves:
             raise Invalid(f"no complete subtree of {leaves} leaves starts at position {self.size}")
         if len(subtree) != HASH_BYTES:

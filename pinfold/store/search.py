@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from sqlalchemy import ColumnElement, bindparam, func, select, text
 
+from pinfold.store import log
 from pinfold.store.database import Database
 from pinfold.store.records import ReceiptRow
 from pinfold.store.statements import Executor, Query
@@ -46,6 +47,22 @@ def scan(database: Database, only: ReceiptFilter, after: int = 0) -> Iterator[Re
     while rows := database.read(partial(page.all, after=after)):
         yield from rows
         after = rows[-1].seq or 0
+
+
+def in_log(database: Database, only: ReceiptFilter, start: int, end: int) -> Iterator[log.Entry]:
+    """The matching receipts from the position `start` up to `end`, in that order."""
+    if only.run is None and only.end_user is None:
+        page = partial(log.entries, end=end, limit=_PAGE, agent=only.agent, kind=only.kind)
+        while start < end and (entries := database.read(partial(page, start=start))):
+            yield from entries
+            start = entries[-1].position + 1
+    elif start < end:
+        # These two are indexed by the receipts' numbers, so all their positions are read and sorted once.
+        leaf = log.leaves.c
+        within = leaf.receipt_seq == receipts.c.seq, leaf.position >= start, leaf.position < end
+        positions = sorted(database.read(Query(int, select(leaf.position).where(*within, *only.conditions())).all))
+        for first in range(0, len(positions), _PAGE):
+            yield from database.read(partial(log.entries_at, positions=positions[first : first + _PAGE]))
 
 
 def follow(database: Database, only: ReceiptFilter) -> Iterator[ReceiptRow]:
