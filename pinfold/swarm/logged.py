@@ -1,7 +1,5 @@
-"""The swarm's log: its key, checkpoints and proofs, and its receipts in order. Everything here blocks."""
+"""The swarm's log: its key, checkpoints and proofs. Everything here blocks."""
 
-import time
-from collections.abc import Iterator
 from functools import partial
 
 from pinfold.audit.checkpoints import Checkpoint, ProofFile, log_key, origin_of
@@ -9,13 +7,9 @@ from pinfold.audit.notes import Note, VerifierKey
 from pinfold.audit.proofs import consistency_proof, inclusion_proof
 from pinfold.model.documents import LOG, Author
 from pinfold.model.errors import Invalid
-from pinfold.model.receipt import Receipt
-from pinfold.store import log, search
-from pinfold.store.search import ReceiptFilter
+from pinfold.store import log
 from pinfold.swarm.core import Core
 from pinfold.swarm.sequencer import tree_at
-
-_POLL_SECONDS = 0.2
 
 
 class Logged:
@@ -80,16 +74,3 @@ def find(core: Core, receipt: str) -> log.Entry:
     if len(found) > 1:
         raise Invalid(f"the ids of several receipts start with {prefix!r}", "Give more of the id.")
     return found[0]
-
-
-def listing(core: Core, only: ReceiptFilter, follow: bool = False) -> Iterator[tuple[int, Receipt]]:
-    """Each matching receipt once, with its position, in that order."""
-    start = 0
-    while True:
-        end = core.sequencer.catch_up()
-        for entry in search.in_log(core.database, only, start, end):
-            yield entry.position, Receipt.model_validate_json(entry.document)
-        if not follow:
-            return
-        start = end
-        time.sleep(_POLL_SECONDS)

@@ -34,6 +34,7 @@ class Sequencer:
         self._scheduling = threading.Lock()
         self._timer: threading.Timer | None = None
         self._trouble: str | None = None
+        database.after_commit, database.before_close = self._committed, self._settle
 
     def catch_up(self) -> int:
         """Returns the log's size, once every receipt that was committed before the call has its position on disk."""
@@ -44,20 +45,20 @@ class Sequencer:
             finally:
                 self._working = None
 
-    def committed(self) -> None:
+    def _committed(self) -> None:
         """Sees to it that what this process has just committed is in the log soon, or at the latest when it exits."""
         if self._timer or self._working == threading.get_ident():
             return
         with self._scheduling:
             if self._timer is None:
-                self._timer = threading.Timer(DELAY_SECONDS, self.settle)
+                self._timer = threading.Timer(DELAY_SECONDS, self._settle)
                 self._timer.name, self._timer.daemon = "pinfold-sequencer", True
                 _owing.add(self)
                 # The commit has happened, so it must not fail for want of a thread. Closing or exiting settles it.
                 with suppress(RuntimeError):
                     self._timer.start()
 
-    def settle(self) -> None:
+    def _settle(self) -> None:
         """Catches up now, if this process has committed since it last did."""
         with self._turn:
             with self._scheduling:
@@ -113,7 +114,7 @@ def _leaf(receipt: backlog.Waiting) -> bytes:
 @atexit.register
 def _settle_all() -> None:
     for sequencer in list(_owing):
-        sequencer.settle()
+        sequencer._settle()
 
 
 # A child must leave its parent's connections alone.
