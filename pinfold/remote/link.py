@@ -50,7 +50,7 @@ class Link:
         self.url = membership.url
         self.swarm_id = membership.swarm
         self.settings = settings
-        self.connection = Connection(membership.url, membership.authorities)
+        self._connection = Connection(membership.url, membership.authorities)
         self.archive = Archive(folder, membership)
         self._folder = folder
         self._key: Signer | None = None
@@ -61,7 +61,7 @@ class Link:
         return cls(settings, folder, folders.read(folder.membership_file, Membership))
 
     def close(self) -> None:
-        self.connection.close()
+        self._connection.close()
 
     def now(self) -> datetime:
         """Never the host's: it could otherwise have requests signed for any time that suits it."""
@@ -109,7 +109,7 @@ class Link:
     async def afetch(
         self, wait: float = 0, limit: int = wire.MOST_PER_PAGE, in_reply_to: str | None = None
     ) -> list[Message]:
-        return await asyncio.wrap_future(self.connection.start(self._fetch(wait, limit, in_reply_to)))
+        return await asyncio.wrap_future(self._connection.start(self._fetch(wait, limit, in_reply_to)))
 
     def acknowledge(self, ids: Sequence[str]) -> None:
         for start in range(0, len(ids), wire.MOST_PER_PAGE):
@@ -184,7 +184,9 @@ class Link:
             signed = wire.authorization(author, method, target, sent, self.now())
             headers = {"Authorization": signed, "Content-Type": "application/json"}
             try:
-                got = await self.connection.exchange(method, target, headers, sent, wait + PATIENCE_SECONDS, most_bytes)
+                got = await self._connection.exchange(
+                    method, target, headers, sent, wait + PATIENCE_SECONDS, most_bytes
+                )
                 if got.status not in _WORTH_ANOTHER_ATTEMPT or not pauses:
                     return hearsay.parsed(got, answer, self.url)
             except Interrupted:
@@ -196,7 +198,7 @@ class Link:
         return Author(self.swarm_id, agent_signer(self.name), key)
 
     def _result(self, work: Coroutine[Any, Any, T]) -> T:
-        return self.connection.start(work).result()
+        return self._connection.start(work).result()
 
 
 def _at(route: str, **query: object) -> str:

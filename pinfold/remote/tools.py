@@ -1,8 +1,10 @@
 """The tools through which a model uses a `Remote`. Each framework's adapter only wraps these functions."""
 
+import asyncio
 import functools
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -14,7 +16,7 @@ from pinfold.model.times import duration
 if TYPE_CHECKING:
     from pinfold.remote.remote import Remote
 
-ToolFunction = Callable[..., Awaitable[str]]
+ToolFunction = Callable[..., Coroutine[Any, Any, str]]
 _MESSAGES_AT_ONCE = 10
 _SHOWN = {"id", "sender", "time", "performative", "payload", "tags", "in_reply_to", "purpose"}
 
@@ -69,15 +71,13 @@ def tool_functions(remote: "Remote", options: ToolOptions) -> list[ToolFunction]
     return [_answering(function) for function in (send_message, ask_agent, read_messages)]
 
 
-def blocking(remote: "Remote", function: ToolFunction) -> Callable[..., str]:
+def blocking(function: ToolFunction) -> Callable[..., str]:
     """For a framework that calls its tools without an event loop, or from inside one."""
 
     @functools.wraps(function)
     def wait_for(*args: Any, **kwargs: Any) -> str:
-        async def call() -> str:
-            return await function(*args, **kwargs)
-
-        return remote._link.connection.start(call()).result()
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, function(*args, **kwargs)).result()
 
     return wait_for
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def remote_tools(remote: "Remote", **options: Unpack[ToolOptions]) -> list[BaseTool]:
     """`send_message`, `ask_agent` and `read_messages`, for `Agent(tools=...)`."""
-    tools: list[BaseTool] = [tool(blocking(remote, function)) for function in tool_functions(remote, options)]
+    tools: list[BaseTool] = [tool(blocking(function)) for function in tool_functions(remote, options)]
     for each in tools:
         each.cache_function = _never
     return tools

@@ -12,7 +12,4 @@ if TYPE_CHECKING:
 
 def remote_tools(remote: "Remote", **options: Unpack[ToolOptions]) -> list[BaseTool]:
     """`send_message`, `ask_agent` and `read_messages`, for a `ToolNode` or a prebuilt agent."""
-    return [
-        StructuredTool.from_function(blocking(remote, function), function)
-        for function in tool_functions(remote, options)
-    ]
+    return [StructuredTool.from_function(blocking(function), function) for function in tool_functions(remote, options)]
