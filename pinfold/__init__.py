@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from pinfold.model.importing import imported
 
 if TYPE_CHECKING:
+    from pinfold.activities.codec import encrypted
     from pinfold.adapters.temporal.adapter import Activities
     from pinfold.app.app import App
     from pinfold.app.verbs import ask, attest, call, capability_required, current, resource, send, sleep
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from pinfold.swarm.handle import AgentHandle
     from pinfold.swarm.people import Approval, Person
     from pinfold.swarm.swarm import Swarm
+    from pinfold.web.gateway.serving import serve
     from pinfold.worker.plugin import WorkerPlugin
     from pinfold.worker.up import run, up
 
@@ -80,10 +82,12 @@ __all__ = [
     "capability_required",
     "connect",
     "current",
+    "encrypted",
     "join",
     "resource",
     "run",
     "send",
+    "serve",
     "sleep",
     "stream",
     "up",
@@ -91,6 +95,7 @@ __all__ = [
 
 # A name is imported when it is first used, so that none loads Temporal, the store or HTTP without need.
 _MODULES = {
+    "activities.codec": "encrypted",
     "adapters.temporal.adapter": "Activities",
     "app.app": "App",
     "app.verbs": "ask attest call capability_required current resource send sleep",
@@ -109,6 +114,7 @@ _MODULES = {
     "swarm.handle": "AgentHandle",
     "swarm.people": "Approval Person",
     "swarm.swarm": "Swarm",
+    "web.gateway.serving": "serve",
     "worker.plugin": "WorkerPlugin",
     "worker.up": "run up",
 }

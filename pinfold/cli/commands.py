@@ -12,8 +12,10 @@ from pinfold.cli import (
     budgets,
     bundles,
     capabilities,
+    console,
     constitutions,
     deploying,
+    doctor,
     erasing,
     founding,
     gateway,
@@ -23,9 +25,12 @@ from pinfold.cli import (
     people,
     prompts,
     receipts,
+    rehearsing,
     rotating,
     runs,
+    versions,
     webhooks,
+    why,
     witnesses,
 )
 from pinfold.cli.output import Output
@@ -118,7 +123,12 @@ _add_group(
 _add_group(
     "constitution",
     "Check and activate the swarm's rules.",
-    {"check": constitutions.check, "activate": constitutions.activate},
+    {
+        "check": constitutions.check,
+        "activate": constitutions.activate,
+        **getattr(rehearsing, "COMMANDS", {}),
+        **getattr(versions, "COMMANDS", {}),
+    },
 )
 _add_group(
     "person",
@@ -126,7 +136,7 @@ _add_group(
     {"add": people.add, "keygen": people.keygen, "list": people.list_people, "revoke": people.revoke},
 )
 _add_group("webhook", "Inspect the webhooks.", {"list": webhooks.list_webhooks, "secret": webhooks.secret})
-for _module in (log, bundles, witnesses, gateway, joining, rotating, erasing):
+for _module in (log, bundles, witnesses, gateway, joining, rotating, erasing, why, console, doctor):
     _add(commands, getattr(_module, "COMMANDS", {}))
     for _name, (_summary, _members) in getattr(_module, "GROUPS", {}).items():
         _add_group(_name, _summary, _members)

@@ -19,6 +19,7 @@ from pinfold.gate import (
     rotating,
     running,
     sending,
+    shadowing,
 )
 from pinfold.gate.procedure import Procedure
 from pinfold.model import approvals, budgets, calls, capability, constitution, identity, runs, tags
@@ -54,5 +55,6 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     **inviting.PROCEDURES,
     **rotating.PROCEDURES,
     **erasing.PROCEDURES,
+    **shadowing.PROCEDURES,
     **relaying.PROCEDURES,
 }

@@ -21,6 +21,7 @@ class ReceiptKind(StrEnum):
     CAPABILITY_PASS = "capability.check.pass"
     CAPABILITY_DENY = "capability.check.deny"
     CONSTITUTION_ACTIVATE = "constitution.activate"
+    CONSTITUTION_SHADOW = "constitution.shadow"
     CONSTITUTION_PASS = "constitution.evaluate.pass"
     CONSTITUTION_DENY = "constitution.evaluate.deny"
     ENVELOPE_SEND = "envelope.send"

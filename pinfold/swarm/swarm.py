@@ -32,12 +32,15 @@ from pinfold.swarm import orders, spending, views
 from pinfold.swarm.apply import Applied, apply
 from pinfold.swarm.core import Core
 from pinfold.swarm.erasure import Erasure
+from pinfold.swarm.explaining import Explaining
 from pinfold.swarm.exporting import Exporting
 from pinfold.swarm.handle import AgentHandle
 from pinfold.swarm.invitations import Invitations
 from pinfold.swarm.logged import Logged
 from pinfold.swarm.people import People
+from pinfold.swarm.rehearsing import Rehearsing
 from pinfold.swarm.rotation import Rotation
+from pinfold.swarm.versions import Versions
 from pinfold.swarm.views import AgentInfo, CapabilityInfo, CaseInfo, Prompt, RunInfo, UnknownOutcome
 from pinfold.swarm.witnessed import Witnessed
 
@@ -53,7 +56,7 @@ class ConstitutionInfo(Frozen):
     warnings: tuple[str, ...]
 
 
-class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure):
+class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure, Explaining, Rehearsing, Versions):
     """Methods that change the swarm need the operator's key, and return once the change is on disk.
 
     `on_behalf_of` is always an end user's id, or the pseudonym that receipts have for it.

@@ -11,7 +11,7 @@ from temporalio.client import Client as TemporalClient
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.testing import WorkflowEnvironment
 
-from pinfold.activities.converter import data_converter
+from pinfold.activities.converter import converter_for
 from pinfold.app.app import App
 from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
@@ -56,7 +56,7 @@ class TestSwarm(Swarm):
         core = Core.create(own, admission, clock)
         async with AsyncExitStack() as stack:
             stack.callback(core.database.close)
-            server = await stack.enter_async_context(await start_server(data_converter(core.database)))
+            server = await stack.enter_async_context(await start_server(converter_for(core)))
             swarm = cls(core, clock, server)
             await stack.enter_async_context(enforcing(core, swarm.temporal, swarm._wakeups))
             try:

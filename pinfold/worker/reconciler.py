@@ -8,6 +8,7 @@ from typing import Any
 
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
+from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from pinfold.activities.failures import explain
@@ -125,10 +126,14 @@ class Reconciler:
         if found.raw_info.first_run_id not in ("", run.execution):
             return RunStatus.LOST, "the run's workflow ended, and its id was used again"
         if found.status is WorkflowExecutionStatus.RUNNING:
-            stuck = found.raw_description.pending_workflow_task.attempt >= _HOPELESS_ATTEMPT and await _fault(handle)
+            stuck = found.raw_description.pending_workflow_task.attempt >= _HOPELESS_ATTEMPT and await _fault(
+                handle, self._temporal.data_converter
+            )
             if not stuck:
                 return None
-            await handle.terminate(reason=stuck)
+            # A reason is no payload, so no codec would encrypt it.
+            is_encrypted = self._temporal.data_converter.payload_codec is not None
+            await handle.terminate(stuck, reason="the agent's own code cannot go on" if is_encrypted else stuck)
             return RunStatus.FAILED, stuck
         try:
             await handle.result()
@@ -143,7 +148,7 @@ class Reconciler:
         return None
 
 
-async def _fault(handle: WorkflowHandle[Any, Any]) -> str | None:
+async def _fault(handle: WorkflowHandle[Any, Any], converter: DataConverter) -> str | None:
     """Why the workflow's task keeps failing, unless that is an outage, which will pass."""
     fault = None
     for event in (await handle.fetch_history()).events:
@@ -153,5 +158,8 @@ async def _fault(handle: WorkflowHandle[Any, Any]) -> str | None:
             fault = event.workflow_task_failed_event_attributes
     if fault is None or fault.cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_EXTERNAL_STORAGE_FAILURE:
         return None
-    cause = fault.failure.message[:1000].rstrip(".")
+    error = await converter.decode_failure(fault.failure)
+    if getattr(error, "type", None) == "Unavailable":  # Such as a payload key that has not reached the worker.
+        return None
+    cause = getattr(error, "message", "")[:1000].rstrip(".")
     return f"the agent's own code cannot go on: {cause}. Blocking work belongs in a tool"

@@ -1,0 +1,1 @@
+"""`pinfold constitution test` and `replay`."""

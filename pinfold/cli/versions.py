@@ -1,0 +1,1 @@
+"""`pinfold constitution shadow`, `promote`, `history`, `diff` and `rollback`."""

@@ -1,0 +1,5 @@
+"""Setting and ending a shadow constitution."""
+
+from typing import Any
+
+PROCEDURES: dict[Any, Any] = {}

@@ -1,0 +1,1 @@
+"""Shadow constitutions, and where they disagree with the live one."""

@@ -1,0 +1,1 @@
+"""Running counts of the log's receipts."""
