@@ -25,6 +25,28 @@ class Row:
         return self.ratio <= self.target_ratio
 
 
+@dataclass(frozen=True)
+class Stream:
+    """One pass over a log."""
+
+    name: str
+    receipts: int
+    per_second: float
+    floor_per_second: float
+    """How many bare signature checks."""
+    peak_mb: float
+    least_ratio: float
+    most_mb: float
+
+    @property
+    def ratio(self) -> float:
+        return self.per_second / self.floor_per_second
+
+    @property
+    def within_target(self) -> bool:
+        return self.ratio >= self.least_ratio and self.peak_mb < self.most_mb
+
+
 def compare(
     name: str, work: Callable[[], float], floor: Callable[[], float], samples: int, warm_up: int, target_ratio: float
 ) -> Row:

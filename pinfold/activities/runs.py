@@ -26,11 +26,12 @@ from pinfold.model.settings import Settings
 from pinfold.model.tags import Attestation
 from pinfold.model.verdict import Verdict
 from pinfold.store import approvals, streams, tables
+from pinfold.store.relay import forwards
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.inquiry import with_facts
-from pinfold.swarm.replies import Awaited, look_for_reply
+from pinfold.swarm.replies import Awaited, look_for_reply, reply_of_run
 
 
 class Step(Frozen):
@@ -137,9 +138,9 @@ class RunActivities:
     @failing_clearly
     async def send(self, send: Send) -> Verdict:
         if send.draft.purpose is Purpose.ANSWER:
-            replied = partial(tables.deliveries.find, answers=send.draft.in_reply_to, sender_run=send.caller.run)
+            replied = partial(reply_of_run, question=send.draft.in_reply_to, run=send.caller.run)
             if reply := await self._core.database.aread(replied):  # By itself, from its body or from a tool.
-                return Verdict(outcome="allow", id=reply.envelope_id)
+                return Verdict(outcome="allow", id=reply)
         return await with_facts(
             lambda facts: self._core.actor(send.caller.agent).send(send.draft, send.step, send.caller.run, facts),
             self._catalog,
@@ -204,7 +205,10 @@ class RunActivities:
     @activity.defn(name="look_at_approval")
     @failing_clearly
     async def is_awaited(self, approval: Prompt) -> bool:
-        return await self._core.database.aread(lambda tx: approvals.is_awaited(tx, approval.id))
+        def here_or_at_host(tx: Transaction) -> bool:
+            return approvals.is_awaited(tx, approval.id) or bool(forwards.find(tx, approval=approval.id))
+
+        return await self._core.database.aread(here_or_at_host)
 
     @activity.defn(name="attest")
     @failing_clearly

@@ -181,7 +181,7 @@ def _lines(file: Path, progress: Progress | None) -> Generator[tuple[int, bytes]
                 progress(done, total)
             if number == 1:
                 line = line.removeprefix(codecs.BOM_UTF8)
-            if line and not line.isspace():
+            if line.strip() or len(line) > records.MAX_LINE_BYTES:
                 yield number, line
         if progress:
             progress(done, total)

@@ -64,7 +64,17 @@ def list_agents(as_json: Json = False) -> None:
             return
     out.table(
         ("AGENT", "STANDING", "REPUTATION", "TIER", "APP", "ROLES"),
-        [(a.name, a.standing, str(a.reputation), a.tier, a.app or "-", ", ".join(a.roles) or "-") for a in agents],
+        [
+            (
+                a.name,
+                a.standing,
+                str(a.reputation),
+                a.tier,
+                "(outside)" if a.outside else a.app or "-",
+                ", ".join(a.roles) or "-",
+            )
+            for a in agents
+        ],
         "There are no agents. `pinfold apply` and `pinfold agent add` admit them.",
     )
 
@@ -85,7 +95,7 @@ def show(name: AgentName, on_behalf_of: OnBehalfOf = None, limit: Limit = _SHOWN
         "Framework": agent.framework,
         "App": f"{agent.app or 'none'}{' (mail starts a run)' if agent.listens else ''}",
         "Passport": f"{short(agent.id)}{f', until {when(agent.expires_at)}' if agent.expires_at else ''}",
-        "Key file": fields["key_file"],
+        "Key file": fields["key_file"] or "none: it joined from outside",
         "Capabilities": f"{len(held) or 'none'}{' (every action needs one)' if agent.require_capability else ''}",
         "Open chains": len(agent.chains) or "none",
     }
@@ -159,7 +169,8 @@ def countersign(
 def _fields(swarm: "pinfold.Swarm", agent: "AgentInfo") -> dict[str, Any]:
     from pinfold.swarm.swarm import core_of
 
-    return {**agent.model_dump(mode="json"), "key_file": str(core_of(swarm).keyring.agent_file(agent.key_id))}
+    key_file = None if agent.outside else str(core_of(swarm).keyring.agent_file(agent.key_id))
+    return {**agent.model_dump(mode="json"), "key_file": key_file}
 
 
 def _who(name: str, on_behalf_of: str | None) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import pinfold
+from pinfold.cli.gateway import LOOPBACK, Certificate, CertificateKey, host_option, port_option
 from pinfold.cli.options import AppReference, Json
 from pinfold.cli.output import Output
 
@@ -37,15 +38,19 @@ def up(
         int | None,
         typer.Option("--port", metavar="N", min=1, max=65535, help="For Temporal. The default is 7233, if it is free."),
     ] = None,
+    gateway_host: Annotated[str, host_option("--gateway-host")] = LOOPBACK,
+    gateway_port: Annotated[int | None, port_option("--gateway-port")] = None,
+    certificate: Certificate = None,
+    key: CertificateKey = None,
     as_json: Json = False,
 ) -> None:
-    """Apply an app and serve it, with an embedded Temporal server.
+    """Apply an app and serve it, with an embedded Temporal server and the HTTP gateway.
 
     State survives restarts. With no app it still runs enforcement. Ctrl-C stops it.
     """
     from pinfold.cli import serving
 
-    serving.up(Output(as_json), app, port)
+    serving.up(Output(as_json), app, port, (gateway_host, gateway_port, certificate, key))
 
 
 def worker(app: AppReference = None, as_json: Json = False) -> None:

@@ -9,7 +9,9 @@ from pinfold.gate import (
     budgeting,
     calling,
     enforcing,
+    inviting,
     membership,
+    outsiders,
     running,
     tagging,
 )
@@ -93,11 +95,33 @@ class Gate:
 
         return self._transact(enrol)
 
+    def join(self, passport: identity.Passport, last: Callable[[Transaction], None]) -> Verdict:
+        """Admits the holder of an invitation's token. `last` ends the transaction, or undoes it. Durable on return."""
+        outsiders.check_request(passport)
+        self._database.read(lambda tx: inviting.invitation_for(tx, passport))  # A stranger takes no lock.
+        return self._transact(lambda ledger: inviting.redeem(ledger, passport), last)
+
+    def submit_from_outside(
+        self, request: Request, content: Content | None, facts: Content | None, last: Callable[[Transaction], None]
+    ) -> Verdict:
+        """Like `submit`, with the host's own `facts`. `last` ends the transaction, or undoes it."""
+        outsiders.check_request(request)
+        kind = PROCEDURES[type(request)]
+        signed = self._authenticator.authenticate(kind, request, content)
+        submission = outsiders.FromOutside(request, signed.id, signed.json, content, signed.value, host_facts=facts)
+        try:
+            verdict = self._transact(lambda ledger: _decide(_open(ledger, kind, submission)), last)
+        except approving.StillPending as waits:
+            self._database.write(last)
+            verdict = waits.verdict
+        return outsiders.own_part(verdict, request.signing_agent)
+
     def advance(self, chain_id: str) -> ChainProgress:
         """Takes a chain's next step, if the store says that it is due. Durable on return."""
 
         def step(ledger: Ledger) -> ChainProgress:
             progress = enforcing.advance(ledger, chain_id)
+            outsiders.note_advice(ledger)
             enforcing.detect(ledger)
             return progress
 
@@ -152,10 +176,12 @@ class Gate:
 
         return self._transact(decide_each)
 
-    def _transact(self, work: Callable[[Ledger], T]) -> T:
+    def _transact(self, work: Callable[[Ledger], T], last: Callable[[Transaction], None] | None = None) -> T:
         def in_ledger(tx: Transaction) -> tuple[T, bool]:
             ledger = Ledger(tx, self._log, self._settings, self._constitution)
             result = work(ledger)
+            if last:
+                last(tx)
             ledger.close()
             return result, ledger.woke
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pinfold.gate import tagging
-from pinfold.gate.presenting import find_capability, lineage, load_chain, unknown_capability
+from pinfold.gate import outsiders, tagging
+from pinfold.gate.presenting import capability_by_id, find_capability, lineage, load_chain, unknown_capability
 from pinfold.gate.procedure import Procedure
 from pinfold.model.capability import ActionDescriptor, Capability, CapabilityCheck, CapabilityRevocation
 from pinfold.model.content import check_tags
@@ -32,12 +32,15 @@ class Issue(Procedure[Capability]):
         if self.actor and (capability.name or capability.app):
             # Otherwise a delegation could take the place of the capability that `capability_required` names.
             raise Invalid("only the operator can name a capability")
-        self.subject = self.ledger.lock_agent(capability.subject)
+        self._to_stranger = self._is_to_stranger()
+        self.subject = self.agent if self._to_stranger else self.ledger.lock_agent(capability.subject)
         check_tags(capability.caveats.only_if_tagged, self.ledger.settings)
         check_tags(capability.caveats.never_if_tagged, self.ledger.settings)
         if capability.name:
             self._check_name_is_free(capability.name)
-        self.parent = tables.capabilities.find(self.tx, id=capability.parent) if capability.parent else None
+        self.parent = None
+        if capability.parent:
+            self.parent = capability_by_id(self.tx, self.agent.name, capability.parent, self.agent.outside)
         self.parents = load_chain(self.ledger, self.parent, self.agent.name, self.end_user) if self.parent else []
         if self.subject.status is not Standing.ACTIVE and self.subject.name != capability.signing_agent:
             raise Invalid(
@@ -54,7 +57,13 @@ class Issue(Procedure[Capability]):
             if not self.parents:
                 return unknown_capability(name, capability.parent)
             depth = self.ledger.settings.max_delegation_depth
-            return capabilities.check_narrowing(self.parents, capability, name, self.ledger.now, depth)
+            denial = capabilities.check_narrowing(self.parents, capability, name, self.ledger.now, depth)
+            if self._to_stranger and not denial:
+                message = f"{name} can delegate only to agents that the operator has named in its capabilities."
+                return deny(DenyReason.NOT_DELEGABLE, message)
+            return denial
+        if self.agent.outside:
+            return deny(DenyReason.ADMISSION_CLOSED, "Only the operator issues root capabilities to an outside agent.")
         if self.ledger.swarm.admission is AdmissionMode.CLOSED:
             return deny(DenyReason.ADMISSION_CLOSED, "In this swarm only the operator issues root capabilities.")
         if capability.subject != name:
@@ -83,6 +92,15 @@ class Issue(Procedure[Capability]):
         tables.capabilities.insert(self.tx, row)
         return capability_id
 
+    def _is_to_stranger(self) -> bool:
+        """An outsider that could delegate to any name would learn which names exist."""
+        if not (self.actor and self.actor.outside):
+            return False
+        subject = self.request.subject
+        return not (
+            outsiders.is_introduced(self.tx, self.actor.name, subject) and tables.agents.find(self.tx, name=subject)
+        )
+
     def _check_name_is_free(self, name: str) -> None:
         """An apply plans without locks. A revocation, or another machine's apply, may have come in between."""
         latest = tables.latest_capability_named.first(self.tx, subject=self.subject.name, name=name)
@@ -97,7 +115,8 @@ class RevokeCapability(Procedure[CapabilityRevocation]):
     def load(self) -> None:
         super().load()
         row = tables.capabilities.find(self.tx, id=self.request.capability)
-        if row is None:
+        outsider = self.actor.name if self.actor and self.actor.outside else None
+        if row is None or (outsider and outsider not in (row.subject, row.document.signing_agent)):
             raise Invalid(f"there is no capability {self.request.capability}", "`pinfold cap list` shows them.")
         # Every use of the link, however far down, holds this same lock.
         self.tx.lock([row.subject])
@@ -135,7 +154,7 @@ class CheckCapability(Procedure[CapabilityCheck]):
 
     def load(self) -> None:
         super().load()
-        self.row = find_capability(self.tx, self.agent.name, self.request.capability)
+        self.row = find_capability(self.tx, self.agent.name, self.request.capability, self.agent.outside)
 
     def summary(self) -> dict[str, Any]:
         return {"action": self.request.action, "capability": self.row and self.row.id, "explicit": True}

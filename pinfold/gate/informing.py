@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from pinfold.gate.outsiders import FromOutside
 from pinfold.gate.procedure import Procedure
 from pinfold.model.facts import ANSWERS, FactRecord, FactsNeeded
 from pinfold.rules.constitution import Question, applicable, with_answers
@@ -28,7 +29,8 @@ def informed(
     if not names:
         return questions
     needed = [fact for fact in applicable(recorded_facts(procedure.tx), declared) if fact.name in names]
-    content = procedure.submission.facts
+    submission = procedure.submission
+    content = submission.host_facts if isinstance(submission, FromOutside) else submission.facts
     answers = ANSWERS.validate_python(content.value) if content else {}
     if any(fact.name not in answers or answers[fact.name].declaration != fact.digest for fact in needed):
         arguments = {name: value for name, value in given.items() if name in declared}

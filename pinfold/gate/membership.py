@@ -10,6 +10,7 @@ from pinfold.model.identity import Admission, AdmissionMode, Passport, Revocatio
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.store import tables
+from pinfold.store.gateway import invitations
 from pinfold.store.records import AgentRow, KeyRow, RoleRow, WakeupRow
 
 
@@ -19,42 +20,24 @@ class Admit(Procedure[Admission]):
 
     def take_effect(self) -> str:
         admission, name = self.request, self.request.agent
-        terms = {"tier": admission.tier, "roles": admission.roles, "require_capability": admission.require_capability}
         if admission.passport is None:
-            self.ledger.lock_agent(name)
+            agent = self.ledger.lock_agent(name)
+            if agent.outside and not admission.require_capability:
+                raise Invalid(f"{name} joined from outside, and always needs a capability")
         elif admission.passport.name != name:
             raise Invalid(f"the passport is not {name}'s")
         elif admission.replaces:
-            self._readmit(admission.passport)
+            if self.ledger.lock_agent(name).outside:
+                # With a key that the operator made, the operator could speak in its name.
+                raise Invalid(f"{name} joined from outside, and makes its own key", "Run `pinfold invite` again.")
+            readmit(self.ledger, admission.passport, admission.replaces)
         else:
-            _enrol(self.ledger, admission.passport, self_registered=False)
-        tables.agents.update(self.tx, {"name": name}, **terms)
-        tables.roles.delete(self.tx, agent=name)
-        for role in admission.roles:
-            tables.roles.insert(self.tx, RoleRow(role, name))
+            enrol(self.ledger, admission.passport, self_registered=False)
+        set_terms(self.ledger, name, admission.tier, admission.roles, admission.require_capability)
         kind = ReceiptKind.AGENT_REGISTER if admission.passport else ReceiptKind.AGENT_UPDATE
         evidence = {"tier": admission.tier.value, "roles": list(admission.roles), "replaces": admission.replaces}
         self.settle(kind, evidence, about=name)
         return tables.agents.get(self.tx, name=name).passport_id
-
-    def _readmit(self, passport: Passport) -> None:
-        agent = self.ledger.lock_agent(passport.name)
-        standing = agent.standing(self.ledger.now)
-        if standing in (Standing.ACTIVE, Standing.QUARANTINED) or agent.passport_id != self.request.replaces:
-            advice = "Release it instead." if standing is Standing.QUARANTINED or agent.cases else ""
-            raise Invalid(f"{agent.name} is {standing}, and its passport needs no successor", advice)
-        _add_key(self.ledger, passport)
-        # Its mandates stay: coming back must not free it from presenting capabilities.
-        tables.agents.update(
-            self.tx,
-            {"name": agent.name},
-            passport_id=passport.id,
-            key_id=passport.key_id,
-            expires_at=passport.expires_at,
-            self_registered=False,
-            status=Standing.ACTIVE,
-            reputation_percent=agent.reputation_percent if standing is Standing.EXPIRED else 100,
-        )
 
 
 class Revoke(Procedure[Revocation]):
@@ -79,7 +62,9 @@ def self_register(ledger: Ledger, passport: Passport) -> None:
         raise deny(DenyReason.ADMISSION_CLOSED, "This swarm is closed: only its operator admits agents.").error()
     known = tables.agents.find(ledger.tx, name=passport.name)
     if known is None or known.passport_id != passport.id:
-        _enrol(ledger, passport, self_registered=True)
+        if invitations.find(ledger.tx, agent=passport.name):
+            raise Invalid(f"the name {passport.name!r} is kept for an invited agent", "Choose another name.")
+        enrol(ledger, passport, self_registered=True)
         evidence = {"tier": Tier.MINIMAL.value, "roles": []}
         ledger.record(ReceiptKind.AGENT_REGISTER, passport.name, evidence, request=passport.to_json())
 
@@ -110,7 +95,34 @@ def end_work(ledger: Ledger, name: str, acting_for: str) -> dict[str, int]:
     return {"runs_cancelled": len(runs)}
 
 
-def _enrol(ledger: Ledger, passport: Passport, self_registered: bool) -> None:
+def set_terms(ledger: Ledger, name: str, tier: Tier, roles: tuple[str, ...], require_capability: bool) -> None:
+    tables.agents.update(ledger.tx, {"name": name}, tier=tier, roles=roles, require_capability=require_capability)
+    tables.roles.delete(ledger.tx, agent=name)
+    for role in roles:
+        tables.roles.insert(ledger.tx, RoleRow(role, name))
+
+
+def readmit(ledger: Ledger, passport: Passport, replaces: str | None) -> None:
+    agent = ledger.lock_agent(passport.name)
+    standing = agent.standing(ledger.now)
+    if standing in (Standing.ACTIVE, Standing.QUARANTINED) or agent.passport_id != replaces:
+        advice = "Release it instead." if standing is Standing.QUARANTINED or agent.cases else ""
+        raise Invalid(f"{agent.name} is {standing}, and its passport needs no successor", advice)
+    _add_key(ledger, passport)
+    # Its mandates stay: coming back must not free it from presenting capabilities.
+    tables.agents.update(
+        ledger.tx,
+        {"name": agent.name},
+        passport_id=passport.id,
+        key_id=passport.key_id,
+        expires_at=passport.expires_at,
+        self_registered=False,
+        status=Standing.ACTIVE,
+        reputation_percent=agent.reputation_percent if standing is Standing.EXPIRED else 100,
+    )
+
+
+def enrol(ledger: Ledger, passport: Passport, self_registered: bool) -> None:
     if known := tables.agents.find(ledger.tx, name=passport.name):
         advice = "Choose another name." if known.status is Standing.ACTIVE else "Only the operator can readmit it."
         raise Invalid(f"there is already an agent named {known.name!r}, which is {known.standing(ledger.now)}", advice)

@@ -27,11 +27,17 @@ from pinfold.store.transaction import Transaction
 P = TypeVar("P", bound=Presenting)
 
 
-def find_capability(tx: Transaction, holder: str, reference: str) -> CapabilityRow | None:
-    """By id, whoever holds it, or by name among the holder's own."""
-    return tables.capabilities.find(tx, id=reference) or tables.latest_capability_named.first(
+def find_capability(tx: Transaction, holder: str, reference: str, outside: bool | None = None) -> CapabilityRow | None:
+    """By id, or by name among the holder's own."""
+    return capability_by_id(tx, holder, reference, outside) or tables.latest_capability_named.first(
         tx, subject=holder, name=reference
     )
+
+
+def capability_by_id(tx: Transaction, asker: str, id: str, outside: bool | None) -> CapabilityRow | None:
+    """Whoever holds it. To an agent from outside, though, another's is as if it did not exist."""
+    row = tables.capabilities.find(tx, id=id)
+    return None if row and outside and row.subject != asker else row
 
 
 def unknown_capability(holder: str, reference: str) -> Denial:
@@ -62,7 +68,8 @@ def load_chain(ledger: Ledger, leaf: CapabilityRow, presenter: str, end_user: st
         uses = tables.count_uses.one(tx, capability_id=row.id, since=ledger.now - rate.per) if rate else 0
         holder = Standing.ACTIVE if row.subject == presenter else cases.standing(tx, others[row.subject], end_user)
         left = allowances.left_of(tx, row.id, row.document.caveats)
-        chain.append(Link(row.id, row.document, bool(row.ended), holder, uses, left))
+        unnamed = holder is not Standing.ACTIVE and bool(tables.agents.get(tx, name=presenter).outside)
+        chain.append(Link(row.id, row.document, bool(row.ended), holder, uses, left, unnamed))
     return chain
 
 
@@ -129,7 +136,7 @@ class Presents(Procedure[P]):
     def _choose(self, action: ActionDescriptor) -> Denial | None:
         name, reference = self.agent.name, self.request.capability
         if reference:
-            named = find_capability(self.tx, name, reference)
+            named = find_capability(self.tx, name, reference, self.agent.outside)
             if named is None:
                 return unknown_capability(name, reference)
             covered = set(named.document.scope.actions).intersection(GATED_ACTIONS)

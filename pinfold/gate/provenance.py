@@ -35,7 +35,7 @@ def labels_of(procedure: "Procedure[Any]") -> tuple[str, ...]:
     if agent is None or not is_on(ledger):
         return ()
     carried = givers(ledger).of_agent(agent.name, agent.roles)
-    if holder := _holder(procedure):
+    if holder := holder_of(procedure):
         carried |= labels.of(ledger.tx, holder)
     return within_limit(ledger, carried.union(_of_parent(procedure)))
 
@@ -51,12 +51,12 @@ def note_call(procedure: "Procedure[Any]", tool: str) -> dict[str, Any]:
     earlier = {row.label for row in labels.readings.all(ledger.tx, call=call)}
     given = givers(ledger).of_tool(tool) | earlier
     for label in given - earlier:
-        labels.readings.insert(ledger.tx, labels.ReadingRow(call, label, _holder(procedure)))
+        labels.readings.insert(ledger.tx, labels.ReadingRow(call, label, holder_of(procedure)))
     return note_read(procedure, given)
 
 
 def note_read(procedure: "Procedure[Any]", given: Collection[str]) -> dict[str, Any]:
-    return gain(procedure.ledger, _holder(procedure), given)
+    return gain(procedure.ledger, holder_of(procedure), given)
 
 
 def note_delivery(procedure: "Procedure[Any]", delivery: DeliveryRow, answered: DeliveryRow | None) -> None:
@@ -69,7 +69,7 @@ def note_delivery(procedure: "Procedure[Any]", delivery: DeliveryRow, answered: 
         note_read(procedure, {*procedure.labels, *_own(ledger, delivery.agent)})
     elif delivery.answers and answered:
         gain(ledger, _asker(ledger, answered), procedure.labels)
-    if purpose is Purpose.QUESTION and not procedure.run and (holder := _holder(procedure)):
+    if purpose is Purpose.QUESTION and not procedure.run and (holder := holder_of(procedure)):
         labels.askers.insert(tx, labels.AskerRow(delivery.envelope_id, holder))
 
 
@@ -105,7 +105,7 @@ def call_id(procedure: "Procedure[Any]") -> str:
     return fingerprint("call", procedure.request.signer, procedure.request.request_id)
 
 
-def _holder(procedure: "Procedure[Any]") -> str | None:
+def holder_of(procedure: "Procedure[Any]") -> str | None:
     """Outside a run, a call stands in for one, for all that its tool does."""
     if procedure.run:
         return labels.holder_of(procedure.run)

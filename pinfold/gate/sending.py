@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pinfold.gate import budgeting, provenance
+from pinfold.gate import budgeting, outsiders, provenance
 from pinfold.gate.attesting import Signatures
 from pinfold.gate.informing import informed
 from pinfold.gate.presenting import Presents
@@ -17,7 +17,7 @@ from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import Denial, DenyReason, deny
 from pinfold.rules.capabilities import Link
 from pinfold.rules.constitution import Question, send_question
-from pinfold.store import cases, tables
+from pinfold.store import cases, gateway, tables
 from pinfold.store.records import AgentRow, DeliveryRow, RunAgentRow, WakeupRow
 
 
@@ -41,8 +41,13 @@ class Send(Presents[Envelope]):
             self.causes.append(self.parent.receipt_id)
         if envelope.purpose is Purpose.ANSWER and not self._is_answer():
             raise Invalid("only the run that a question started can send its answer, and only to whoever asked")
-        self.depth = 1 + max(self.run.depth if self.run else 0, self.parent.depth if self.parent else 0)
-        self.recipients = self._recipients()
+        self.depth = 1 + max(
+            self.run.depth if self.run else 0, self.parent.depth if self.parent else 0, envelope.depth or 0
+        )
+        self.recipients = self._judged_for = self._recipients()
+        self._stand_ins = [outsiders.stand_in(str(envelope.recipient))] if self._is_to_stranger() else []
+        if self._stand_ins:
+            self._judged_for = self._stand_ins
         self.tags = EnvelopeTags(self, signatures)
 
     def summary(self) -> dict[str, Any]:
@@ -53,7 +58,7 @@ class Send(Presents[Envelope]):
 
     def action(self) -> ActionDescriptor:
         to, payload = self.request.recipient, self.submission.value
-        names = [to.name] if to.kind == "agent" else [agent.name for agent in self.recipients]
+        names = [to.name] if to.kind == "agent" else [agent.name for agent in self.recipients or self._stand_ins]
         values = payload if isinstance(payload, dict) else {}
         return ActionDescriptor(action=SEND, tags=self.tags.held, recipients=names, values=values)
 
@@ -66,10 +71,36 @@ class Send(Presents[Envelope]):
         return denial and (self.tags.check_claims() or self.tags.explained(denial))
 
     def check_constitution(self) -> Denial | None:
+        if not self._stand_ins:
+            return self._judge()
+        # A refusal must be the same whether or not a guessed recipient exists, so it is the stand-in's.
+        before, everyone = dict(self.judged), [*self.recipients, *self._stand_ins]
+        self._judged_for = everyone
+        self.questions()  # Asks for all facts at once, since each round of answers replaces the last.
+        self._judged_for = self.recipients
+        if self._judge() is None:
+            return None
+        self.judged, self._judged_for = dict(before), self._stand_ins
+        if denial := self._judge():
+            return denial
+        # For the operator, who can read the questions that are kept.
+        self._judged_for = everyone
+        self.ask_constitution()
+        self.judged = before | {name: self.judged[name] for name in ("constitution_version", "input_digest")}
+        message = f"No agent can receive this as {self.request.recipient}: there is none, or the rules do not allow it."
+        return deny(DenyReason.NO_RECIPIENT, message)
+
+    def ask_constitution(self) -> Denial | None:
+        denial = super().ask_constitution()
+        if self.agent.outside:
+            self.judged.pop("labels", None)  # Those of the mail that it answers say what its sender had read.
+        return denial
+
+    def _judge(self) -> Denial | None:
         envelope, limit = self.request, self.ledger.settings.max_envelope_depth
         if denial := self.tags.check_claims():
             return denial
-        if not self.recipients:
+        if not self._judged_for:
             return deny(DenyReason.NO_RECIPIENT, self._why_no_recipient())
         if envelope.expires_at and envelope.expires_at <= self.ledger.now:
             return deny(DenyReason.ENVELOPE_EXPIRED, "The envelope expired before it reached the gate.")
@@ -86,12 +117,14 @@ class Send(Presents[Envelope]):
         situation = self.situation(self.tags.held, self.capability_id)
         questions = [
             send_question(situation, agent_facts(agent), envelope.performative.value, envelope.payload_schema_id)
-            for agent in self.recipients
+            for agent in self._judged_for
         ]
         return informed(self, budgeting.with_budgets(self, self.tags.each_way(questions)), (), {})
 
     def take_effect(self) -> str:
         self.charge()
+        if self.agent.outside:
+            self.judged.pop("approved_by", None)  # The receipt's causes still lead the operator to them.
         self.record(ReceiptKind.CONSTITUTION_PASS, self.judged)
         self.causes.extend(self.tags.attestations)
         sent = self.settle(ReceiptKind.ENVELOPE_SEND, {**self.summary(), "envelope": self.submission.id})
@@ -114,10 +147,19 @@ class Send(Presents[Envelope]):
             return False
         return asked.heading.purpose is Purpose.QUESTION and to.kind == "agent" and to.name == asked.heading.sender
 
+    def _is_to_stranger(self) -> bool:
+        """Whether an outsider may only be guessing that the recipient exists."""
+        to, parent = self.request.recipient, self.parent
+        if not self.agent.outside:
+            return False
+        wrote_to_it = parent and parent.heading.sender == to.name
+        return to.kind != "agent" or not (wrote_to_it or outsiders.is_introduced(self.tx, self.agent.name, to.name))
+
     def _why_no_recipient(self) -> str:
         to = self.request.recipient
-        if self.request.purpose is Purpose.HANDOFF and tables.agents.find(self.tx, name=to.name):
-            return f"{to} is stopped, and cannot take over this run. Carry on without it."
+        if self.request.purpose is Purpose.HANDOFF and (agent := tables.agents.find(self.tx, name=to.name)):
+            why = "is an outside party" if agent.outside else "is stopped"
+            return f"{to} {why}, and cannot take over this run. Carry on without it."
         return f"No agent can receive this as {to}. Check the name."
 
     def _recipients(self) -> list[AgentRow]:
@@ -127,6 +169,8 @@ class Send(Presents[Envelope]):
         else:
             found = tables.agents_with_role.all(self.tx, role=to.name) if to.name else tables.agents.all(self.tx)
             found = [agent for agent in found if agent.name != self.agent.name]
+        if self.request.purpose is Purpose.HANDOFF:
+            found = [agent for agent in found if not agent.outside]
         # A quarantined agent still receives mail, but cannot take over a run.
         able = {Standing.ACTIVE} if self.request.purpose is Purpose.HANDOFF else {Standing.ACTIVE, Standing.QUARANTINED}
         return [agent for agent in found if cases.standing(self.tx, agent, self.end_user) in able]
@@ -153,6 +197,7 @@ class Send(Presents[Envelope]):
             labels=self.labels,
             in_reply_to=envelope.in_reply_to,
             purpose=envelope.purpose,
+            depth=self.depth if recipient.outside else None,
         )
         delivery = DeliveryRow(
             envelope_id,
@@ -168,6 +213,8 @@ class Send(Presents[Envelope]):
             waiting_for_app=recipient.app if starts_run else None,
         )
         tables.deliveries.insert(self.tx, delivery)
+        if recipient.outside:
+            gateway.note_unread(self.tx, delivery)
         provenance.note_delivery(self, delivery, parent)
         if self.run and envelope.purpose is Purpose.HANDOFF:
             tables.run_agents.insert(self.tx, RunAgentRow(self.run.id, recipient.name))

@@ -58,6 +58,8 @@ class EnvelopeTags:
             "undecided_tags": list(self.undecided),
             "attested": [{"tag": tag, "by": [row.agent for row in rows]} for tag, rows in self._signatures.items()],
         }
+        if self._send.agent.outside:
+            del evidence["attested"]  # The receipt's causes still lead the operator to them.
         return {name: value for name, value in evidence.items() if value}
 
     def under(self, chain: Sequence[Link], action: ActionDescriptor) -> ActionDescriptor:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from pinfold.model.base import Digest, Frozen, Label, Name, Tags
+from pinfold.model.base import Count, Digest, Frozen, Label, Name, Tags
 from pinfold.model.facts import Informed
 from pinfold.model.times import Duration, Time
 
@@ -78,6 +78,8 @@ class Heading(Frozen):
     purpose: Purpose = Purpose.MESSAGE
     unchosen: Literal[True] | None = None
     """A handoff that the run's caller asked for, and no model. To be refused it is no offence."""
+    depth: Count | None = None
+    """How many envelopes led to this one in another swarm. It can only add to what the gate counts."""
 
 
 class Draft(Heading):
@@ -111,3 +113,5 @@ class Message(Frozen):
     """Of its sender, and of all that the sender's run had read."""
     in_reply_to: str | None = None
     purpose: Purpose = Purpose.MESSAGE
+    depth: Count | None = None
+    """For a reader outside the swarm: how many envelopes have led one to the next, with this one."""

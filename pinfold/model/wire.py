@@ -15,6 +15,7 @@ from pinfold.model.envelope import Envelope, Message
 from pinfold.model.errors import Invalid, LimitExceeded, NotAuthentic, PinfoldError, Unavailable
 from pinfold.model.holdings import CapabilityInfo
 from pinfold.model.identity import Passport
+from pinfold.model.rotation import KeyRotation
 from pinfold.model.settings import Settings
 from pinfold.model.times import Time
 
@@ -107,6 +108,10 @@ class Checking(Frozen):
 
 class Revoking(Frozen):
     request: CapabilityRevocation
+
+
+class Rotating(Frozen):
+    request: KeyRotation
 
 
 class Acknowledging(Frozen):

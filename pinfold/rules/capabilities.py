@@ -39,6 +39,8 @@ class Link:
     recent_uses: int = 0
     """Uses of this link and of all below it, within its rate's span."""
     left: Left = dataclasses.field(default_factory=Left)
+    unnamed: bool = False
+    """The presenter is not to learn who holds it."""
 
 
 def check_held(chain: Sequence[Link], presenter: str) -> Denial | None:
@@ -46,7 +48,8 @@ def check_held(chain: Sequence[Link], presenter: str) -> Denial | None:
     if chain[0].capability.subject != presenter:
         return deny(DenyReason.SUBJECT_MISMATCH, f"The capability is not {presenter}'s. Only its subject can use it.")
     for link in chain:
-        if denial := check_standing(f"{link.capability.subject}, who delegated the capability,", link.holder):
+        holder = "An agent" if link.unnamed else link.capability.subject
+        if denial := check_standing(f"{holder}, who delegated the capability,", link.holder):
             return denial
         if link.revoked:
             which = "The capability" if link is chain[0] else "A capability that this one derives from"

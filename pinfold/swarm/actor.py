@@ -1,7 +1,7 @@
 """Signs one agent's requests and puts them to the gate."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pinfold.app.messaging import Messaging
 from pinfold.model.canonical import fingerprint
@@ -10,14 +10,17 @@ from pinfold.model.documents import Author, Request, fresh_id
 from pinfold.model.envelope import Draft, Envelope
 from pinfold.model.errors import NotAuthentic
 from pinfold.model.keys import Signer
+from pinfold.model.relay import Forward
 from pinfold.model.verdict import Verdict
+from pinfold.swarm.forwarding import Forwarder
 
 Q = TypeVar("Q", bound=Request)
 T = TypeVar("T")
 
 
 class Actor:
-    def __init__(self, gate: Messaging, signer: str, current_key: Callable[[], Signer]) -> None:
+    def __init__(self, gate: Messaging, signer: str, current_key: Callable[[], Signer], forwarder: Forwarder) -> None:
+        self.forwarder = forwarder
         self._gate = gate
         self._signer = signer
         self._current_key = current_key
@@ -58,7 +61,13 @@ class Actor:
         payload, lifetime = Content.of(fields.pop("payload"), "the payload"), fields.pop("lifetime")
         expires_at = None if lifetime is None else now + lifetime
         fields |= {"run": run, "time": now, "payload_digest": payload.digest, "expires_at": expires_at}
-        return self.submit(Envelope, step, payload, facts, **fields)
+        if not (self.forwarder.is_joined and (leaving := self.forwarder.fields_if_leaving(draft, step))):
+            return self.submit(Envelope, step, payload, facts, **fields)
+        at_home = self.submit(Forward, step, payload, facts, **fields | leaving)
+        if not at_home.allowed:
+            return at_home
+        at_host = self.forwarder.put(cast(str, at_home.id))
+        return at_host.model_copy(update={"receipts": at_home.receipts + at_host.receipts})
 
     def with_current_key(self, sign_and_submit: Callable[[], T]) -> T:
         """A readmitted agent has a new key, which a running worker has not read yet."""

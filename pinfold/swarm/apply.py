@@ -152,6 +152,10 @@ class _Plan:
             self._passports.append(passport)
             admission = orders.order(self._core, Admission, agent=member.name, passport=passport, **wanted)
             self._add(admission, f"admitted {member.name}")
+        elif agent.outside:
+            raise Invalid(
+                f"{agent.name} has joined from outside, and its key is not here", "Leave it out of the app, or rename yours."
+            )
         elif agent.status is not Standing.ACTIVE:
             self.warnings.append(
                 f"{agent.name} is {agent.status}, and stays so. `pinfold agent readmit` would undo that."

@@ -26,6 +26,7 @@ from pinfold.store.signers import current_key_id
 from pinfold.store.transaction import Clock, Transaction
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.authors import Authors
+from pinfold.swarm.forwarding import Forwarder
 from pinfold.swarm.keyring import Keyring, load_or_create_key
 
 T = TypeVar("T")
@@ -131,7 +132,7 @@ class Core:
             def current_key() -> Signer:
                 return self.authors.current(agent_signer(self.agent(name).name)).key
 
-            self._actors[name] = Actor(self.gate, agent_signer(name), current_key)
+            self._actors[name] = Actor(self.gate, agent_signer(name), current_key, Forwarder(self, name))
         return self._actors[name]
 
 

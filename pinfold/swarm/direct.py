@@ -30,6 +30,7 @@ from pinfold.swarm import metering
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.attempts import attempted, outcome_of, ran_but
 from pinfold.swarm.core import Core
+from pinfold.swarm.forwarding import HostUnavailable
 from pinfold.swarm.inquiry import with_facts
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
@@ -226,11 +227,16 @@ class Direct(Stepping):
         return await self.run_tool(tool, use, body)
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
-        return await self._ask(
-            lambda actor, facts: actor.send(
-                draft, step, self.caller.run, facts, cannot_wait=self.cannot_wait, within=self.outermost
-            )
-        )
+        def send(actor: Actor, facts: Content | None) -> Verdict:
+            return actor.send(draft, step, self.caller.run, facts, cannot_wait=self.cannot_wait, within=self.outermost)
+
+        try:
+            return await self._ask(send)
+        except HostUnavailable:
+            # A tool waits for as long as it may. Its model would try again with another envelope, and so send two.
+            if (seconds := self.replies_until - time.monotonic()) < self.patience or math.isinf(seconds):
+                raise
+            return await self._ask(send, seconds)
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
         content = Content.of(payload, "the content")

@@ -53,7 +53,7 @@ class Excerpt:
                 start = position + bool(record and record["type"] == records.RECEIPT)
             yield from self._filled(items)
 
-    def recorded(self, after: int = -1) -> "Iterator[log.CheckpointRow]":
+    def recorded(self, after: int = -1) -> Iterator[log.CheckpointRow]:
         while rows := self._read(lambda tx: log.recorded(tx, after, _PAGE)):  # noqa: B023 - called at once
             yield from rows
             after = rows[-1].size
@@ -75,7 +75,7 @@ class Excerpt:
             if not self._agent or _signer(record) in (None, LOG, OPERATOR, agent_signer(self._agent)):
                 yield entry.position, record
 
-    def _entries(self, start: int, end: int, **only: str | None) -> "Iterator[log.Entry]":
+    def _entries(self, start: int, end: int, **only: str | None) -> Iterator[log.Entry]:
         while page := self._read(lambda tx: log.entries(tx, start, end, _PAGE, **only)):  # noqa: B023 - called at once
             yield from page
             start = page[-1].position + 1
@@ -118,7 +118,7 @@ def _signer(record: Record) -> str | None:
     return record["request"]["signer"] if "request" in record else None
 
 
-def _record(entry: "log.Entry") -> Record:
+def _record(entry: log.Entry) -> Record:
     try:
         record = records.receipt_record(entry.position, entry.id, orjson.loads(entry.document))
         if (record["kind"], record.get("agent")) == (entry.kind, entry.agent):

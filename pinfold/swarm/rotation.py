@@ -63,7 +63,8 @@ class Rotation:
 
 
 def _rotate(core: Core, signer: str, prepare: Folder | None) -> NewKey:
-    core.authors.current(signer)  # If the folder is not there, this says which key is missing.
+    for needed in (signer,) if prepare is not None else (signer, OPERATOR, LOG):
+        core.authors.current(needed)  # Says which key is missing, before anything is written.
     with opened_folder(core.keyring.folder) as folder:
         # Otherwise one rotation could move the successor that another has just written over the key in force.
         fcntl.flock(folder, fcntl.LOCK_EX)

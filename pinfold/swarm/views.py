@@ -54,6 +54,8 @@ class AgentInfo(Frozen):
     app: str | None
     listens: bool
     require_capability: bool
+    outside: bool
+    """It joined by invitation, and its key is on another party's machine."""
     key_id: str
     expires_at: datetime | None
     chains: tuple[ChainInfo, ...]
@@ -117,7 +119,7 @@ class RunInfo(Frozen):
 def agent_info(tx: Transaction, agent: AgentRow, end_user: str | None = None) -> AgentInfo:
     shared = {name: getattr(agent, name) for name in AgentInfo.model_fields if name in vars(agent)}
     return AgentInfo(
-        **shared,
+        **shared | {"outside": bool(agent.outside)},
         id=agent.passport_id,
         standing=cases.standing(tx, agent, end_user) if end_user else agent.standing(tx.now),
         reputation=agent.reputation,
