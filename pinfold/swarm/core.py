@@ -28,6 +28,7 @@ from pinfold.swarm.actor import Actor
 from pinfold.swarm.authors import Authors
 from pinfold.swarm.forwarding import Forwarder
 from pinfold.swarm.keyring import Keyring, load_or_create_key
+from pinfold.swarm.sequencer import Sequencer
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class Core:
         self.home = _home(settings)
         self.keyring = _keyring(settings)
         self.authors = Authors(swarm.id, database, self.keyring)
+        self.sequencer = Sequencer(database)
         self._actors: dict[str, Actor] = {}
 
     @classmethod
