@@ -16,7 +16,7 @@ from pinfold.model.verdict import Verdict
 from pinfold.store.columns import Blob, Choice, Flag, Instant, Model, Serial, Strings
 from pinfold.store.declaring import key, metadata, optional, partial_index, required
 
-REVISION = "0006"
+REVISION = "0001"
 
 swarm = Table(
     "swarm",

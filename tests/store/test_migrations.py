@@ -1,5 +1,6 @@
 """Creating and opening a store."""
 
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -26,6 +27,13 @@ try:
     print(Swarm.create(sys.argv[1], database_url=sys.argv[2]).id)
 except Invalid as refusal:
     print(refusal.message.partition(" at ")[0])
+"""
+LATER_MIGRATION = f"""
+import sqlalchemy as sa
+from alembic import op
+revision, down_revision = "later", "{schema.REVISION}"
+def upgrade():
+    op.create_table("added", sa.Column("id", sa.Text))
 """
 
 
@@ -63,15 +71,16 @@ def test_the_migrations_make_exactly_the_schema(tmp_path, database_url):
     database.close()
 
 
-def test_an_older_store_is_brought_up_to_date_and_keeps_what_it_holds(bare):
-    with bare.core.database.engine.begin() as connection:
-        connection.execute(text("DROP TABLE announcements"))
-        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '0005'"))
+def test_a_later_release_brings_the_store_up_to_date_and_keeps_what_it_holds(bare, tmp_path, monkeypatch):
+    scripts = shutil.copytree(SCRIPTS, tmp_path / "migrations")
+    (scripts / "versions" / "later.py").write_text(LATER_MIGRATION)
+    monkeypatch.setattr("pinfold.store.migrate.SCRIPTS", scripts)
+    monkeypatch.setattr("pinfold.swarm.core.REVISION", "later")
 
     with Swarm.open(bare.core.home, database_url=bare.url) as swarm:
         database = core_of(swarm).database
-        assert (swarm.id, revision(database)) == (bare.swarm.id, schema.REVISION)
-        assert set(described(database)) == set(schema.metadata.tables)
+        assert (swarm.id, revision(database)) == (bare.swarm.id, "later")
+        assert set(described(database)) == {*schema.metadata.tables, "added"}
 
 
 def test_a_database_with_someone_elses_tables_is_refused_and_left_alone(tmp_path, database_url):
