@@ -10,8 +10,10 @@ from pinfold.app.catalog import Catalog
 from pinfold.cli.output import Output
 from pinfold.model.errors import Invalid
 from pinfold.swarm.core import Core
+from pinfold.swarm.payload_keys import PayloadKeys
+from pinfold.web.codec import codec_app
 from pinfold.web.gateway.serving import gateway_at
-from pinfold.web.server import Address
+from pinfold.web.server import Address, listening
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,14 @@ def gateway(
 ) -> Listener:
     address = Address(host, port or 0, certificate, key)
     return Listener("gateway", lambda at: gateway_at(at, core, catalog), 7480, address, any_port=port is None)
+
+
+def codec(core: Core, ui_url: str | None) -> list[Listener]:
+    """Only for a swarm that has payload keys and its own Temporal. A cluster's is `pinfold codec serve`."""
+    if not (ui_url and PayloadKeys.of(core)):
+        return []
+    app = codec_app(core, [ui_url, ui_url.replace("127.0.0.1", "localhost")])
+    return [Listener("codec", lambda at: listening(app, at), 8234, Address(), any_port=True)]
 
 
 def _port_in(file: Path) -> int | None:

@@ -1,7 +1,7 @@
 """The work of `pinfold up`, `worker` and `serve`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,7 +38,14 @@ def up(out: Output, reference: str | None, port: int | None, gateway_at: Where) 
         apply_first(out, swarm, app)
         catalog = app.catalog() if app else None
         starting = start(swarm, catalog, "up", port=port or usual_port(), notify=out.note)
-        until_stopped(out, _serve(out, app, starting, [listeners.gateway(core_of(swarm), catalog, *gateway_at)]))
+
+        def servers(ui_url: str | None) -> "list[Listener]":
+            return [
+                listeners.gateway(core_of(swarm), catalog, *gateway_at),
+                *listeners.codec(core_of(swarm), ui_url),
+            ]
+
+        until_stopped(out, _serve(out, app, starting, servers))
 
 
 def gateway(out: Output, reference: str | None, at: Where) -> None:
@@ -75,13 +82,16 @@ def usual_port() -> int | None:
 
 
 async def _serve(
-    out: Output, app: App | None, starting: AbstractAsyncContextManager[Running], listeners: "Sequence[Listener]" = ()
+    out: Output,
+    app: App | None,
+    starting: AbstractAsyncContextManager[Running],
+    listeners: "Callable[[str | None], Sequence[Listener]]" = lambda ui_url: (),
 ) -> None:
     async with starting as running, AsyncExitStack() as stack:
         if not running.has_worker:
             raise _already_up(running.address)
         ui_url, home = running.client.ui_url, running.client.swarm.home
-        urls = {each.name: await each.start(out, home, stack) for each in listeners}
+        urls = {each.name: await each.start(out, home, stack) for each in listeners(ui_url)}
         served = f"the app {app.name} and enforcement" if app else "enforcement, with no app"
         out.result(
             {"address": running.address, "ui_url": ui_url, "app": app.name if app else None, "home": str(home)}

@@ -1,8 +1,7 @@
 """The codec endpoint, through which Temporal's UI and command line read encrypted payloads and those by reference."""
 
 import hmac
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from google.protobuf import json_format
@@ -24,8 +23,6 @@ from pinfold.model.settings import MIB
 from pinfold.swarm.core import Core
 from pinfold.swarm.payload_keys import PayloadKeys
 from pinfold.web.bodies import bounded_body
-from pinfold.web.server import Address, listening
-from pinfold.worker.ports import why_unusable
 
 MAX_REQUEST_BYTES = 16 * MIB
 
@@ -58,19 +55,6 @@ def codec_app(core: Core, origins: Sequence[str] = ()) -> ASGIApp:
     routes = [Route(path, answer, methods=["POST"]) for path in paths]
     app = Starlette(routes=routes, exception_handlers={PinfoldError: _refusal})
     return CORSMiddleware(app, allow_origins=allowed, allow_methods=["POST"], allow_headers=["*"])
-
-
-@asynccontextmanager
-async def codec_beside(core: Core, ui_url: str | None) -> AsyncIterator[str | None]:
-    """For `pinfold up`: the endpoint's URL, less its token, if the swarm has payload keys and a UI of its own."""
-    if not (ui_url and PayloadKeys.of(core)):
-        yield None
-        return
-    # The browser remembers the endpoint, so its port follows the UI's.
-    ui_port = urlsplit(ui_url).port or 0
-    address = Address(port=0 if why_unusable(ui_port + 1) else ui_port + 1)
-    async with listening(codec_app(core, [ui_url, f"http://localhost:{ui_port}"]), address) as url:
-        yield url
 
 
 async def _readable(converter: DataConverter, payload: Payload) -> Payload:

@@ -56,7 +56,7 @@ def test_replaced_keys_sign_nothing_in_a_process_that_knew_them_and_that_process
 @on_sqlite
 def test_capabilities_approvals_runs_and_idempotency_keys_survive(office):
     rig = office.rig
-    root = rig.issue(delegable=True).id
+    root = rig.issue(delegable=True)
     lent = rig.narrow(root, to="bob").id
     first = rig.send(step="once", capability=root)
     waiting, granted = office.pay(), office.pay(step="another")
@@ -101,7 +101,7 @@ def test_a_quarantine_holds_through_a_rotation_which_only_the_operator_can_then_
 
     rotate_all(rig.swarm)
 
-    assert (reason(rig.send()), rig.reputation()) == ("subject_quarantined", "0.7")
+    assert (reason(rig.send()), rig.reputation()) == ("subject_quarantined", "0.70")
     rig.gate.submit(orders.order(rig.core, Release, agent="alice"))
     assert reason(rig.send()) == "allow"
 
