@@ -66,6 +66,9 @@ class Database:
         self._begin = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
         self._writer = _SoleWriter(self.engine) if self.is_sqlite else None
         self._driver = self.engine.dialect.loaded_dbapi
+        self.after_commit: Callable[[], None] = lambda: None
+        """Called with no lock held. It must not raise, since the commit has happened."""
+        self.before_close: Callable[[], None] = lambda: None
 
     def local_time(self) -> datetime:
         """By this machine's clock, or the test's. Decisions read the store's instead."""
@@ -89,7 +92,8 @@ class Database:
                     # From here on a lost connection leaves the outcome open, so it is the caller's to retry.
                     reconnected = True
                     connection.execute("COMMIT")
-                    return result
+                self.after_commit()
+                return result
             except OutOfOrder as wider:
                 locks |= wider.names
             except _Dropped:
@@ -111,6 +115,7 @@ class Database:
         return await asyncio.to_thread(self.read, work)
 
     def close(self) -> None:
+        self.before_close()
         if self._writer:
             self._writer.close()
         self.engine.dispose()

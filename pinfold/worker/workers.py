@@ -109,6 +109,7 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: A
         **_WORKER_OPTIONS | options,
     ):
         loops = [asyncio.create_task(each.run()) for each in (wakeups, Reconciler(core, temporal, wakeups))]
+        loops.append(asyncio.create_task(core.sequencer.run()))
         loops.append(asyncio.create_task(Announcer(core).run()))
         loops.append(asyncio.create_task(keep_witnessed(core)))
         try:

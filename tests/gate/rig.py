@@ -263,7 +263,8 @@ class Rig:
         return [row.target for row in self.read(lambda tx: tables.wakeups.all(tx, kind=kind))]
 
     def everything(self):
-        """Every row of every table."""
+        """Every row of every table, once the log has caught up."""
+        self.core.sequencer.catch_up()
         return self.read(lambda tx: {name: rows.all(tx) for name, rows in TABLES.items()})
 
     def assert_nothing_happened(self):
