@@ -34,6 +34,9 @@ def receipts(
     as_json: Json = False,
 ) -> None:
     """List the signed record of every decision, oldest first."""
+    from pinfold.swarm.listing import listing, receipt_filter
+    from pinfold.swarm.swarm import core_of
+
     if follow and count:
         raise typer.BadParameter("--follow and --count do not go together")
     out, nothing = Output(as_json), "There are no such receipts."
@@ -45,10 +48,10 @@ def receipts(
             else:
                 out.table(("KIND", "COUNT"), [(name, str(number)) for name, number in counts.items()], nothing)
             return
-        receipt = None
-        for receipt in swarm.receipts(kind=kind, agent=agent, run=run, on_behalf_of=on_behalf_of, follow=follow):
+        receipt, core = None, core_of(swarm)
+        for position, receipt in listing(core, receipt_filter(core, kind, agent, run, on_behalf_of), follow):
             if as_json:
-                out.json({"id": receipt.id, **receipt.to_json()})
+                out.json({"position": position, "id": receipt.id, **receipt.to_json()})
             else:
                 for_whom = f" for={receipt.end_user}" if receipt.end_user else ""
                 in_run = f" run={short(receipt.run)}" if receipt.run else ""

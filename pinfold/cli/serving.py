@@ -11,6 +11,7 @@ from pinfold.cli.hosting import apply_first, until_stopped
 from pinfold.cli.output import Output
 from pinfold.client import connection
 from pinfold.model.errors import Invalid
+from pinfold.swarm.cosigning import keep_witnessed
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.worker.loading import load_app
 from pinfold.worker.ports import why_unusable
@@ -62,7 +63,8 @@ def gateway(out: Output, reference: str | None, at: Where) -> None:
                 f"Swarm     {swarm.home}",
                 "The gateway is ready. Ctrl-C stops it.",
             )
-            await asyncio.Event().wait()
+            # There may be no worker to do these.
+            await asyncio.gather(core_of(swarm).sequencer.run(), keep_witnessed(core_of(swarm)))
 
     with Swarm.open() as swarm, out.running_users_code():
         app = load_app(reference) if reference else None

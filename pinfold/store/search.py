@@ -1,12 +1,10 @@
 """Reading receipts."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 
-from sqlalchemy import ColumnElement, bindparam, func, select, text
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from pinfold.store import log
 from pinfold.store.database import Database
@@ -15,17 +13,7 @@ from pinfold.store.statements import Executor, Query
 from pinfold.store.tables import receipts
 
 _PAGE = 500
-_POLL_SECONDS = 0.2
-_COMMIT_SECONDS = 0.01
 last_seq = Query(lambda seq: int(seq or 0), select(func.max(receipts.c.seq)))
-# An insert takes this lock before it draws its number, and keeps it until its commit can be seen.
-_receipt_writers = Query(
-    str,
-    text(
-        "SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = 'receipts'::regclass"
-        " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-    ),
-)
 
 
 @dataclass(frozen=True)
@@ -63,33 +51,6 @@ def in_log(database: Database, only: ReceiptFilter, start: int, end: int) -> Ite
         positions = sorted(database.read(Query(int, select(leaf.position).where(*within, *only.conditions())).all))
         for first in range(0, len(positions), _PAGE):
             yield from database.read(partial(log.entries_at, positions=positions[first : first + _PAGE]))
-
-
-def follow(database: Database, only: ReceiptFilter) -> Iterator[ReceiptRow]:
-    """Every matching receipt once, in order, as it arrives."""
-    after = 0
-    while True:
-        last = _settled_seq(database)
-        yield from takewhile(partial(_is_within, last), scan(database, only, after))
-        after = last
-        time.sleep(_POLL_SECONDS)
-
-
-def _is_within(last: int, row: ReceiptRow) -> bool:
-    return (row.seq or 0) <= last
-
-
-def _settled_seq(database: Database) -> int:
-    """A number below which no receipt can still appear.
-
-    On PostgreSQL a receipt can commit after one with a higher number, so this waits for those now being written.
-    """
-    last = database.read(last_seq.one)
-    writing = set() if database.is_sqlite else set(database.read(_receipt_writers.all))
-    while writing:
-        time.sleep(_COMMIT_SECONDS)
-        writing.intersection_update(database.read(_receipt_writers.all))
-    return last
 
 
 def counts(tx: Executor, only: ReceiptFilter) -> dict[str, int]:

@@ -1,7 +1,6 @@
 """A swarm, as its operator sees and changes it."""
 
 import difflib
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -18,16 +17,15 @@ from pinfold.model.content import Content, plain_json
 from pinfold.model.documents import Request
 from pinfold.model.end_users import ANYONE
 from pinfold.model.envelope import Message
-from pinfold.model.errors import Invalid, nearest
+from pinfold.model.errors import Invalid
 from pinfold.model.identity import Admission, Passport, Release, Revocation
-from pinfold.model.receipt import Receipt, ReceiptKind
+from pinfold.model.receipt import Receipt
 from pinfold.model.runs import InputAnswer
 from pinfold.model.settings import Settings
 from pinfold.model.times import duration
 from pinfold.model.verdict import Verdict
 from pinfold.rules.constitution import Checked
 from pinfold.store import search, tables
-from pinfold.store.search import ReceiptFilter
 from pinfold.swarm import orders, spending, views
 from pinfold.swarm.apply import Applied, apply
 from pinfold.swarm.core import Core
@@ -36,6 +34,7 @@ from pinfold.swarm.explaining import Explaining
 from pinfold.swarm.exporting import Exporting
 from pinfold.swarm.handle import AgentHandle
 from pinfold.swarm.invitations import Invitations
+from pinfold.swarm.listing import listing, receipt_filter
 from pinfold.swarm.logged import Logged
 from pinfold.swarm.people import People
 from pinfold.swarm.rehearsing import Rehearsing
@@ -43,8 +42,6 @@ from pinfold.swarm.rotation import Rotation
 from pinfold.swarm.versions import Versions
 from pinfold.swarm.views import AgentInfo, CapabilityInfo, CaseInfo, Prompt, RunInfo, UnknownOutcome
 from pinfold.swarm.witnessed import Witnessed
-
-_WHOLE_RUN_ID = re.compile("[0-9a-f]{32}")
 
 
 class ConstitutionInfo(Frozen):
@@ -238,9 +235,9 @@ class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure
         on_behalf_of: str | None = None,
         follow: bool = False,
     ) -> Iterator[Receipt]:
-        """Oldest first, read a page at a time. With `follow` it never ends, and waits for more."""
-        read = search.follow if follow else search.scan
-        return (row.document for row in read(self._core.database, self._filter(kind, agent, run, on_behalf_of)))
+        """In the log's order, read a page at a time. With `follow` it never ends, and waits for more."""
+        only = receipt_filter(self._core, kind, agent, run, on_behalf_of)
+        return (receipt for _, receipt in listing(self._core, only, follow))
 
     def receipt_counts(
         self,
@@ -250,24 +247,8 @@ class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure
         run: str | None = None,
         on_behalf_of: str | None = None,
     ) -> dict[str, int]:
-        only = self._filter(kind, agent, run, on_behalf_of)
+        only = receipt_filter(self._core, kind, agent, run, on_behalf_of)
         return self._read(lambda tx: search.counts(tx, only))
-
-    def _filter(self, kind: str | None, agent: str | None, run: str | None, on_behalf_of: str | None) -> ReceiptFilter:
-        """A misspelt filter would match nothing, and read as "nothing happened"."""
-        if kind is not None and kind not in list(ReceiptKind):
-            raise Invalid(f"{kind[:64]!r} is not a kind of receipt", nearest(kind, map(str, ReceiptKind)))
-        if run is not None:
-            found = self._read(lambda tx: views.find_run(tx, run))
-            # A run has no row just before its start, nor ever if that was refused.
-            if found is None and not _WHOLE_RUN_ID.fullmatch(run):
-                raise views.no_such_run(run)
-        return ReceiptFilter(
-            kind and str(kind),
-            agent and self._core.agent(agent).name,
-            found.id if run and found else run,
-            self._core.end_user(on_behalf_of),
-        )
 
     def _order(self, kind: type[Request], /, **fields: Any) -> str:
         return cast(str, self._core.gate.submit(orders.order(self._core, kind, **fields)).id)

@@ -14,7 +14,7 @@ def one_send(cli, team):
 
 def test_json_holds_each_whole_receipt_and_its_id(cli):
     with pinfold.Swarm.open() as swarm:
-        expected = [{**receipt.to_json(), "id": receipt.id} for receipt in swarm.receipts()]
+        expected = [{**each.to_json(), "id": each.id, "position": at} for at, each in enumerate(swarm.receipts())]
 
     assert cli("receipts", "--json").objects == expected
     assert len(expected) == 7

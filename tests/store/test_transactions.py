@@ -1,10 +1,8 @@
 """Durability, rollback and outages."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
-from itertools import islice
 
 import psycopg
 import pytest
@@ -16,7 +14,7 @@ from pinfold.store import search, tables
 from pinfold.store.database import Database
 from pinfold.store.records import ReceiptRow, RoleRow
 from pinfold.store.statements import Query, Statement
-from tests.gate.rig import on_postgresql, on_sqlite, reason, together, wait_until
+from tests.gate.rig import on_postgresql, on_sqlite, reason, together
 
 
 def ask(database, sql):
@@ -141,45 +139,11 @@ def copy_receipt(tx, receipt, receipt_id):
     tables.receipts.insert(tx, ReceiptRow(receipt_id, "copy", None, None, tx.now, receipt))
 
 
-def test_scanning_and_following_give_every_match_once_in_order(rig):
+def test_scanning_gives_every_match_once_in_order(rig):
     receipt, ids = rig.receipts()[0], [str(number) for number in range(1200)]
     rig.core.database.write(lambda tx: [copy_receipt(tx, receipt, each) for each in ids])
     copies = search.ReceiptFilter(kind="copy")
     assert [row.id for row in search.scan(rig.core.database, copies)] == ids
-    following = search.follow(rig.core.database, copies)
-    assert [row.id for row in islice(following, 1200)] == ids
-    rig.send()
-    rig.core.database.write(lambda tx: copy_receipt(tx, receipt, "later"))
-    assert next(following).id == "later"
-
-
-@on_postgresql
-def test_following_misses_nothing_when_commits_come_out_of_order(rig):
-    database, receipt = rig.core.database, rig.receipts()[0]
-    inserted, may_commit, looks = threading.Event(), threading.Event(), []
-
-    def slow(tx):
-        copy_receipt(tx, receipt, "slow")
-        inserted.set()
-        may_commit.wait()
-
-    class Watched(Database):
-        def read(self, work):
-            looks.append(result := super().read(work))
-            return result
-
-    watched = Watched(rig.url)
-    with ThreadPoolExecutor(2) as threads:
-        threads.submit(database.write, slow)
-        inserted.wait()
-        database.write(lambda tx: copy_receipt(tx, receipt, "quick"))
-        followed = threads.submit(list, islice(search.follow(watched, search.ReceiptFilter(kind="copy")), 2))
-        try:
-            wait_until(lambda: len(looks) >= 4)
-        finally:
-            may_commit.set()
-    assert [row.id for row in followed.result()] == ["slow", "quick"]
-    watched.close()
 
 
 def test_a_cached_property_that_waits_holds_up_no_other_instance():
