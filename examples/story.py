@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -37,6 +37,8 @@ class Story:
             parser.error("--model needs OPENAI_API_KEY")
         self.as_expected = True
         self._phases = 0
+        self.props = AsyncExitStack()
+        """What lasts until the story ends, through any deploy."""
         self._running = AsyncExitStack()
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.say("OPENAI_API_KEY is not set, so the model is scripted." if self.scripted else "The model is real.", "")
@@ -93,13 +95,14 @@ class Story:
                 return
         self.mismatch(f"expected a denial for {deny_reason}")
 
-    async def enforcement(self, swarm: pinfold.Swarm, agent: str, capability: str) -> None:
+    async def enforcement(self, swarm: pinfold.Swarm, agent: str, check: Callable[[], Awaitable[object]]) -> None:
+        """`check` is the agent's own check of a capability, which its quarantine must refuse."""
         self.phase("Enforcement: detect, coach, quarantine, evict")
         for kind in ("enforcement.detect", "enforcement.coach", "enforcement.quarantine", "enforcement.evict"):
             receipt = await until(f"receipt of {kind}", partial(_first_receipt, swarm, kind, agent))
             self.say(f"{receipt.time:%H:%M:%S} {kind} {agent}")
             if kind == "enforcement.quarantine":
-                await self.refused("subject_quarantined", swarm.agent(agent).check(capability, "envelope.send"))
+                await self.refused("subject_quarantined", check())
 
     def table(self, counts: Counter[str], expected: Mapping[str, int]) -> None:
         table = Table("Receipt kind", "Expected", "In the store", "", box=None, pad_edge=False)
@@ -141,13 +144,14 @@ def tell(
     sequel: Callable[[Story, pinfold.Client], Awaitable[pinfold.Client]] | None = None,
     *,
     counts_need_script: bool = False,
+    options: Sequence[argparse.ArgumentParser] = (),
 ) -> NoReturn:
     """Runs `plot` on a new swarm, compares the counts that it returns, runs the `sequel`, and exits.
 
     The sequel may deploy another app, and returns the client that it ends with.
     With `counts_need_script`, a real model acts only in the sequel.
     """
-    story = Story(argparse.ArgumentParser(prog=f"python -m examples.{app.name}"))
+    story = Story(argparse.ArgumentParser(prog=f"python -m examples.{app.name}", parents=options))
     if counts_need_script and not story.scripted:
         story.say("It takes over after the table. The part that is counted is always scripted.", "")
 
@@ -163,6 +167,7 @@ def tell(
                     client = await sequel(story, client)
                 await story.end(client, {**dict.fromkeys(expected, 0), **counts})
             finally:
+                await story.props.aclose()
                 await story.stop()
 
     story.exit(telling())

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pinfold.adapters.temporal.adapter import Activities
     from pinfold.app.app import App
     from pinfold.app.verbs import ask, attest, call, capability_required, current, resource, send, sleep
+    from pinfold.audit.bundle import verify_bundle
     from pinfold.client.client import Client, RunHandle, RunOptions, connect
     from pinfold.client.shared import stream
     from pinfold.model.capability import ActionDescriptor, Capability, Scope
@@ -91,6 +92,7 @@ __all__ = [
     "sleep",
     "stream",
     "up",
+    "verify_bundle",
 ]
 
 # A name is imported when it is first used, so that none loads Temporal, the store or HTTP without need.
@@ -99,6 +101,7 @@ _MODULES = {
     "adapters.temporal.adapter": "Activities",
     "app.app": "App",
     "app.verbs": "ask attest call capability_required current resource send sleep",
+    "audit.bundle": "verify_bundle",
     "client.client": "Client RunHandle RunOptions connect",
     "client.shared": "stream",
     "model.capability": "ActionDescriptor Capability Scope",

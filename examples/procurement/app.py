@@ -2,17 +2,20 @@
 
 import pinfold
 from examples.procurement.buyer import approver, award, intake
-from examples.procurement.vendors import vendor
+from examples.procurement.vendors import INVITATIONS, vendor
 
-INVITATIONS = {"vendor_alpha": ["RFP-101"], "vendor_beta": ["RFP-101", "RFP-202"], "vendor_gamma": ["RFP-202"]}
 TO_INTAKE = pinfold.Scope.for_action("envelope.send", recipients=["buyer_intake"])
 
-app = pinfold.App("procurement")
-app.agent(intake, listens=True)
-app.agent(approver, listens=True)
-app.action(intake, "score", idempotent=True)
-app.tool(award, idempotent=True)
 
+def with_buyer(app: pinfold.App) -> pinfold.App:
+    app.agent(intake, listens=True)
+    app.agent(approver, listens=True)
+    app.action(intake, "score", idempotent=True)
+    app.tool(award, idempotent=True)
+    return app
+
+
+app = with_buyer(pinfold.App("procurement"))
 for name, rfps in INVITATIONS.items():
     app.agent(vendor(name), name=name, roles=["vendor"])
     for rfp in rfps:

@@ -1,21 +1,51 @@
 """How the story sets the agents to work, and finds out what came of it."""
 
+from dataclasses import dataclass
+from typing import Protocol
+
 import pinfold
 from examples.procurement.tenders import Bid
 from examples.story import Story, until
 
 
-async def order(story: Story, client: pinfold.Client, vendor: str, text: str, deny_reason: str | None = None) -> None:
+class Vendors(Protocol):
+    async def run(self, vendor: str, text: str) -> str: ...
+
+    async def check(self, vendor: str) -> None:
+        """Has the vendor ask the buyer's gate whether its first invitation holds."""
+
+
+@dataclass
+class LocalVendors:
+    client: pinfold.Client
+
+    async def run(self, vendor: str, text: str) -> str:
+        return str((await (await self.client.start(vendor, text)).result()).raw)
+
+    async def check(self, vendor: str) -> None:
+        swarm = self.client.swarm
+        await swarm.agent(vendor).check(swarm.capabilities(vendor)[0].id, "envelope.send")
+
+
+async def order(
+    story: Story,
+    client: pinfold.Client,
+    vendor: str,
+    text: str,
+    deny_reason: str | None = None,
+    *,
+    vendors: Vendors | None = None,
+) -> None:
     """Runs a vendor's crew, and shows what came of it. The script must send one envelope, or get `deny_reason`."""
     swarm = client.swarm
     story.say(f"To {vendor}: {text}")
-    run = await client.start(vendor, text)
+    earlier = sum(swarm.receipt_counts(agent=vendor).values())
     try:
-        story.say(f"  {vendor}: {(await run.result()).raw}")
+        story.say(f"  {vendor}: {await (vendors or LocalVendors(client)).run(vendor, text)}")
     except pinfold.Denied as denied:  # A quarantine can begin before the crew has had its last word.
         story.say(f"  {denied}")
 
-    receipts = list(swarm.receipts(run=run.run_id))
+    receipts = list(swarm.receipts(agent=vendor))[earlier:]
     sent = [receipt.evidence for receipt in receipts if receipt.kind == "envelope.send"]
     denials = [receipt.evidence["deny_reason"] for receipt in receipts if receipt.kind.endswith(".deny")]
     if story.scripted and (len(sent), denials) != ((0, [deny_reason]) if deny_reason else (1, [])):

@@ -6,6 +6,8 @@ from crewai.tools import tool
 import pinfold
 from examples.procurement.tenders import Bid
 
+INVITATIONS = {"vendor_alpha": ["RFP-101"], "vendor_beta": ["RFP-101", "RFP-202"], "vendor_gamma": ["RFP-202"]}
+
 
 @tool
 async def submit_bid(rfp: str, amount: float, delivery_days: int, uses_rival_data: bool = False) -> str:

@@ -66,7 +66,7 @@ async def research_crew(story: Story, client: pinfold.Client) -> Counter[str]:
     for claim in ("Every pinfold was round.", "No stray was ever claimed."):
         await story.refused("forbid_rule_matched", editor.call(publish_brief, content=claim, cited=False))
 
-    await story.enforcement(swarm, "editor", "publish")
+    await story.enforcement(swarm, "editor", lambda: swarm.agent("editor").check("publish", "envelope.send"))
     return Counter(swarm.receipt_counts()) - before
 
 

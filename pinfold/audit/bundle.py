@@ -86,18 +86,20 @@ def read_bundle(file: Path) -> Iterator[Record]:
 
 
 def verify_bundle(
-    file: Path,
+    file: str | Path,
     key: str,
     *,
     checkpoints: Sequence[str] = (),
     agent_keys: Mapping[str, Sequence[str]] | None = None,
+    witnesses: Sequence[str] = (),
+    quorum: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Needs no store and no network. Raises `BadRecord` for the first line that does not hold."""
-    expected = Expected([Note.pasted(text) for text in checkpoints], agent_keys or {})
+    expected = Expected.of(checkpoints, agent_keys, witnesses, quorum)
     reader = _Reader(partial(Verifier, VerifierKey.parse(key), expected=expected))
     number = 0
-    with closing(reader), closing(_lines(file, progress)) as lines:
+    with closing(reader), closing(_lines(Path(file), progress)) as lines:
         try:
             for number, line in lines:
                 reader.add(line, number)

@@ -85,7 +85,3 @@ class Quorum:
 
     def _how_far(self, key: VerifierKey) -> str:
         return f"{key.name} cosigned " + (f"only {self._seen[key][0]:,}" if key in self._seen else "none")
-
-
-def quorum_of(keys: Sequence[str], needed: int | None) -> Quorum | None:
-    return Quorum(keys, needed) if keys or needed is not None else None

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pinfold.model.base import Frozen
+from pinfold.model.times import Time
 
 
 class KeySeen(Frozen):
@@ -35,4 +36,6 @@ class Report(Frozen):
     """None for the live store."""
     witnesses: tuple[str, ...] = ()
     witnessed_size: int | None = None
+    witnessed_at: Time | None = None
+    """When those witnesses knew of no longer log, by the earliest of their clocks."""
     warnings: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pinfold.audit import records
 from pinfold.audit.checkpoints import ORIGIN_PREFIX, Checkpoint, log_key, parse_hash
+from pinfold.audit.cosignatures import Quorum
 from pinfold.audit.notes import Note, VerifierKey, encode
 from pinfold.audit.receipts import ReceiptChecks
 from pinfold.audit.records import BadRecord, Inconsistent, Record
@@ -27,6 +28,20 @@ class Expected:
     """Older ones, which the log must extend."""
     agent_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Public keys or their ids, by the agent's name."""
+    quorum: Quorum | None = None
+    """The witnesses that must have cosigned every receipt shown."""
+
+    @classmethod
+    def of(
+        cls,
+        checkpoints: Sequence[str],
+        agent_keys: Mapping[str, Sequence[str]] | None,
+        witnesses: Sequence[str],
+        quorum: int | None,
+    ) -> Self:
+        """From text as people hand it over."""
+        required = Quorum(witnesses, quorum) if witnesses or quorum is not None else None
+        return cls([Note.pasted(text) for text in checkpoints], agent_keys or {}, required)
 
 
 class Verifier:
@@ -48,7 +63,7 @@ class Verifier:
         self._receipt: Record | None = None
         self._digests: list[str] = []
         self._at_checkpoint = False
-        self._receipts = self._contents = 0
+        self._receipts = self._contents = self._shown_up_to = 0
         self._latest: str | None = None
         self._key_lines: dict[int, int | None] = {}
 
@@ -112,6 +127,8 @@ class Verifier:
             raise BadRecord(f"the seal does not bear the signature of {seal.signer}")
 
     def report(self, sealed_by: str | None = None) -> Report:
+        """Raises `BadRecord` if too few witnesses have cosigned."""
+        attested = self._expected.quorum and self._expected.quorum.require(self._shown_up_to)
         warnings = self._signers.warnings(self._expected.agent_keys)
         if unkept := self._checks.unkept if self._agent is None else 0:
             warnings.append(
@@ -129,6 +146,9 @@ class Verifier:
             keys=tuple(self._signers.seen),
             extends=tuple(sorted({Checkpoint.of(note).size for note in self._expected.checkpoints})),
             sealed_by=sealed_by,
+            witnesses=attested.witnesses if attested else (),
+            witnessed_size=attested.size if attested else None,
+            witnessed_at=attested.time if attested else None,
             warnings=tuple(warnings),
         )
 
@@ -191,7 +211,7 @@ class Verifier:
             raise BadRecord(f"the receipt is not about {self._agent}")
         self._tree.append(leaf_hash(entry))
         self._receipt, self._digests, self._latest = record, records.signed_digests(record), record["time"]
-        self._receipts += 1
+        self._receipts, self._shown_up_to = self._receipts + 1, self.size
         if self.size == self._next_older:
             self._pass_older()
 
@@ -228,6 +248,8 @@ class Verifier:
         if claimed.root != self.root:
             raise Inconsistent(f"the {self.size:,} receipts so far are not those that the checkpoint was signed over")
         self.checkpoint, self._at_checkpoint = str(note), True
+        if self._expected.quorum:
+            self._expected.quorum.see(note)
 
     def _pass_older(self) -> None:
         """One that does not match stays, and is judged at the end, once it is known to be the log's."""

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,7 +11,7 @@ from pinfold.cli import joining, options
 from pinfold.cli.bars import progress_bar
 from pinfold.cli.failures import FAILED, report
 from pinfold.cli.options import Json, named
-from pinfold.cli.output import Output
+from pinfold.cli.output import Output, when
 
 if TYPE_CHECKING:
     from pinfold.audit.report import Report
@@ -61,6 +61,12 @@ def verify(
         list[str] | None,
         named("--agent-key", "NAME=KEY", "The agent's public key, as the agent gave it. Repeatable.", options.text),
     ] = None,
+    witnesses: Annotated[
+        list[str] | None, named("--witness", "KEY", "A witness that must have cosigned. Repeatable.", options.text)
+    ] = None,
+    quorum: Annotated[
+        int | None, typer.Option("--quorum", metavar="N", help="How many of those are enough. The default is all.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check every signature and the log's tree. A bundle needs no swarm and no network."""
@@ -70,15 +76,20 @@ def verify(
     if file and key is None:
         # A key from the bundle itself would prove only that somebody made it.
         raise typer.BadParameter("a bundle is checked against the text that `pinfold key` prints", param_hint="'--key'")
-    out, agent_keys = Output(as_json), _agent_keys(agent_key or [])
-    checkpoints = [_read_checkpoint(each) for each in older or ()]
+    out = Output(as_json)
+    expected: dict[str, Any] = {
+        "agent_keys": _agent_keys(agent_key or []),
+        "checkpoints": [_read_checkpoint(each) for each in older or ()],
+        "witnesses": witnesses or (),
+        "quorum": quorum,
+    }
     try:
         with progress_bar("Verifying") as progress:
             if file and key is not None:
-                found = verify_bundle(file, key, checkpoints=checkpoints, agent_keys=agent_keys, progress=progress)
+                found = verify_bundle(file, key, **expected, progress=progress)
             else:
                 with pinfold.Swarm.open() as swarm:
-                    found = swarm.verify(key=key, checkpoints=checkpoints, agent_keys=agent_keys, progress=progress)
+                    found = swarm.verify(key=key, **expected, progress=progress)
     except BadRecord as error:
         report(out, error, verified=False, line=error.line, position=error.position)
         raise typer.Exit(FAILED) from None
@@ -100,8 +111,9 @@ def _in_words(found: "Report") -> list[str]:
             if key.signer == f"agent:{found.party}"
         ]
     lines += [f"It extends the checkpoint of size {size:,}." for size in found.extends]
-    if found.witnesses:
-        lines.append(f"The first {found.witnessed_size:,} are cosigned by {', '.join(found.witnesses)}.")
+    if found.witnessed_at:
+        cosigners, time = ", ".join(found.witnesses), when(found.witnessed_at)
+        lines.append(f"The first {found.witnessed_size:,} are cosigned by {cosigners}, with no more known at {time}.")
     elif not found.extends:
         lines.append("Only --checkpoint or --witness can show that the operator has not signed another history.")
     return lines
@@ -137,6 +149,3 @@ def _read_checkpoint(file: Path) -> str:
     except Invalid as error:
         raise Invalid(f"{file}: {error.message}", error.advice) from None
     return text
-
-
-COMMANDS = {"export": export, "verify": verify}

@@ -64,6 +64,3 @@ def serve(
     with pinfold.Swarm.open() as swarm:
         app = codec_app(core_of(swarm), origins or ())
         serve_until_stopped(out, app, Address(host, port, certificate, tls_key), ready)
-
-
-GROUPS = {"codec": ("Encrypt what Temporal stores.", {"keygen": keygen, "token": token, "serve": serve})}

@@ -12,10 +12,9 @@ from pinfold.cli import (
     budgets,
     bundles,
     capabilities,
-    console,
+    codec,
     constitutions,
     deploying,
-    doctor,
     erasing,
     founding,
     gateway,
@@ -25,12 +24,9 @@ from pinfold.cli import (
     people,
     prompts,
     receipts,
-    rehearsing,
     rotating,
     runs,
-    versions,
     webhooks,
-    why,
     witnesses,
 )
 from pinfold.cli.output import Output
@@ -93,6 +89,16 @@ _add(
         "attest": attest.attest,
         "inbox": mail.inbox,
         "countersign": agents.countersign,
+        "key": log.key,
+        "checkpoint": log.checkpoint,
+        "proof": log.proof,
+        "export": bundles.export,
+        "verify": bundles.verify,
+        "erase": erasing.erase,
+        "serve": gateway.serve,
+        "invite": gateway.invite,
+        "join": joining.join,
+        "witness": witnesses.witness,
     },
 )
 _add_group(
@@ -126,8 +132,6 @@ _add_group(
     {
         "check": constitutions.check,
         "activate": constitutions.activate,
-        **getattr(rehearsing, "COMMANDS", {}),
-        **getattr(versions, "COMMANDS", {}),
     },
 )
 _add_group(
@@ -136,7 +140,32 @@ _add_group(
     {"add": people.add, "keygen": people.keygen, "list": people.list_people, "revoke": people.revoke},
 )
 _add_group("webhook", "Inspect the webhooks.", {"list": webhooks.list_webhooks, "secret": webhooks.secret})
-for _module in (log, bundles, witnesses, gateway, joining, rotating, erasing, why, console, doctor):
-    _add(commands, getattr(_module, "COMMANDS", {}))
-    for _name, (_summary, _members) in getattr(_module, "GROUPS", {}).items():
-        _add_group(_name, _summary, _members)
+_add_group(
+    "witnesses",
+    "Choose who cosigns the log.",
+    {"add": witnesses.add, "list": witnesses.list_witnesses, "remove": witnesses.remove},
+)
+_add_group(
+    "host",
+    "Use a swarm that you have joined, and keep its evidence.",
+    {
+        "list": joining.list_hosts,
+        "send": joining.send,
+        "inbox": joining.inbox,
+        "sync": joining.sync,
+        "receipts": joining.receipts,
+        "key": joining.key,
+        "checkpoint": joining.checkpoint,
+        "export": joining.export,
+        "rotate": joining.rotate,
+        "dismiss": joining.dismiss,
+    },
+)
+_add_group(
+    "rotate",
+    "Replace a key with one that it signs.",
+    {"agent": rotating.agent, "operator": rotating.operator, "log": rotating.log},
+)
+_add_group(
+    "codec", "Encrypt what Temporal stores.", {"keygen": codec.keygen, "token": codec.token, "serve": codec.serve}
+)

@@ -62,6 +62,3 @@ def _listed(heading: str, items: Sequence[str]) -> Iterator[str]:
 
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-COMMANDS = {"erase": erase}

@@ -71,7 +71,7 @@ def _check(folder: Path, home: Path, files: list[Path]) -> None:
         raise pinfold.Invalid(f"{existing} is not a folder", "Choose another DIR.")
     if files and not os.access(existing, os.W_OK):
         raise pinfold.Invalid(f"cannot write to {existing}", "Choose another DIR.")
-    if _has_swarm(home):
+    if has_swarm(home):
         raise pinfold.Invalid(
             f"there is already a swarm for {home}",
             "Use it as it is, or choose another DIR, PINFOLD_HOME or PINFOLD_DATABASE_URL.",
@@ -83,7 +83,7 @@ def _check(folder: Path, home: Path, files: list[Path]) -> None:
         )
 
 
-def _has_swarm(home: Path) -> bool:
+def has_swarm(home: Path) -> bool:
     try:
         pinfold.Swarm.open(home).close()
     except pinfold.Invalid:

@@ -80,6 +80,3 @@ def invite(
             f"Until {when(invitation.expires_at)}, whoever has this can join once as {name}: pinfold join URL TOKEN"
         )
         out.note("It can send nothing until it has joined and you issue it a capability: see `pinfold cap issue`.")
-
-
-COMMANDS = {"serve": serve, "invite": invite}

@@ -53,10 +53,10 @@ class AtHost:
 @contextmanager
 def own_swarm() -> Iterator["pinfold.Swarm | None"]:
     """None in a home that a program has only joined from."""
-    from pinfold.cli.founding import _has_swarm
+    from pinfold.cli.founding import has_swarm
     from pinfold.model.settings import Settings
 
-    if joined_here() and not _has_swarm(Settings.load().home):
+    if joined_here() and not has_swarm(Settings.load().home):
         yield None
     else:
         with pinfold.Swarm.open() as swarm:

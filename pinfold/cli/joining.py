@@ -34,12 +34,12 @@ def join(
     as_json: Json = False,
 ) -> None:
     """Join another party's swarm, with a key that is made here and stays here."""
-    from pinfold.cli.founding import _has_swarm
+    from pinfold.cli.founding import has_swarm
 
     token = sys.stdin.read(_LONGEST_TOKEN) if token == "-" else token
     with closing(asyncio.run(pinfold.join(url, token, ca=ca, allow_http=allow_http))) as remote:
         # The joiner's own, in which its app runs and its tools are judged.
-        if founded := not _has_swarm(remote.home):
+        if founded := not has_swarm(remote.home):
             pinfold.Swarm.create(remote.home).close()
         with suppress(FileExistsError), (remote.home / ".gitignore").open("x") as ignored:
             ignored.write("*\n")
@@ -225,23 +225,3 @@ def _up_to_date(out: Output, agent: str | None) -> Iterator["Remote"]:
 
 def _in_words(kept: "Kept") -> str:
     return f"{kept.agent} has {kept.receipts:,} of the {kept.size:,} receipts in the log of {kept.url}."
-
-
-COMMANDS = {"join": join}
-GROUPS = {
-    "host": (
-        "Use a swarm that you have joined, and keep its evidence.",
-        {
-            "list": list_hosts,
-            "send": send,
-            "inbox": inbox,
-            "sync": sync,
-            "receipts": receipts,
-            "key": key,
-            "checkpoint": checkpoint,
-            "export": export,
-            "rotate": rotate,
-            "dismiss": dismiss,
-        },
-    )
-}

@@ -56,6 +56,3 @@ def _print_signed(out: Output, fields: dict[str, Any], text: str) -> None:
     else:
         # As bytes, since the format is UTF-8 with bare newlines whatever the locale is.
         typer.echo(text.encode(), nl=False)
-
-
-COMMANDS = {"key": key, "checkpoint": checkpoint, "proof": proof}

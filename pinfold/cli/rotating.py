@@ -70,6 +70,3 @@ def _report(out: Output, new: "NewKey", whose: str, verifier_key: str | None = N
     out.result(fields, *lines)
     if new.move_to:
         out.note(f"That folder cannot be changed from here. Move the file to {new.move_to}, and delete the old key.")
-
-
-GROUPS = {"rotate": ("Replace a key with one that it signs.", {"agent": agent, "operator": operator, "log": log})}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import pinfold
-from pinfold.cli import codec, options
+from pinfold.cli import options
 from pinfold.cli.failures import FAILED
 from pinfold.cli.listening import Certificate, CertificateKey, Host, Port, serve_until_stopped
 from pinfold.cli.options import Json, argument, named
@@ -87,10 +87,3 @@ def _fail_if_forked(out: Output, found: "list[WitnessInfo]") -> None:
     if names := ", ".join(each.name for each in found if each.forked):
         out.alert("error", f"THE LOG HAS FORKED from the one that {names} cosigned. {FORK_ADVICE}", "red")
         raise typer.Exit(FAILED)
-
-
-COMMANDS = {"witness": witness}
-GROUPS = {
-    "witnesses": ("Choose who cosigns the log.", {"add": add, "list": list_witnesses, "remove": remove}),
-    **codec.GROUPS,
-}

@@ -1,7 +1,5 @@
 """Records the order to erase. It is carried out afterwards, in many short transactions, so that decisions go on."""
 
-from typing import Any
-
 from pinfold.gate.procedure import Procedure
 from pinfold.model.erasure import ErasureOrder
 from pinfold.model.receipt import ReceiptKind
@@ -21,6 +19,3 @@ class OrderErasure(Procedure[ErasureOrder]):
             end_user=order.end_user,
             request=self.submission.json,
         )
-
-
-PROCEDURES: dict[Any, Any] = {ErasureOrder: OrderErasure}

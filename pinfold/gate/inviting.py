@@ -1,7 +1,5 @@
 """Invitations, and admitting whoever redeems one."""
 
-from typing import Any
-
 from pinfold.gate import membership
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
@@ -74,6 +72,3 @@ def redeem(ledger: Ledger, passport: Passport) -> Verdict:
     verdict = Verdict(outcome="allow", id=passport.id, receipts=tuple(ledger.receipts))
     invitations.update(tx, {"agent": name}, key_id=passport.key_id, verdict=verdict)
     return verdict
-
-
-PROCEDURES: dict[Any, Any] = {Invitation: Invite}

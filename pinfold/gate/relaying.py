@@ -178,6 +178,3 @@ class LetIn(Procedure[Arrival]):
         name = self.request.sender or ""
         is_ambiguous = not name or name.endswith(AT_HOST) or tables.agents.find(self.tx, name=name)
         return name + AT_HOST if is_ambiguous else name
-
-
-PROCEDURES: dict[Any, Any] = {Forward: LetOut, Arrival: LetIn}

@@ -19,12 +19,15 @@ from pinfold.gate import (
     rotating,
     running,
     sending,
-    shadowing,
 )
 from pinfold.gate.procedure import Procedure
 from pinfold.model import approvals, budgets, calls, capability, constitution, identity, runs, tags
 from pinfold.model.documents import Request
 from pinfold.model.envelope import Envelope
+from pinfold.model.erasure import ErasureOrder
+from pinfold.model.invitations import Invitation
+from pinfold.model.relay import Arrival, Forward
+from pinfold.model.rotation import KeyRotation
 
 # Tool calls are absent: they come in by `Gate.call`, since their answer is a claim.
 PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
@@ -52,9 +55,9 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     approvals.Enrolment: people.Enrol,
     approvals.PersonRevocation: people.RevokePerson,
     approvals.ApprovalAnswer: people.AnswerApproval,
-    **inviting.PROCEDURES,
-    **rotating.PROCEDURES,
-    **erasing.PROCEDURES,
-    **shadowing.PROCEDURES,
-    **relaying.PROCEDURES,
+    Invitation: inviting.Invite,
+    KeyRotation: rotating.Rotate,
+    ErasureOrder: erasing.OrderErasure,
+    Forward: relaying.LetOut,
+    Arrival: relaying.LetIn,
 }

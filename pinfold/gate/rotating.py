@@ -1,7 +1,5 @@
 """Replacing a key by the successor that it signs."""
 
-from typing import Any
-
 from pinfold.gate.procedure import Procedure
 from pinfold.model.documents import LOG
 from pinfold.model.errors import Invalid, NotAuthentic
@@ -52,6 +50,3 @@ class Rotate(Procedure[KeyRotation]):
             raise Invalid(f"{name} is {standing}, so its key signs nothing", "Readmitting it gives it a new one.")
         tables.agents.update(self.tx, {"name": name}, key_id=new)
         attestations.update(self.tx, {"agent": name, "key_id": old}, key_id=new)
-
-
-PROCEDURES: dict[Any, Any] = {KeyRotation: Rotate}

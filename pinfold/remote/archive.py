@@ -67,6 +67,8 @@ class _State(Frozen):
     checkpoint: str | None = None
     agent_key: str | None = None
     verifier: dict[str, Any] | None = None
+    cosigners: tuple[str, ...] = ()
+    """Whose signatures the file has on a checkpoint after its last receipt."""
 
 
 class Archive:
@@ -116,11 +118,11 @@ class Archive:
             self.alarm.check()
             before, due, new = self._state(), self.promises.due(), set[str]()
             with closing(self._verifier(before)) as verifier, self._appending(before) as file:
-                tail, used = list(before.tail), list[Path]()
+                tail, used, cosigners = list(before.tail), list[Path](), set(before.cosigners)
                 for record in self._checked(page_from, verifier, before, used):
                     if record["type"] == RECEIPT:
                         new.add(record["id"])
-                    _add(record, tail, file)
+                    _add(record, tail, cosigners, file)
                     if file.tell() - before.length > _MOST_BYTES:
                         raise PinfoldError(f"{self._membership.url} sent over {_MOST_BYTES:,} bytes in one sync")
                 after = _State(
@@ -131,6 +133,7 @@ class Archive:
                     checkpoint=verifier.checkpoint,
                     agent_key=verifier.key_of(agent_signer(self._membership.name)),
                     verifier=verifier.state(),
+                    cosigners=tuple(sorted(cosigners)),
                 )
                 if after != before:
                     self._save(after, file)
@@ -268,12 +271,17 @@ class Archive:
         return self._folder.path / "sent" / f"{fingerprint(digest)}.json"
 
 
-def _add(record: Record, tail: list[Record], file: IO[bytes]) -> None:
-    """Only the newest checkpoint is kept, since each vouches for all that the earlier ones did."""
+def _add(record: Record, tail: list[Record], cosigners: set[str], file: IO[bytes]) -> None:
+    """The newest checkpoint vouches for all that earlier ones did. Of those, only each witness's first is kept."""
     if tail and tail[-1]["type"] == CHECKPOINT:
         tail.pop()
     if record["type"] == CHECKPOINT:
         tail.append({"type": CHECKPOINT, "note": record["note"]})
+        signers = {signature.name for signature in Note.parse(record["note"]).signatures}
+        if len(signers) > 1 and not signers <= cosigners:
+            cosigners |= signers
+            file.writelines(map(to_line, tail))
+            tail.clear()
     elif record["type"] == GAP:
         start, count, subtree = record["position"], record["count"], parse_hash(record["hash"])
         while tail and tail[-1]["count"] == count and tail[-1]["position"] % (2 * count) == 0:
@@ -283,3 +291,4 @@ def _add(record: Record, tail: list[Record], file: IO[bytes]) -> None:
     else:
         file.writelines(map(to_line, [*tail, record]))
         tail.clear()
+        cosigners.clear()

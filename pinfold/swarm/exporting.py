@@ -1,5 +1,6 @@
 """Bundles: writing the log out, and checking it where it lies."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +13,7 @@ from pinfold.audit.records import BadRecord, Record
 from pinfold.audit.report import Report
 from pinfold.audit.verifier import Expected, Verifier
 from pinfold.model.errors import Invalid
-from pinfold.swarm import logged
+from pinfold.swarm import cosigning, logged
 from pinfold.swarm.core import Core
 from pinfold.swarm.excerpts import Excerpt
 
@@ -44,9 +45,9 @@ class Exporting:
         _refuse_own_files(core, file)
         cuts = [Checkpoint.of(Note.pasted(text)).size for text in checkpoints]
         # The key that signs the last checkpoint must seal the bundle too.
-        author, note = core.with_log_key(lambda log: (log, logged.checkpoint(core, record=True)))
+        author, note = core.with_log_key(lambda log: (log, cosigning.cosigned_checkpoint(core)))
         size = Checkpoint.of(note).size
-        body = Excerpt(core, agent, content).records(0, size, [note], cuts)
+        body = Excerpt(core, agent, content).records(0, size, cosigning.leading_to(core, note), cuts)
         return write_bundle(file, agent, _reporting(body, size, progress), author, core.database.local_time())
 
     def verify(
@@ -55,6 +56,8 @@ class Exporting:
         key: str | None = None,
         checkpoints: Sequence[str] = (),
         agent_keys: Mapping[str, Sequence[str]] | None = None,
+        witnesses: Sequence[str] = (),
+        quorum: int | None = None,
         progress: Progress | None = None,
     ) -> Report:
         """Checks the store as a bundle of it would be, and against every checkpoint that it has handed out.
@@ -62,13 +65,15 @@ class Exporting:
         Needs no private key. Raises `Invalid` for the first record that does not hold.
         """
         core = self._core
-        expected = Expected([Note.pasted(text) for text in checkpoints], agent_keys or {})
+        expected = Expected.of(checkpoints, agent_keys, witnesses, quorum)
         pinned = logged.verifier_key(core) if key is None else VerifierKey.parse(key)
         excerpt = Excerpt(core, None)
         # Read first, so that a checkpoint which is handed out meanwhile is not taken for a lost tail.
         newest = max((row.size for row in excerpt.recorded()), default=-1)
+        cosigned = cosigning.cosigned_checkpoints(core).values()
         size = core.sequencer.catch_up()
-        notes = (Note.parse(str(row.note)) for row in excerpt.recorded() if row.size <= newest)
+        handed_out = (Note.parse(str(row.note)) for row in excerpt.recorded() if row.size <= newest)
+        notes = heapq.merge(handed_out, cosigned, key=lambda note: Checkpoint.of(note).size)
         with closing(Verifier(pinned, None, expected)) as verifier:
             try:
                 for record in _reporting(excerpt.records(0, size, notes), size, progress):
@@ -76,11 +81,11 @@ class Exporting:
                 if verifier.size != size or verifier.root != logged.root(core, size):
                     raise BadRecord(f"the {verifier.size:,} receipts do not make the stored tree of size {size:,}")
                 verifier.check_expected()
+                return verifier.report()
             except BadRecord as error:
                 where = "" if error.position is None else f", position {error.position}"
                 error.message = f"the store at {core.database.name}{where}: {error.message}"
                 raise
-            return verifier.report()
 
 
 def party_page(core: Core, agent: str, start: int, limit: int = 200) -> tuple[list[Record], bool]:
@@ -91,7 +96,7 @@ def party_page(core: Core, agent: str, start: int, limit: int = 200) -> tuple[li
         return [records.checkpoint_record(str(note))], False
     page: list[Record] = []
     steps = weight = 0
-    for record in Excerpt(core, agent).records(start, size, [note]):
+    for record in Excerpt(core, agent).records(start, size, cosigning.leading_to(core, note)):
         # A page ends only where the next can start: before a position.
         if "position" in record:
             if steps and (steps >= limit or weight >= _PAGE_BYTES):

@@ -18,6 +18,7 @@ from pinfold.app.catalog import Catalog
 from pinfold.swarm.attempts import let_tools_finish
 from pinfold.swarm.core import Core
 from pinfold.swarm.cosigning import keep_witnessed
+from pinfold.swarm.relay import relay
 from pinfold.swarm.webhooks import Announcer
 from pinfold.worker.reconciler import Reconciler
 from pinfold.worker.server_binary import Notify
@@ -97,7 +98,7 @@ def replayer(core: Core, catalog: Catalog) -> Replayer:
 
 @asynccontextmanager
 async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: Any) -> AsyncIterator[None]:
-    """What every worker does for the swarm, with an app or without: chains, wake-ups, reconciling and webhooks."""
+    """What every worker does for the swarm, with an app or without: chains, and the loops beside them."""
     await asyncio.to_thread(lambda: core.gate)  # A missing log key stops the worker now, and not in a run.
     async with Worker(
         temporal,
@@ -108,10 +109,9 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: A
         workflow_failure_exception_types=[Exception],
         **_WORKER_OPTIONS | options,
     ):
-        loops = [asyncio.create_task(each.run()) for each in (wakeups, Reconciler(core, temporal, wakeups))]
-        loops.append(asyncio.create_task(core.sequencer.run()))
-        loops.append(asyncio.create_task(Announcer(core).run()))
-        loops.append(asyncio.create_task(keep_witnessed(core)))
+        keepers = (wakeups, Reconciler(core, temporal, wakeups), core.sequencer, Announcer(core))
+        duties = [*(each.run() for each in keepers), keep_witnessed(core), relay(core)]
+        loops = list(map(asyncio.create_task, duties))
         try:
             yield
         finally:

@@ -51,8 +51,8 @@ def test_the_consistency_vectors_but_for_one_whose_roots_are_no_hashes():
 @with_vectors
 @pytest.mark.parametrize("name", ["arrays", "french", "structures", "unicode", "values", "weird"])
 def test_the_canonical_json_vectors(name):
-    given = json.loads((VECTORS / "jcs" / "input" / f"{name}.json").read_bytes())
-    assert canonical(given) == (VECTORS / "jcs" / "output" / f"{name}.json").read_bytes()
+    given = json.loads((VECTORS / "jcs" / "testdata" / "input" / f"{name}.json").read_bytes())
+    assert canonical(given) == (VECTORS / "jcs" / "testdata" / "output" / f"{name}.json").read_bytes()
 
 
 @pytest.fixture

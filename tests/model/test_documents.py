@@ -13,7 +13,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from nacl.signing import VerifyKey
 
-from pinfold.model import approvals, budgets, calls, capability, constitution, envelope, identity, runs, tags
+from pinfold.audit.bundle import Seal
+from pinfold.model import (
+    approvals,
+    budgets,
+    calls,
+    capability,
+    constitution,
+    envelope,
+    erasure,
+    identity,
+    invitations,
+    relay,
+    rotation,
+    runs,
+    tags,
+    wire,
+)
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.model.documents import Author, Document
@@ -66,6 +82,8 @@ manifests = fields(
 )
 signed_passports = passports.map(lambda given: ALICE.sign(identity.Passport, **given))
 evidence = st.dictionaries(st.sampled_from(["rule", "rule_ids", "to"]), names | name_sets | counts | flags)
+successions = fields({"time": times, "public_key": names, "successor": names, "acceptance": names})
+relayed = {"recipient": names.map(envelope.Recipient.for_agent), "payload_digest": digests, "host": names}
 DOCUMENTS = {
     identity.Passport: passports,
     identity.Admission: request(
@@ -122,6 +140,19 @@ DOCUMENTS = {
     approvals.ApprovalAnswer: request(
         {"approval": digests, "verdict": st.just("reject"), "proposal_digest": digests}, reason_digest=digests
     ),
+    invitations.Invitation: request(
+        {"agent": names, "public_key": names, "expires_at": times, "tier": st.just("minimal"), "roles": name_sets},
+        replaces=digests,
+    ),
+    rotation.Succession: successions,
+    rotation.KeyRotation: request(
+        {"succession": successions.map(lambda given: ALICE.sign(rotation.Succession, **given))}
+    ),
+    erasure.ErasureOrder: request({"before": times}) | request({"receipt": digests}),
+    relay.Forward: request(relayed, host_capability=names, host_automatic=flags),
+    relay.Arrival: request({**relayed, "envelope": digests}, sender=names),
+    wire.HttpRequest: fields({"time": times, "method": names, "target": names, "body_digest": digests}),
+    Seal: fields({"time": times, "records": counts, "digest": digests}),
     Receipt: fields(
         {"time": times, "kind": st.sampled_from(ReceiptKind), "evidence": evidence},
         agent=names,
@@ -133,7 +164,7 @@ DOCUMENTS = {
 
 def concrete(kind):
     below = {found for child in kind.__subclasses__() for found in concrete(child)}
-    return below or {kind}
+    return below | {kind} if isinstance(kind.model_fields["type"].default, str) else below
 
 
 def test_every_type_of_document_is_generated_here_and_has_its_own_name():
