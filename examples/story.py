@@ -145,6 +145,7 @@ def tell(
     *,
     counts_need_script: bool = False,
     options: Sequence[argparse.ArgumentParser] = (),
+    prepare: Callable[[pinfold.Swarm], object] = lambda swarm: None,
 ) -> NoReturn:
     """Runs `plot` on a new swarm, compares the counts that it returns, runs the `sequel`, and exits.
 
@@ -158,6 +159,7 @@ def tell(
     async def telling() -> None:
         with pinfold.Swarm.create(tempfile.mkdtemp(prefix=f"pinfold-{app.name}-")) as swarm:
             try:
+                prepare(swarm)
                 client = await story.deploy(swarm, app, script if counts_need_script else story.model(script))
                 counts = await plot(story, client)
                 story.table(counts, expected)

@@ -62,6 +62,12 @@ def test_the_readmes_agent_is_refused_its_refund(tmp_path, provider):
     assert "Refunds above 100.00 need a person." in provider.requests[1]["input"][-1]["output"]
 
 
+def test_the_bundles_page_verifies_a_log(tmp_path):
+    output = shell("pinfold init --bare; pinfold agent add alice\n" + blocks("docs/bundles.md", "sh")[0], tmp_path)
+
+    assert "It extends the checkpoint of size 1." in output
+
+
 def test_the_testing_pages_test_passes(tmp_path):
     write_files("README.md", tmp_path)
     write_files("docs/testing.md", tmp_path)

@@ -16,5 +16,5 @@ if __name__ == "__main__":
     telling = partial(tell, counts_need_script=True, options=[where])
     if where.parse_known_args()[0].remote:
         story = RemoteStory()
-        telling(buyer_alone, SCRIPT, story.plot, IN_CHECKED_WINDOW, story.sequel)
+        telling(buyer_alone, SCRIPT, story.plot, IN_CHECKED_WINDOW, story.sequel, prepare=story.invite)
     telling(app, SCRIPT, a_round_of_bids, IN_CHECKED_WINDOW, afterwards)

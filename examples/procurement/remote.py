@@ -32,7 +32,8 @@ class RemoteVendors:
         await self.ask("check", vendor)
 
     async def ask(self, do: str, agent: str, **given: str) -> Any:
-        assert self._process.stdin and self._process.stdout
+        assert self._process.stdin
+        assert self._process.stdout
         self._process.stdin.write(json.dumps({"do": do, "agent": agent, **given}).encode() + b"\n")
         if not (line := await self._process.stdout.readline()):
             raise pinfold.Unavailable("the vendors' process has ended")
@@ -49,6 +50,9 @@ class RemoteVendors:
 class RemoteStory:
     vendors: RemoteVendors
 
+    def invite(self, swarm: pinfold.Swarm) -> None:
+        self._tokens = {name: swarm.invite(name, roles=["vendor"]) for name in INVITATIONS}
+
     async def plot(self, story: Story, client: pinfold.Client) -> Counter[str]:
         swarm, home = client.swarm, Path(tempfile.mkdtemp(prefix="pinfold-vendors-"))
         gateway = await story.props.enter_async_context(pinfold.serve(swarm))
@@ -61,7 +65,7 @@ class RemoteStory:
         story.phase(f"The vendors join through {gateway.url}")
         story.say(f"They run in another process, always scripted, with their own keys and Temporal server in {home}")
         for name, rfps in INVITATIONS.items():
-            await self.vendors.ask("join", name, url=gateway.url, token=swarm.invite(name, roles=["vendor"]))
+            await self.vendors.ask("join", name, url=gateway.url, token=self._tokens[name])
             for rfp in rfps:
                 swarm.issue(name, TO_INTAKE, only_if_tagged=[f"rfp:{rfp}"])
         return await a_round_of_bids(story, client, self.vendors)

@@ -44,6 +44,8 @@ BASES: dict[str, Basis] = {
     Kind.CONSTITUTION_ACTIVATE: Basis(("constitution",), _OPERATOR),
     Kind.CONSTITUTION_DENY: Basis(()),
     Kind.ENVELOPE_SEND: Basis(("envelope",), names_it="envelope"),
+    Kind.ENVELOPE_FORWARD: Basis(("forward",)),
+    Kind.ENVELOPE_RECEIVE: Basis(("arrival",)),
     Kind.TOOL_CALL: Basis(("tool_call",), needless=lambda evidence: "hosted" in evidence),
     Kind.TOOL_RESULT: Basis(
         ("tool_result", "hosted_use"), needless=lambda evidence: evidence["status"] == "outcome_unknown"
@@ -71,7 +73,20 @@ BASES: dict[str, Basis] = {
 
 # Where both the evidence and the request have one of these, it is the same thing.
 _ECHOED = frozenset(
-    {"app", "approval", "call", "chain", "envelope", "guardrail", "happened", "name", "parent", "person", "prompt"}
+    {
+        "app",
+        "approval",
+        "call",
+        "chain",
+        "envelope",
+        "guardrail",
+        "happened",
+        "host",
+        "name",
+        "parent",
+        "person",
+        "prompt",
+    }
     | {"purpose", "replaces", "roles", "stage", "status", "subject", "tag", "tier", "tool"}
 )
 _VERDICTS: dict[str, str] = {Kind.APPROVAL_GRANT: "approve", Kind.APPROVAL_REJECT: "reject"}
@@ -90,7 +105,7 @@ def check_agrees(receipt: Record, request: Json, request_id: str) -> Basis:
     role, _, name = signer.partition(":")
     basis = BASES.get(kind)
     if not basis or role not in basis.signers or request["type"][8:] not in (basis.types or [request["type"][8:]]):
-        raise BadRecord(f"a {kind[:60]} receipt cannot rest on a {request['type'][:60]} by {signer[:140]}")
+        raise BadRecord(f"the {kind[:60]} receipt cannot rest on a {request['type'][:60]} by {signer[:140]}")
 
     differing = [field for field in _ECHOED.intersection(evidence, request) if evidence[field] != request[field]]
     if basis.about in request:

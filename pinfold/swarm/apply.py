@@ -102,7 +102,7 @@ class _Plan:
         tools = [*(tool for other in others for tool in other.tools), *self._tools]
         facts = [*(fact for other in others for fact in other.facts), *self._facts]
         checked = orders.check(core, policy, engine, tools, facts)
-        roles = {name: agent.roles for name, agent in self._agents.items()}
+        roles = orders.roles_by_agent(self._tx)
         for name, member in self._catalog.members.items():
             roles[name] = roles.get(name, ()) if member.roles is None else member.roles
         self.warnings += orders.warnings_about(checked, roles)
@@ -154,7 +154,8 @@ class _Plan:
             self._add(admission, f"admitted {member.name}")
         elif agent.outside:
             raise Invalid(
-                f"{agent.name} has joined from outside, and its key is not here", "Leave it out of the app, or rename yours."
+                f"{agent.name} has joined from outside, and its key is not here",
+                "Leave it out of the app, or rename yours.",
             )
         elif agent.status is not Standing.ACTIVE:
             self.warnings.append(

@@ -22,6 +22,7 @@ from pinfold.model.settings import Settings
 from pinfold.rules import slips
 from pinfold.rules.constitution import Checked, applicable, argument_names, arguments_differ, check_constitution
 from pinfold.store import tables
+from pinfold.store.gateway import invitations
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 
@@ -102,6 +103,12 @@ def constitution(core: Core, policy: Source, engine: Source, checked: Checked) -
         engine_file=Path(engine.name).name,
         cedar_schema=checked.cedar_schema,
     )
+
+
+def roles_by_agent(tx: Transaction) -> dict[str, Iterable[str]]:
+    """With those who are invited, and yet to join."""
+    invited: dict[str, Iterable[str]] = {row.agent: row.document.roles for row in invitations.all(tx)}
+    return invited | {agent.name: agent.roles for agent in tables.agents.all(tx)}
 
 
 def warnings_about(checked: Checked, roles_by_agent: Mapping[str, Iterable[str]]) -> list[str]:

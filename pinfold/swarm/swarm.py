@@ -270,7 +270,7 @@ class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure
         return policy_source, engine_source, orders.check(self._core, policy_source, engine_source, tools)
 
     def _describe(self, checked: Checked, activated: Verdict | None) -> ConstitutionInfo:
-        roles = {agent.name: agent.roles for agent in self._read(tables.agents.all)}
+        roles = self._read(orders.roles_by_agent)
         return ConstitutionInfo(
             id=activated and activated.id,
             version=activated and activated.receipts[0].evidence["version"],

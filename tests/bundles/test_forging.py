@@ -5,11 +5,13 @@ import json
 import pytest
 
 from pinfold.audit.bundle import verify_bundle
+from pinfold.audit.claims import BASES
 from pinfold.audit.recollection import Recollection
 from pinfold.audit.records import BadRecord, Inconsistent
 from pinfold.model.documents import Author
 from pinfold.model.envelope import Envelope
 from pinfold.model.keys import PrivateKey, key_id
+from pinfold.model.receipt import ReceiptKind
 from tests.bundles.forging import index_of, rewritten, save
 from tests.gate.rig import cases, on_sqlite
 
@@ -28,7 +30,7 @@ def test_a_rewritten_history_passes_alone_and_fails_against_an_older_checkpoint(
 def test_a_tail_that_the_operator_cut_off_fails_against_an_older_checkpoint(tender, tmp_path):
     lines = tender.lines()
     short = rewritten(tender.rig.core, lines[: index_of(lines, "capability.issue")], tmp_path / "short")
-    assert "tail was cut off" in tender.fault(short, checkpoints=[tender.older]).message
+    assert "tail was cut off" in tender.fault(short, checkpoints=[tender.older]).advice
 
 
 def test_an_older_checkpoint_counts_only_if_the_log_signed_it(tender):
@@ -113,3 +115,10 @@ def test_what_no_longer_fits_in_memory_is_still_recalled():
         recalled.add(str(number))
     assert [number for number in range(100) if str(number) in recalled] == list(range(0, 100, 2))
     recalled.close()
+
+
+def test_only_what_the_gate_does_by_itself_needs_no_signed_request():
+    chains = {"detect", "coach", "quarantine", "evict", "evict_timeout"}
+    by_the_gate = {"constitution.evaluate.pass", "envelope.deliver", "label.remove", "approval.expire"}
+
+    assert set(ReceiptKind) - set(BASES) == by_the_gate | {f"enforcement.{stage}" for stage in chains}

@@ -8,10 +8,10 @@ import pytest
 
 import pinfold
 from pinfold.activities.codec import encrypted
+from pinfold.cli import listeners
 from pinfold.client.connection import running_up
 from pinfold.swarm.payload_keys import PayloadKeys, add_key
 from pinfold.swarm.swarm import core_of
-from pinfold.web.codec import codec_beside
 from tests.cli.harness import PERMIT_ALL, write
 
 MARKER = "plum-7f3a"
@@ -41,7 +41,8 @@ async def test_temporal_holds_no_text_and_its_command_reads_it_with_the_token(cl
         cli("codec", "keygen")
         assert await (await client.start(echo, "later")).result() == "later"
         token, address = cli("codec", "token").out.strip(), running_up(client.swarm.home).address
-        async with codec_beside(core_of(client.swarm), client.ui_url) as url, httpx.AsyncClient() as http:
+        (endpoint,) = listeners.codec(core_of(client.swarm), client.ui_url)
+        async with endpoint.open(endpoint.address) as url, httpx.AsyncClient() as http:
             for run in runs:
                 show = [temporal, "workflow", "show", "-w", run.id, "--address", address, "-o", "json"]
                 show += ["--codec-endpoint", url, "--codec-auth", token]

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 import signal
 from datetime import timedelta
@@ -11,6 +13,7 @@ import pinfold
 from examples.procurement.app import app
 from examples.procurement.script import SCRIPT
 from examples.procurement.tenders import SAMPLE_RFPS, all_rfps, publish, read_rfp
+from pinfold.cli import main
 from tests.cli.harness import Process
 from tests.provider import calling
 
@@ -46,6 +49,19 @@ async def submit(swarm, payload, tags=("submission", "rfp:RFP-101"), capability=
     await swarm.settle()
     (run,) = [run for run in swarm.runs() if run.envelope_id == sent]
     return await (await swarm.client("buyer_intake").attach(run.id)).result()
+
+
+def test_vendors_in_another_process_give_the_same_counts_and_one_proves_its_bid(example, capsys):
+    done = example("procurement", "--remote", "--json")
+
+    assert (done.returncode, done.stderr) == (0, "")
+    report = json.loads(done.stdout.splitlines()[-1])
+    assert {kind: report["counts"][kind] for kind in EXPECTED} == EXPECTED
+    assert "vendor_gamma: RFP-202 closes on 2099-06-30" in done.stdout
+    assert "The bid: {'amount': 175000.0, 'delivery_days': 120}" in done.stdout
+    assert len(list(Path(report["home"], "keys", "agents").iterdir())) == 2
+    assert main(shlex.split(re.search("Check it yourself with: pinfold (.*)", done.stdout)[1])) == 0
+    assert "in the view of vendor_gamma" in capsys.readouterr().out
 
 
 def test_the_story_gives_the_expected_counts_and_goes_on_after_its_table(example):

@@ -44,7 +44,8 @@ def elsewhere(rig):
         folder = rig.core.keyring.folder
         core = rig.another(keys_dir=shutil.copytree(folder, rig.folder / "copy") if copied else folder)
         opened.append(core)
-        assert core.operator and send(core).outcome == "allow"
+        assert core.operator
+        assert send(core).outcome == "allow"
         return core
 
     yield open_it

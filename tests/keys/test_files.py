@@ -44,9 +44,10 @@ def test_a_rotation_that_is_cut_short_loses_no_key(rig, rotate, committed, monke
             submit(*request)
         raise pinfold.Unavailable("the connection was lost")
 
-    with monkeypatch.context() as patched, pytest.raises(pinfold.Unavailable, match="Both keys are kept"):
+    with monkeypatch.context() as patched:
         patched.setattr(Gate, "submit", cut_short)
-        rotate(rig.swarm)
+        with pytest.raises(pinfold.Unavailable, match="Both keys are kept"):
+            rotate(rig.swarm)
 
     assert works(rig)
     assert rotate(rig.swarm).made_now == committed
@@ -80,9 +81,10 @@ def test_a_prepared_key_that_is_mounted_everywhere_takes_over_with_no_pause(rig,
             patched.setattr(os, changes, read_only)
 
     other, folder = elsewhere(copied=True), rig.core.keyring.folder
-    with monkeypatch.context() as patched, pytest.raises(pinfold.Invalid, match=r"Read-only.*--prepare"):
+    with monkeypatch.context() as patched:
         mounted(patched)
-        rotate(rig.swarm)
+        with pytest.raises(pinfold.Invalid, match=r"Read-only.*--prepare"):
+            rotate(rig.swarm)
 
     prepared = rotate(rig.swarm, prepare=rig.folder / "staging")
     assert rotate(rig.swarm, prepare=rig.folder / "staging").id == prepared.id
@@ -97,7 +99,8 @@ def test_a_prepared_key_that_is_mounted_everywhere_takes_over_with_no_pause(rig,
         with pytest.raises(pinfold.Invalid, match=f"Move it to {new.move_to}"):
             rotate(rig.swarm)
     assert (new.id, new.in_force, new.made_now) == (prepared.id, True, False)
-    assert other.operator and reason(send(other)) == "allow"
+    assert other.operator
+    assert reason(send(other)) == "allow"
     assert works(rig)
 
     new.file.replace(new.move_to)

@@ -8,6 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import rfc8785
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pinfold.audit.checkpoints import ProofFile
 from pinfold.audit.notes import encode
@@ -51,8 +54,22 @@ def test_the_consistency_vectors_but_for_one_whose_roots_are_no_hashes():
 @with_vectors
 @pytest.mark.parametrize("name", ["arrays", "french", "structures", "unicode", "values", "weird"])
 def test_the_canonical_json_vectors(name):
-    given = json.loads((VECTORS / "jcs" / "testdata" / "input" / f"{name}.json").read_bytes())
-    assert canonical(given) == (VECTORS / "jcs" / "testdata" / "output" / f"{name}.json").read_bytes()
+    typed = json.loads((VECTORS / "jcs" / "testdata" / "input" / f"{name}.json").read_bytes())
+    assert canonical(typed) == (VECTORS / "jcs" / "testdata" / "output" / f"{name}.json").read_bytes()
+
+
+awkward_text = st.text(st.sampled_from("e.,:[]1-\uffff\U0001f600\U0010ffff"), max_size=4)
+any_json = st.recursive(
+    st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(2**53) + 1, 2**53 - 1) | awkward_text,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(awkward_text, inner, max_size=3),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(any_json)
+def test_canonical_json_is_the_reference_librarys(value):
+    assert canonical(value) == rfc8785.dumps(value)
 
 
 @pytest.fixture

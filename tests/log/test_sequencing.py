@@ -1,5 +1,6 @@
 """Positions are gapless and permanent, and follow their causes, whoever writes, sequences or crashes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -18,7 +19,6 @@ from pinfold.audit.proofs import is_consistent
 from pinfold.audit.tree import CompactRange, receipt_leaf
 from pinfold.model.documents import fresh_id
 from pinfold.store import backlog, log, search, tables
-from pinfold.store.records import ReceiptRow
 from pinfold.swarm import logged, sequencer
 from pinfold.swarm.listing import listing, receipt_filter
 from tests.gate.rig import on_postgresql, together, wait_until
@@ -51,7 +51,8 @@ def stalled(rig, receipts=1, commits=True):
 
     def slow(tx):
         for each in ids:
-            tables.receipts.insert(tx, ReceiptRow(each, "copy", None, None, tx.now, receipt))
+            row = {"id": each, "kind": "copy", "time": tx.now, "document": json.dumps(receipt.to_json())}
+            tx.execute(tables.append_receipt, row | dict.fromkeys(["agent", "end_user", "run"]))
         inserted.set()
         may_end.wait()
         if not commits:
@@ -118,6 +119,9 @@ def test_a_stalled_writer_stalls_nobody_and_is_not_lost(rig, monkeypatch, commit
     assert_sound(rig, before)
     after = rig.read(lambda tx: log.entries(tx, Checkpoint.of(before).size, 1000, 1000, kind="copy"))
     assert [entry.id for entry in after] == (late if commits else [])
+    monkeypatch.setattr(sequencer, "BATCH", 100)  # Only a batch that is not full closes a hole.
+    rig.send("bob")
+    rig.core.sequencer.catch_up()
     assert rig.read(log.holes.all) == []
 
 

@@ -72,7 +72,7 @@ class Door:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._app({**scope, "state": {"caller": caller}}, receive_again, send)
+        return await self._app({**scope, "state": {"caller": caller}}, receive_again, send)
 
     async def _admit(self, request: Request) -> tuple[Caller, bytes]:
         joining = request.scope["path"] == wire.JOIN

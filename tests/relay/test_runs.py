@@ -1,0 +1,75 @@
+"""An app that knows nothing of hosts, with one agent that has joined one."""
+
+import asyncio
+
+import pytest
+
+import pinfold
+from pinfold.model.envelope import Draft
+from pinfold.swarm.swarm import core_of
+from tests.cli.harness import PERMIT_ALL, write
+from tests.runs.support import PERMIT, until
+
+
+def cost(item: str) -> int:
+    return {"fence": 70}[item]
+
+
+async def vendor(input):
+    if input == "ask":
+        return (await pinfold.ask("buyer", "How many?", timeout="1h")).payload
+    if input == "bid":
+        return await pinfold.send("buyer", "a bid")
+    return 2 * await pinfold.call(cost, item=input)
+
+
+@pytest.fixture
+async def joined(swarm, host, front):
+    (await pinfold.join(front.url, host.swarm.invite("vendor"), home=swarm.home)).close()
+    host.allow("vendor")
+    app = pinfold.App("yard", tools=[cost])
+    app.agent(vendor, listens=True)
+    swarm.govern(PERMIT)
+    await swarm.deploy(app)
+    return swarm
+
+
+async def replies(host, question):
+    return await until(lambda: [each for each in host.swarm.inbox("buyer") if each.in_reply_to == question])
+
+
+async def test_a_hosts_question_starts_a_run_whose_tools_stay_at_home(joined, host, front):
+    def ask(item):
+        question = Draft(recipient=pinfold.Recipient.for_agent("vendor"), payload=item, purpose="question")
+        return core_of(host.swarm).actor("buyer").send(question, None, None).id
+
+    (answer,) = await replies(host, ask("fence"))
+    (regret,) = await replies(host, ask("moat"))
+
+    assert (answer.payload, regret.performative, regret.payload) == (140, "error", "its run ended as failed")
+    assert joined.receipt_counts(kind="tool.call") == {"tool.call": 2}
+    assert [kind for kind in host.swarm.receipt_counts() if kind.startswith(("tool.", "run."))] == []
+    assert not any(b"cost" in request for _, request in front.seen)
+
+
+async def test_a_run_waits_for_the_hosts_reply(joined, host):
+    run = await joined.client(vendor).start(vendor, "ask")
+    (question,) = await until(lambda: host.swarm.inbox("buyer"))
+    await host.buyer.send("vendor", 40, in_reply_to=question.id)
+
+    assert await run.result() == 40
+    assert len(joined.runs()) == 1
+
+
+async def test_a_run_waits_for_a_person_at_the_host(joined, host):
+    ask_first = '@id("ask") @approval("clerk") forbid (principal, action, resource);'
+    host.swarm.activate(write(host.folder / "ask.cedar", ask_first + PERMIT_ALL))
+    host.swarm.add_person("clerk", ["clerk"])
+
+    run = await joined.client(vendor).start(vendor, "bid")
+    (approval,) = await until(host.swarm.approvals)
+    assert host.mail() == []
+    await asyncio.to_thread(host.swarm.person("clerk").approve, approval)
+
+    assert await run.result() == host.swarm.inbox("buyer")[0].id
+    assert host.mail() == ["a bid"]
