@@ -42,6 +42,7 @@ BASES: dict[str, Basis] = {
     Kind.CAPABILITY_PASS: Basis(("capability_check",), needless=lambda evidence: "explicit" not in evidence),
     Kind.CAPABILITY_DENY: Basis(()),
     Kind.CONSTITUTION_ACTIVATE: Basis(("constitution",), _OPERATOR),
+    Kind.CONSTITUTION_SHADOW: Basis(("shadow",), _OPERATOR),
     Kind.CONSTITUTION_DENY: Basis(()),
     Kind.ENVELOPE_SEND: Basis(("envelope",), names_it="envelope"),
     Kind.ENVELOPE_FORWARD: Basis(("forward",)),
@@ -76,6 +77,7 @@ _ECHOED = frozenset(
     {
         "app",
         "approval",
+        "by",
         "call",
         "chain",
         "envelope",

@@ -16,6 +16,7 @@ from pinfold.model.receipt import ReceiptKind as Kind
 from pinfold.model.times import format_time
 
 Json = dict[str, Any]
+_TOO_LARGE_TO_EMBED = (Kind.CONSTITUTION_ACTIVATE, Kind.CONSTITUTION_SHADOW, Kind.APP_APPLY)
 
 
 class ReceiptChecks:
@@ -44,7 +45,7 @@ class ReceiptChecks:
 
         if "request" in record:
             self._check_request(record, record["request"])
-        elif "signed" in record["evidence"] and record["kind"] in (Kind.CONSTITUTION_ACTIVATE, Kind.APP_APPLY):
+        elif "signed" in record["evidence"] and record["kind"] in _TOO_LARGE_TO_EMBED:
             self._awaiting = record
             self.unkept += 1
         else:

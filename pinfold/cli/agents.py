@@ -9,7 +9,8 @@ import pinfold
 from pinfold.cli import options
 from pinfold.cli.capabilities import capability_table
 from pinfold.cli.options import AgentName, Expires, Json, Limit, named
-from pinfold.cli.output import Output, short, when
+from pinfold.cli.output import Output
+from pinfold.model.showing import short, when
 
 if TYPE_CHECKING:
     from pinfold.swarm.views import AgentInfo, CaseInfo, ChainInfo

@@ -1,17 +1,16 @@
 """`pinfold approvals`, `approve` and `reject`."""
 
-import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import Json, argument, named
-from pinfold.cli.output import Output, short, when
+from pinfold.cli.output import Output
+from pinfold.model.showing import exactly, short, when
 
 if TYPE_CHECKING:
     from pinfold.model.events import Event
@@ -23,9 +22,6 @@ Key = Annotated[
     Path | None,
     typer.Option("--key", metavar="FILE", help="The person's key, if they made it themselves.", show_default=False),
 ]
-_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
-# Variation selectors and fillers count as printable, and show as nothing.
-_BLANK = re.compile("[\u034f\u115f\u1160\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
 def list_approvals(
@@ -82,20 +78,20 @@ def _described(approval: "Approval") -> Iterator[str]:
         "state": approval.state,
         "run": approval.run and short(approval.run),
         "on behalf of": approval.on_behalf_of,
-        "has read": approval.labels and _exactly(approval.labels),
+        "has read": approval.labels and exactly(approval.labels),
         "asked by": ", ".join(approval.rule_ids) or "the tool's own flag",
         "needs": _counted(approval.needs),
         "approved by": ", ".join(approval.approved_by),
         "asked": when(approval.asked_at),
         "expires": when(approval.expires_at),
-        "recipients": approval.recipients and _exactly(approval.recipients),
-        **{name: _exactly(part) for name, part in approval.details.items() if name != "to"},
-        "derived tags": approval.derived_tags and _exactly(approval.derived_tags),
+        "recipients": approval.recipients and exactly(approval.recipients),
+        **{name: exactly(part) for name, part in approval.details.items() if name != "to"},
+        "derived tags": approval.derived_tags and exactly(approval.derived_tags),
     }
     yield f"{short(approval.id)}  {_deed(approval)}"
     yield from (f"  {name:<13} {value}" for name, value in rows.items() if value)
     yield "  arguments" if approval.tool else "  payload"
-    yield from (f"    {line}" for line in _exactly(approval.content, indent=2).split("\n"))
+    yield from (f"    {line}" for line in exactly(approval.content, indent=2).split("\n"))
 
 
 def _unanswerable(approval: "Approval", people: Sequence["PersonInfo"]) -> Iterator[str]:
@@ -104,15 +100,6 @@ def _unanswerable(approval: "Approval", people: Sequence["PersonInfo"]) -> Itera
     able = {p.name: p.roles for p in people if not p.revoked and not is_same_name(p.name, approval.on_behalf_of)}
     if approval.state == "pending" and (lacking := missing(approval.needs, seated(approval.needs, able))):
         yield f"  Too few people can answer: enrol {_counted(lacking)} with `pinfold person add NAME --role ROLE`."
-
-
-def _exactly(value: Any, indent: int | None = None) -> str:
-    """As JSON, so that text cannot pass for a number or another field. What would not show is spelt out."""
-
-    def visible(found: re.Match[str]) -> str:
-        return found[0] if found[0].isprintable() and not _BLANK.match(found[0]) else json.dumps(found[0])[1:-1]
-
-    return _NOT_ASCII.sub(visible, json.dumps(value, ensure_ascii=False, indent=indent))
 
 
 def _deed(approval: "Approval") -> str:

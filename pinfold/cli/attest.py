@@ -7,7 +7,8 @@ import typer
 
 import pinfold
 from pinfold.cli.options import IdempotencyKey, Json, argument, named
-from pinfold.cli.output import Output, short
+from pinfold.cli.output import Output
+from pinfold.model.showing import short
 
 
 def attest(

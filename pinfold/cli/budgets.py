@@ -8,7 +8,8 @@ import typer
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import Json, argument, named
-from pinfold.cli.output import Output, short
+from pinfold.cli.output import Output
+from pinfold.model.showing import short
 
 if TYPE_CHECKING:
     from pinfold.swarm.spending import BudgetInfo

@@ -11,7 +11,8 @@ from pinfold.cli import joining, options
 from pinfold.cli.bars import progress_bar
 from pinfold.cli.failures import FAILED, report
 from pinfold.cli.options import Json, named
-from pinfold.cli.output import Output, when
+from pinfold.cli.output import Output
+from pinfold.model.showing import counted, when
 
 if TYPE_CHECKING:
     from pinfold.audit.report import Report
@@ -46,7 +47,7 @@ def export(
     whose = f" of {agent}, from a log of {written.size:,}," if agent else ""
     out.result(
         {"file": str(file), "agent": agent, **written.model_dump()},
-        f"Wrote {_count(written.receipts, 'receipt')}{whose} to {file}.",
+        f"Wrote {counted(written.receipts, 'receipt')}{whose} to {file}.",
     )
     joining.point_to_host(out, "export FILE", agent)
 
@@ -100,10 +101,10 @@ def verify(
 
 def _in_words(found: "Report") -> list[str]:
     whose = f" in the view of {found.party}, from a log of {found.size:,}" if found.party else ", the whole log"
-    lines = [f"Verified {_count(found.receipts, 'receipt')}{whose} of the swarm {found.swarm}."]
+    lines = [f"Verified {counted(found.receipts, 'receipt')}{whose} of the swarm {found.swarm}."]
     if found.latest:
         lines.append(f"The last is from {found.latest}.")
-    lines.append(f"{_count(sum(found.requests.values()), 'request')} checked against the signers' own keys.")
+    lines.append(f"{counted(sum(found.requests.values()), 'request')} checked against the signers' own keys.")
     if found.party:
         lines += [
             f"{found.party} has the key {key.public_key} from position {key.position}."
@@ -117,10 +118,6 @@ def _in_words(found: "Report") -> list[str]:
     elif not found.extends:
         lines.append("Only --checkpoint or --witness can show that the operator has not signed another history.")
     return lines
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _agent_keys(pairs: list[str]) -> dict[str, list[str]]:

@@ -12,7 +12,8 @@ from pinfold.cli import options
 from pinfold.cli.holders import find_capability, own_swarm
 from pinfold.cli.joining import joined_remotes
 from pinfold.cli.options import AgentName, Expires, Json, Tags, argument, named, numbers, usage_errors
-from pinfold.cli.output import Output, short, when
+from pinfold.cli.output import Output
+from pinfold.model.showing import short
 
 if TYPE_CHECKING:
     from pinfold.app.grants import GrantOptions
@@ -193,15 +194,19 @@ def _list(out: Output, found: Sequence["CapabilityInfo"], **where: str) -> None:
 
 
 def capability_table(out: Output, capabilities: Sequence["CapabilityInfo"]) -> None:
+    from pinfold.model.holdings import in_words
+
     out.table(
         ("CAPABILITY", "SUBJECT", "STATUS", "COVERS"),
-        [(short(each.id), each.subject, each.status, _in_words(each)) for each in capabilities],
+        [(short(each.id), each.subject, each.status, in_words(each)) for each in capabilities],
         "There are no capabilities.",
     )
 
 
 def _announce(out: Output, made: "CapabilityInfo") -> None:
-    out.result(made.model_dump(mode="json"), f"Issued {short(made.id)} to {made.subject}: {_in_words(made)}")
+    from pinfold.model.holdings import in_words
+
+    out.result(made.model_dump(mode="json"), f"Issued {short(made.id)} to {made.subject}: {in_words(made)}")
 
 
 def _terms(
@@ -245,36 +250,3 @@ def _nested(values: Mapping[str, Decimal]) -> dict[str, Any]:
             inner = inner.setdefault(name, {})
         inner[last] = number
     return whole
-
-
-def _in_words(capability: "CapabilityInfo") -> str:
-    from pinfold.model.times import format_duration
-
-    def listed(words: str, names: Sequence[str] | None) -> str | None:
-        return None if names is None else f"{words}{', '.join(names) or 'none'}"
-
-    def out_of(own: Decimal | int | None) -> str:
-        return "" if own is None else f" of {own}"
-
-    scope, caveats = capability.scope, capability.caveats
-    totals = {total.field: total.max for total in caveats.total or ()}
-    parts = [
-        listed("", scope.actions),
-        listed("to ", scope.recipients),
-        listed("tools ", scope.tools),
-        *(f"{bound.field} at most {bound.max}" for bound in scope.bounds),
-        listed("only if tagged ", caveats.only_if_tagged or None),
-        listed("never if tagged ", caveats.never_if_tagged or None),
-        caveats.rate and f"rate {caveats.rate.count}/{format_duration(caveats.rate.per)}",
-        capability.uses_left is not None and f"uses left {capability.uses_left}{out_of(caveats.uses)}",
-        *(f"{field} left {rest:f}{out_of(totals.get(field))}" for field, rest in capability.total_left.items()),
-        caveats.hours and f"hours {caveats.hours}",
-        caveats.min_constitution_version and f"from constitution {caveats.min_constitution_version}",
-        caveats.max_constitution_version and f"up to constitution {caveats.max_constitution_version}",
-        capability.not_before and f"from {when(capability.not_before)}",
-        capability.expires_at and f"until {when(capability.expires_at)}",
-        capability.delegable and "delegable",
-        capability.parent and f"within {short(capability.parent)}",
-        capability.name and f"named {capability.name}",
-    ]
-    return "; ".join(str(part) for part in parts if part)

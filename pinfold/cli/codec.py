@@ -6,7 +6,8 @@ import pinfold
 from pinfold.cli import options
 from pinfold.cli.listening import Certificate, CertificateKey, Host, Port, serve_until_stopped
 from pinfold.cli.options import Json, named
-from pinfold.cli.output import Output, when
+from pinfold.cli.output import Output
+from pinfold.model.showing import when
 
 
 def keygen(

@@ -13,8 +13,10 @@ from pinfold.cli import (
     bundles,
     capabilities,
     codec,
+    console,
     constitutions,
     deploying,
+    doctor,
     erasing,
     founding,
     gateway,
@@ -24,9 +26,12 @@ from pinfold.cli import (
     people,
     prompts,
     receipts,
+    rehearsing,
     rotating,
     runs,
+    versions,
     webhooks,
+    why,
     witnesses,
 )
 from pinfold.cli.output import Output
@@ -76,6 +81,8 @@ _add(
         "up": deploying.up,
         "apply": deploying.apply,
         "worker": deploying.worker,
+        "why": why.why,
+        "doctor": doctor.doctor,
         "runs": runs.list_runs,
         "resolve": runs.resolve,
         "approvals": approvals.list_approvals,
@@ -95,6 +102,9 @@ _add(
         "export": bundles.export,
         "verify": bundles.verify,
         "erase": erasing.erase,
+        "console": console.console,
+        "login": console.login,
+        "logout": console.logout,
         "serve": gateway.serve,
         "invite": gateway.invite,
         "join": joining.join,
@@ -128,10 +138,17 @@ _add_group(
 )
 _add_group(
     "constitution",
-    "Check and activate the swarm's rules.",
+    "Try, activate and undo the swarm's rules.",
     {
         "check": constitutions.check,
+        "test": rehearsing.run_cases,
+        "replay": rehearsing.replay,
+        "shadow": rehearsing.shadow,
+        "promote": versions.promote,
         "activate": constitutions.activate,
+        "history": versions.history,
+        "diff": versions.diff,
+        "rollback": versions.rollback,
     },
 )
 _add_group(

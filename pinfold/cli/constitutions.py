@@ -10,7 +10,7 @@ from pinfold.cli.options import Json
 from pinfold.cli.output import Output
 
 if TYPE_CHECKING:
-    from pinfold.swarm.swarm import ConstitutionInfo
+    from pinfold.swarm.constitutions import ConstitutionInfo
 
 Policy = Annotated[Path, typer.Argument(metavar="POLICY", help="A file of Cedar rules.", show_default=False)]
 Engine = Annotated[
@@ -21,17 +21,17 @@ Engine = Annotated[
 def check(policy: Policy, engine: Engine = None, as_json: Json = False) -> None:
     """Check a constitution against the swarm's tools, and change nothing."""
     with pinfold.Swarm.open() as swarm:
-        _describe(Output(as_json), swarm.check_constitution(policy, engine), f"{policy} is valid.")
+        describe(Output(as_json), swarm.check_constitution(policy, engine), f"{policy} is valid.")
 
 
 def activate(policy: Policy, engine: Engine = None, as_json: Json = False) -> None:
     """Put a constitution in force. If it is refused, the old one stays."""
     with pinfold.Swarm.open() as swarm:
         active = swarm.activate(policy, engine)
-    _describe(Output(as_json), active, f"Activated {policy} as version {active.version}.")
+    describe(Output(as_json), active, f"Activated {policy} as version {active.version}.")
 
 
-def _describe(out: Output, constitution: "ConstitutionInfo", heading: str) -> None:
+def describe(out: Output, constitution: "ConstitutionInfo", heading: str) -> None:
     for warning in constitution.warnings:
         out.warn(warning)
     out.result(

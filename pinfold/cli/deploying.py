@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 import pinfold
-from pinfold.cli.gateway import LOOPBACK, Certificate, CertificateKey, host_option, port_option
+from pinfold.cli.console import As
+from pinfold.cli.listening import (
+    LOOPBACK,
+    Certificate,
+    CertificateKey,
+    MonitorHost,
+    MonitorPort,
+    host_option,
+    port_option,
+)
 from pinfold.cli.options import AppReference, Json
 from pinfold.cli.output import Output
 
@@ -38,26 +47,37 @@ def up(
         int | None,
         typer.Option("--port", metavar="N", min=1, max=65535, help="For Temporal. The default is 7233, if it is free."),
     ] = None,
-    gateway_host: Annotated[str, host_option("--gateway-host")] = LOOPBACK,
-    gateway_port: Annotated[int | None, port_option("--gateway-port")] = None,
+    gateway_host: Annotated[str, host_option("--gateway-host", "gateway")] = LOOPBACK,
+    gateway_port: Annotated[int | None, port_option("--gateway-port", "gateway")] = None,
+    console_host: Annotated[str, host_option("--console-host", "console")] = LOOPBACK,
+    console_port: Annotated[int | None, port_option("--console-port", "console")] = None,
+    person: As = None,
+    monitor_host: MonitorHost = LOOPBACK,
+    monitor_port: Annotated[int | None, port_option("--monitor-port", "monitor")] = None,
     certificate: Certificate = None,
     key: CertificateKey = None,
     as_json: Json = False,
 ) -> None:
-    """Apply an app and serve it, with an embedded Temporal server and the HTTP gateway.
+    """Apply an app and serve it, with an embedded Temporal server, the console and the HTTP gateway.
 
     State survives restarts. With no app it still runs enforcement. Ctrl-C stops it.
     """
     from pinfold.cli import serving
 
-    serving.up(Output(as_json), app, port, (gateway_host, gateway_port, certificate, key))
+    gateway, console = (gateway_host, gateway_port, certificate, key), (console_host, console_port, certificate, key)
+    serving.up(Output(as_json), app, port, gateway, console, (monitor_host, monitor_port, None, None), person)
 
 
-def worker(app: AppReference = None, as_json: Json = False) -> None:
+def worker(
+    app: AppReference = None,
+    monitor_host: MonitorHost = LOOPBACK,
+    monitor_port: MonitorPort = None,
+    as_json: Json = False,
+) -> None:
     """Serve an app on a Temporal that is already running.
 
     It applies nothing, and needs no operator's key. TEMPORAL_ADDRESS or a Temporal profile selects the cluster.
     """
     from pinfold.cli import serving
 
-    serving.worker(Output(as_json), app)
+    serving.worker(Output(as_json), app, (monitor_host, monitor_port, None, None))

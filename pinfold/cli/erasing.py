@@ -8,7 +8,8 @@ import typer
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import Json, named
-from pinfold.cli.output import Output, short
+from pinfold.cli.output import Output
+from pinfold.model.showing import counted, short
 
 if TYPE_CHECKING:
     from pinfold.swarm.erasure import ErasureReport
@@ -44,7 +45,7 @@ def erase(
 
 
 def _lines(report: "ErasureReport") -> Iterator[str]:
-    what = f"the content of {_counted(report.runs, 'run')}, and of {_counted(report.receipts, 'receipt')} outside runs"
+    what = f"the content of {counted(report.runs, 'run')}, and of {counted(report.receipts, 'receipt')} outside runs"
     yield f"Erased {what}. The order's receipt is {short(report.id)}." if report.id else f"This would erase {what}."
     left = [f"{each.kind} {short(each.id)}: {each.why}" for each in report.left]
     yield from _listed("Still in use, so erase again later:", left)
@@ -58,7 +59,3 @@ def _listed(heading: str, items: Sequence[str]) -> Iterator[str]:
         yield from (f"  {item}" for item in items[:_SHOWN])
     if len(items) > _SHOWN:
         yield f"  and {len(items) - _SHOWN:,} more, which --json lists"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -14,12 +14,13 @@ from pinfold.cli.options import Json, named
 from pinfold.cli.output import Output
 
 _STARTER = Path(__file__).with_name("starter")
-_STARTER_FILES = ("app.py", "constitution.cedar", "engine.yaml")
+_STARTER_FILES = ("app.py", "constitution.cedar", "engine.yaml", "cases.yaml")
 _NEXT_WITH_APP = {
     "pinfold run assistant hello": "a run that calls a tool through the gate",
     'pinfold run assistant "my password is swordfish"': "one that the constitution refuses",
     "pinfold receipts": "the evidence of both",
-    "pinfold up": "keep it running, with Temporal's UI",
+    "pinfold why assistant": "the rule behind that refusal",
+    "pinfold up": "keep it running, with the console and Temporal's UI",
 }
 _NEXT_WHEN_BARE = {
     "pinfold apply APP": "admit an app's agents, and activate its constitution",

@@ -1,32 +1,23 @@
 """`pinfold serve` and `invite`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import pinfold
 from pinfold.cli import options
+from pinfold.cli.listening import (
+    LOOPBACK,
+    Certificate,
+    CertificateKey,
+    MonitorHost,
+    MonitorPort,
+    host_option,
+    port_option,
+)
 from pinfold.cli.options import AgentName, Json, named
-from pinfold.cli.output import Output, when
-
-LOOPBACK = "127.0.0.1"
-Certificate = Annotated[
-    Path | None,
-    typer.Option("--tls-cert", metavar="FILE", help="The gateway's certificate, as PEM. It turns HTTPS on."),
-]
-CertificateKey = Annotated[
-    Path | None, typer.Option("--tls-key", metavar="FILE", help="Its private key, unless that is in the same file.")
-]
-
-
-def host_option(flag: str) -> Any:
-    return named(flag, "ADDRESS", "Where the gateway listens. 0.0.0.0 opens it to other machines.")
-
-
-def port_option(flag: str) -> Any:
-    help = "The gateway's; 0 is any. The default is the one that it had before, or 7480, if that is free."
-    return typer.Option(flag, metavar="N", min=0, max=65535, help=help)
+from pinfold.cli.output import Output
+from pinfold.model.showing import when
 
 
 def serve(
@@ -34,10 +25,12 @@ def serve(
         str | None,
         typer.Argument(metavar="[APP]", help="The app whose providers answer the facts that rules read, if any do."),
     ] = None,
-    host: Annotated[str, host_option("--host")] = LOOPBACK,
-    port: Annotated[int | None, port_option("--port")] = None,
+    host: Annotated[str, host_option("--host", "gateway")] = LOOPBACK,
+    port: Annotated[int | None, port_option("--port", "gateway")] = None,
     certificate: Certificate = None,
     key: CertificateKey = None,
+    monitor_host: MonitorHost = LOOPBACK,
+    monitor_port: MonitorPort = None,
     as_json: Json = False,
 ) -> None:
     """Run the HTTP gateway alone, for agents that join from outside.
@@ -46,7 +39,7 @@ def serve(
     """
     from pinfold.cli import serving
 
-    serving.gateway(Output(as_json), app, (host, port, certificate, key))
+    serving.gateway(Output(as_json), app, (host, port, certificate, key), (monitor_host, monitor_port, None, None))
 
 
 def invite(

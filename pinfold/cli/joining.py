@@ -13,7 +13,8 @@ import typer
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import IdempotencyKey, Json, Tags, argument, named
-from pinfold.cli.output import Output, as_text, short, when
+from pinfold.cli.output import Output, as_text
+from pinfold.model.showing import short, when
 
 if TYPE_CHECKING:
     from pinfold.remote.archive import Kept

@@ -1,8 +1,8 @@
-"""What the commands that run one HTTP server share."""
+"""What the commands that run HTTP servers share."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,10 +14,35 @@ if TYPE_CHECKING:
 
     from pinfold.web.server import Address
 
-Host = Annotated[str, named("--host", "HOST", "The address to listen on.")]
+LOOPBACK = "127.0.0.1"
+USUAL_PORTS = {"gateway": 7480, "console": 7481, "monitor": 7482, "codec": 8234}
+Where = tuple[str, int | None, Path | None, Path | None]
+"""A listener's host and port, and its TLS certificate and key."""
+
+
+def host_option(flag: str, server: str) -> Any:
+    return named(flag, "ADDRESS", f"Where the {server} listens. 0.0.0.0 opens it to other machines.")
+
+
+def port_option(flag: str, server: str) -> Any:
+    usual = USUAL_PORTS[server]
+    help = f"The {server}'s; 0 is any. The default is the one that it had before, or {usual}, if that is free."
+    return typer.Option(flag, metavar="N", min=0, max=65535, help=help)
+
+
+Host = Annotated[str, host_option("--host", "server")]
 Port = Annotated[int, typer.Option("--port", metavar="N", min=0, max=65535, help="0 takes any free port.")]
-Certificate = Annotated[Path | None, typer.Option("--tls-cert", metavar="FILE", help="Serve HTTPS with this.")]
-CertificateKey = Annotated[Path | None, typer.Option("--tls-key", metavar="FILE", help="The certificate's key.")]
+Certificate = Annotated[
+    Path | None, typer.Option("--tls-cert", metavar="FILE", help="A certificate, as PEM. It turns HTTPS on.")
+]
+CertificateKey = Annotated[
+    Path | None, typer.Option("--tls-key", metavar="FILE", help="Its private key, unless that is in the same file.")
+]
+MonitorHost = Annotated[str, host_option("--monitor-host", "monitor")]
+MonitorPort = Annotated[
+    int | None,
+    typer.Option("--monitor-port", metavar="N", min=0, max=65535, help="Serve metrics and health routes there."),
+]
 
 
 def serve_until_stopped(out: Output, app: "ASGIApp", address: "Address", ready: Callable[[str], None]) -> None:

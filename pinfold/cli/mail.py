@@ -8,7 +8,8 @@ import typer
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import DEFAULT_LIMIT, AgentName, IdempotencyKey, Json, Limit, Tags, argument, named
-from pinfold.cli.output import Output, as_text, short, when
+from pinfold.cli.output import Output, as_text
+from pinfold.model.showing import short, when
 
 _SHORTEST_PREFIX = 6
 _ID_LENGTH = 64

@@ -7,31 +7,19 @@ import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
+from pinfold.model.showing import escaped
+
 if TYPE_CHECKING:
+    from logging import Logger
+
     from pydantic import BaseModel
 
-_SHOWN_ID_LENGTH = 12
 _NARROWEST_WRAP = 24
 _GAP = "  "
-# Control characters, line separators, lone surrogates, and the marks that reorder text.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def escaped(text: str, keep: str = "") -> str:
-    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
-
-
-def short(full_id: str) -> str:
-    return full_id[:_SHOWN_ID_LENGTH]
-
-
-def when(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def as_text(value: Any, indent: int | None = None) -> str:
@@ -43,6 +31,11 @@ class Output:
         self.as_json = as_json
         self._stdout = sys.stdout
         self._open_line: str | None = None
+        self._logger: Logger | None = None
+
+    def log_instead(self, logger: "Logger") -> None:
+        """From now on notes and warnings go there, so that all of stderr has the log's format."""
+        self._logger = logger
 
     def result(self, fields: Mapping[str, Any], *lines: str) -> None:
         """One object with --json, and otherwise `lines`."""
@@ -91,7 +84,10 @@ class Output:
 
     def note(self, line: str) -> None:
         self.end_quote()
-        _write(sys.stderr, escaped(line))
+        if self._logger:
+            self._logger.info("%s", line)
+        else:
+            _write(sys.stderr, escaped(line))
 
     def quote(self, margin: str, words: str) -> None:
         """Text that arrives in pieces. Each of its lines has the margin, so none can pass for one of Pinfold's."""
@@ -111,7 +107,10 @@ class Output:
         return self._stdout.isatty() and sys.stderr.isatty()
 
     def warn(self, line: str) -> None:
-        self.alert("warning", line, "yellow")
+        if self._logger:
+            self._logger.warning("%s", line)
+        else:
+            self.alert("warning", line, "yellow")
 
     def alert(self, label: str, line: str, colour: str) -> None:
         self.end_quote()

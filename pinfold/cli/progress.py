@@ -8,11 +8,12 @@ from contextlib import suppress
 from operator import attrgetter
 
 from pinfold.cli.approvals import waiting_lines
-from pinfold.cli.output import Output, as_text, short
+from pinfold.cli.output import Output, as_text
 from pinfold.cli.receipts import in_words
 from pinfold.client.client import RunHandle
 from pinfold.model.errors import Unavailable
 from pinfold.model.events import Event
+from pinfold.model.showing import short
 from pinfold.store import search, streams
 from pinfold.store.records import ReceiptRow
 from pinfold.store.search import ReceiptFilter

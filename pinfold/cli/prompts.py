@@ -7,7 +7,8 @@ import typer
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import Json, argument, json_value
-from pinfold.cli.output import Output, as_text, short, when
+from pinfold.cli.output import Output, as_text
+from pinfold.model.showing import short, when
 
 
 def list_prompts(as_json: Json = False) -> None:

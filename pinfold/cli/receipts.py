@@ -8,7 +8,8 @@ import typer
 import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import Json, named
-from pinfold.cli.output import Output, as_text, short, when
+from pinfold.cli.output import Output, as_text
+from pinfold.model.showing import short, when
 
 if TYPE_CHECKING:
     from pinfold.model.receipt import Receipt
@@ -17,7 +18,7 @@ _KIND_WIDTH = len("constitution.evaluate.deny")
 _AGENT_WIDTH = 12
 _ID = re.compile("[0-9a-f]{32}|[0-9a-f]{64}")
 # These are for verifiers, and would crowd out what happened.
-_ONLY_IN_JSON = ("advice_digest", "constitution_version", "input_digest", "request", "signed")
+_ONLY_IN_JSON = ("advice_digest", "constitution_version", "input_digest", "permitted_by", "request", "signed")
 
 
 def receipts(

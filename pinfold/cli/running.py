@@ -13,13 +13,14 @@ from temporalio.client import Client as TemporalClient
 from pinfold.app.catalog import Catalog
 from pinfold.cli.failures import INTERRUPTED, report
 from pinfold.cli.hosting import apply_first, until_stopped
-from pinfold.cli.output import Output, as_text, short
+from pinfold.cli.output import Output, as_text
 from pinfold.cli.progress import Progress
 from pinfold.cli.runs import unknown_outcome_lines
 from pinfold.client import connection
 from pinfold.client.client import Client, RunHandle
 from pinfold.model.errors import Invalid, PinfoldError, RunCancelled, Unavailable
 from pinfold.model.runs import RunStatus
+from pinfold.model.showing import short
 from pinfold.swarm.swarm import Swarm
 from pinfold.worker.loading import load_app
 from pinfold.worker.up import start

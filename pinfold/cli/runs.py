@@ -16,7 +16,8 @@ from pinfold.cli.options import (
     json_value,
     named,
 )
-from pinfold.cli.output import Output, as_text, short, when
+from pinfold.cli.output import Output, as_text
+from pinfold.model.showing import short, when
 
 if TYPE_CHECKING:
     from pinfold.swarm.views import RunInfo, UnknownOutcome

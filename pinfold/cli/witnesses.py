@@ -9,7 +9,8 @@ from pinfold.cli import options
 from pinfold.cli.failures import FAILED
 from pinfold.cli.listening import Certificate, CertificateKey, Host, Port, serve_until_stopped
 from pinfold.cli.options import Json, argument, named
-from pinfold.cli.output import Output, when
+from pinfold.cli.output import Output
+from pinfold.model.showing import when
 
 if TYPE_CHECKING:
     from pinfold.swarm.witnessed import WitnessInfo

@@ -5,12 +5,12 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from pinfold.gate.ledger import ParsedConstitution
-from pinfold.model.amounts import EXACT, ONE, ZERO, amount_at
+from pinfold.model.amounts import EXACT, ONE, ZERO
 from pinfold.model.budgets import Budget, Budgets, Measure
 from pinfold.model.caching import cached_property
 from pinfold.model.end_users import NOBODY
 from pinfold.model.verdict import Denial
-from pinfold.rules.budgets import check_limit, exceeded
+from pinfold.rules.budgets import check_limit, cost, exceeded
 from pinfold.rules.constitution import Question, action_id, budgets_read, with_totals
 from pinfold.store import budgets as store
 from pinfold.store import tables
@@ -47,14 +47,9 @@ class Bill:
         arguments: Any = None,
         count: Decimal = ONE,
     ) -> None:
-        """`arguments` are None for a hosted tool's use, which has none that a sum could read."""
         constitution, self._tx = procedure.ledger.constitution, procedure.tx
         self.budgets: Budgets = constitution.engine.budgets if constitution else {}
-        self.amounts: dict[str, Decimal | None] = {
-            name: amount_at(arguments, budget.sum) if budget.sum else count
-            for name, budget in self.budgets.items()
-            if budget.covers(measure, tool) and (budget.count or arguments is not None)
-        }
+        self.amounts = cost(self.budgets, measure, tool, arguments, count)
         whose = procedure.agent.name, procedure.request.run, procedure.end_user
         self._counters = {name: counter_of(name, budget, *whose) for name, budget in self.budgets.items()}
         if constitution and self.budgets:

@@ -234,7 +234,7 @@ class Resolve(Procedure[Resolution]):
         receipt_id = self.ledger.record(
             ReceiptKind.TOOL_RESOLVE,
             call.agent,
-            {"tool": call.tool, "call": call.id, "happened": happened},
+            {"tool": call.tool, "call": call.id, "happened": happened, "by": self.request.by},
             causes=[call.receipt_id],
             run=call.run,
             request=self.submission.json,

@@ -201,6 +201,7 @@ def _record(
 ) -> str:
     group_by = None if chain.acting_for == ANYONE else chain.rule.detect.group_by
     evidence = {"chain": chain.id, "rule": chain.rule_name, "group_by": group_by, **evidence}
+    evidence["by"] = request and request.get("by")
     end_user = end_user_in(chain.acting_for)
     return ledger.record(kind, chain.agent, evidence, causes=causes, end_user=end_user, request=request)
 

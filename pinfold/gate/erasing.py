@@ -14,7 +14,7 @@ class OrderErasure(Procedure[ErasureOrder]):
         return self.ledger.record(
             ReceiptKind.CONTENT_ERASE,
             None,
-            {"by": "receipt" if order.receipt else "end_user" if order.end_user else "age"},
+            {"chosen_by": "receipt" if order.receipt else "end_user" if order.end_user else "age"},
             causes=[order.receipt],
             end_user=order.end_user,
             request=self.submission.json,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from pinfold.gate import (
@@ -17,6 +18,7 @@ from pinfold.gate import (
 )
 from pinfold.gate.authenticating import Authenticator, lock_signer
 from pinfold.gate.ledger import Ledger, LogKeys, ParsedConstitution, no_such_agent
+from pinfold.gate.observing import Observer, observed
 from pinfold.gate.procedure import Procedure, Submission, standing_denial
 from pinfold.gate.requests import PROCEDURES
 from pinfold.model import calls, identity, runs
@@ -42,12 +44,15 @@ _VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SA
 class Gate:
     """The in-process gate. Its methods block, work from any thread, and raise `Unavailable` if the store is down."""
 
-    def __init__(self, database: Database, swarm_id: str, log: LogKeys, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, swarm_id: str, log: LogKeys, settings: Settings, observers: Sequence[Observer] = ()
+    ) -> None:
         self.swarm_id = swarm_id
         self.on_wakeup: list[Callable[[], None]] = []
         """Called after a commit that left something for Temporal."""
         self._database = database
         self._log = log
+        self._observers = observers
         self._settings = settings
         self._authenticator = Authenticator(database, self.swarm_id, settings)
         self._constitution = ParsedConstitution()
@@ -58,10 +63,14 @@ class Gate:
 
     def submit(self, request: Request, content: Content | None = None, facts: Content | None = None) -> Verdict:
         """Decides one request. The verdict and its receipts are durable on return."""
-        try:
-            return self._submit([(request, content, facts)])[0]
-        except approving.StillPending as waits:
-            return waits.verdict
+
+        def decide() -> Verdict:
+            try:
+                return self._submit([(request, content, facts)])[0]
+            except approving.StillPending as waits:
+                return waits.verdict
+
+        return observed(self._observers, request, decide)
 
     def submit_together(self, requests: Sequence[Request]) -> list[Verdict]:
         """Decides requests in one transaction: if one raises, none takes effect. Durable on return."""
@@ -74,16 +83,19 @@ class Gate:
 
         With `recall` it raises `ProposedBefore`, where it would withdraw an approval that is for other arguments.
         """
-        submission = self._authenticator.authenticate(calling.CallTool, request, arguments, facts)
 
-        def claim(ledger: Ledger) -> calls.Claim:
+        def claim(submission: Submission[calls.ToolCall], ledger: Ledger) -> calls.Claim:
             procedure = _open(ledger, calling.CallTool, submission)
             return procedure.claim(_decide(procedure, recall))
 
-        try:
-            return self._transact(claim)
-        except approving.StillPending as waits:
-            return calls.Claim(verdict=waits.verdict)
+        def decide() -> calls.Claim:
+            submission = self._authenticator.authenticate(calling.CallTool, request, arguments, facts)
+            try:
+                return self._transact(partial(claim, submission))
+            except approving.StillPending as waits:
+                return calls.Claim(verdict=waits.verdict)
+
+        return observed(self._observers, request, decide)
 
     def register(self, passport: identity.Passport) -> Verdict:
         """An agent of an open swarm admits itself. Durable on return."""
@@ -109,12 +121,15 @@ class Gate:
         kind = PROCEDURES[type(request)]
         signed = self._authenticator.authenticate(kind, request, content)
         submission = outsiders.FromOutside(request, signed.id, signed.json, content, signed.value, host_facts=facts)
-        try:
-            verdict = self._transact(lambda ledger: _decide(_open(ledger, kind, submission)), last)
-        except approving.StillPending as waits:
-            self._database.write(last)
-            verdict = waits.verdict
-        return outsiders.own_part(verdict, request.signing_agent)
+
+        def decide() -> Verdict:
+            try:
+                return self._transact(lambda ledger: _decide(_open(ledger, kind, submission)), last)
+            except approving.StillPending as waits:
+                self._database.write(last)
+                return waits.verdict
+
+        return outsiders.own_part(observed(self._observers, request, decide), request.signing_agent)
 
     def advance(self, chain_id: str) -> ChainProgress:
         """Takes a chain's next step, if the store says that it is due. Durable on return."""

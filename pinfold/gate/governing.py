@@ -6,14 +6,14 @@ from typing import Any
 
 from pinfold.gate.informing import recorded_facts
 from pinfold.gate.procedure import Procedure
-from pinfold.model.constitution import Constitution, Deployment, Source, ToolRecord
+from pinfold.model.constitution import Constitution, Deployment, Files, Shadow, ToolRecord
 from pinfold.model.content import check_tags
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.settings import Settings
 from pinfold.rules.constitution import Checked, check_constitution, check_fact, parse_engine
 from pinfold.rules.tags import check_tool_tags
-from pinfold.store import tables
+from pinfold.store import shadows, tables
 from pinfold.store.records import AppRow, ConstitutionRow, ToolRow
 from pinfold.store.transaction import Transaction
 
@@ -22,9 +22,8 @@ def signatures(tools: Iterable[ToolRecord]) -> dict[str, dict[str, Any]]:
     return {tool.name: json.loads(tool.parameters) for tool in sorted(tools, key=lambda tool: tool.name)}
 
 
-def _check(tx: Transaction, constitution: Constitution, settings: Settings) -> Checked:
-    policy = Source(constitution.policy_file, constitution.policy)
-    engine = Source(constitution.engine_file, constitution.engine)
+def _check(tx: Transaction, constitution: Files, settings: Settings) -> Checked:
+    policy, engine = constitution.sources
     tools = [row.record for row in tables.tools.all(tx)]
     checked = check_constitution(policy, engine, signatures(tools), settings, recorded_facts(tx))
     check_tool_tags(checked.engine, engine.name, tools)
@@ -46,10 +45,28 @@ class Activate(Procedure[Constitution]):
         receipt_id = self.settle(ReceiptKind.CONSTITUTION_ACTIVATE, {"version": version})
         tables.constitutions.insert(self.tx, ConstitutionRow(version, constitution_id, constitution, receipt_id))
         tables.swarm.update(self.tx, {"id": before.id}, constitution_version=version, constitution_id=constitution_id)
-        if parse_engine(Source(constitution.engine_file, constitution.engine)).labels:
+        if parse_engine(constitution.sources[1]).labels:
             tables.swarm.update(self.tx, {"id": before.id}, labelled=True)
         self.ledger.reread_swarm()
         return constitution_id
+
+
+class SetShadow(Procedure[Shadow]):
+    by_agent = False
+    by_operator = True
+    embeds_request = False
+
+    def take_effect(self) -> str:
+        files, before = self.request.files, shadows.current.find(self.tx)
+        if self.request.ends and self.request.ends != (before and before.id):
+            raise Invalid("the shadow constitution was changed meanwhile", "Look at it again.")
+        if files:
+            _check(self.tx, files, self.ledger.settings)
+        shadows.clear(self.tx)
+        receipt_id = self.settle(ReceiptKind.CONSTITUTION_SHADOW, {"file": files and files.policy_file})
+        if files:
+            shadows.current.insert(self.tx, shadows.ShadowRow(self.submission.id, files, receipt_id, self.ledger.now))
+        return self.submission.id
 
 
 class Deploy(Procedure[Deployment]):

@@ -17,7 +17,7 @@ from pinfold.model.errors import Invalid
 from pinfold.model.events import EventKind, Happening
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.verdict import CONSTITUTION_REASONS, Denial, DenyReason, Verdict, deny
-from pinfold.rules.constitution import Question
+from pinfold.rules.constitution import Question, Rule
 from pinfold.rules.facts import AgentFacts, Situation
 from pinfold.rules.reading import Reading
 from pinfold.rules.standing import check_standing_for
@@ -27,6 +27,7 @@ from pinfold.store.records import AgentRow, RunRow
 from pinfold.store.transaction import Transaction
 
 Q = TypeVar("Q", bound=Request)
+_MOST_PERMITS = 16
 
 
 @dataclass(frozen=True)
@@ -204,17 +205,23 @@ class Procedure(ABC, Generic[Q]):
             return deny(
                 DenyReason.NO_CONSTITUTION, "No constitution is active, so nothing is allowed. Tell the operator."
             )
-        questions = self.questions()
+        questions, matched = self.questions(), list[Rule]()
+        self.keep_questions(questions)
+        denial = constitution.policy.judge_all(questions, matched)
+        if isinstance(denial, AskFirst):
+            self.ask_first, denial = denial, None
+        denial = denial or budgeting.check(self)
+        permits = () if denial else dict.fromkeys(rule.id for rule in matched if rule.permits)
+        self.judged["permitted_by"] = list(permits)[:_MOST_PERMITS] or None
+        return denial
+
+    def keep_questions(self, questions: Sequence[Question]) -> None:
         cedar_input = Content("json", f"[{','.join(question.to_json() for question in questions)}]".encode())
         self.judged |= {
             "labels": list(self.labels) or None,
             "constitution_version": self.ledger.swarm.constitution_version,
             "input_digest": self.ledger.keep(cedar_input, self.request.run),
         }
-        denial = constitution.policy.judge_all(questions)
-        if isinstance(denial, AskFirst):
-            self.ask_first, denial = denial, None
-        return denial or budgeting.check(self)
 
 
 def standing_denial(tx: Transaction, agent: AgentRow, end_user: str | None) -> Denial | None:

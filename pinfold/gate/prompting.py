@@ -44,7 +44,7 @@ class AnswerInput(Procedure[InputAnswer]):
         self.ledger.record(
             ReceiptKind.INPUT_ANSWER,
             prompt.agent,
-            {"prompt": prompt.id},
+            {"prompt": prompt.id, "by": self.request.by},
             causes=[prompt.receipt_id],
             run=prompt.run,
             request=self.submission.json,

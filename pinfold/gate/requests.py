@@ -40,6 +40,7 @@ PROCEDURES: dict[type[Request], type[Procedure[Any]]] = {
     capability.CapabilityRevocation: granting.RevokeCapability,
     capability.CapabilityCheck: granting.CheckCapability,
     constitution.Constitution: governing.Activate,
+    constitution.Shadow: governing.SetShadow,
     constitution.Deployment: governing.Deploy,
     identity.Admission: membership.Admit,
     identity.Revocation: membership.Revoke,

@@ -90,11 +90,10 @@ class Send(Presents[Envelope]):
         message = f"No agent can receive this as {self.request.recipient}: there is none, or the rules do not allow it."
         return deny(DenyReason.NO_RECIPIENT, message)
 
-    def ask_constitution(self) -> Denial | None:
-        denial = super().ask_constitution()
+    def keep_questions(self, questions: Sequence[Question]) -> None:
+        super().keep_questions(questions)
         if self.agent.outside:
-            self.judged.pop("labels", None)  # Those of the mail that it answers say what its sender had read.
-        return denial
+            del self.judged["labels"]  # Those of the mail that it answers say what its sender had read.
 
     def _judge(self) -> Denial | None:
         envelope, limit = self.request, self.ledger.settings.max_envelope_depth

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pinfold.gate.attesting import Signatures
@@ -10,9 +10,10 @@ from pinfold.gate.procedure import Procedure
 from pinfold.model.capability import SEND, ActionDescriptor, CapabilityCheck
 from pinfold.model.envelope import Envelope
 from pinfold.model.tags import TagRules, TagSource
-from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.model.verdict import Denial, DenyReason
+from pinfold.rules import trials
 from pinfold.rules.capabilities import Link
-from pinfold.rules.cedar.tag_reads import MOST_AT_ONCE, possibilities
+from pinfold.rules.cedar.tag_reads import possibilities
 from pinfold.rules.constitution import Question
 from pinfold.rules.deriving import Tagging, tag_envelope, to_be_read
 from pinfold.rules.reading import Reading
@@ -71,26 +72,18 @@ class EnvelopeTags:
 
     def each_way(self, questions: Sequence[Question]) -> Sequence[Question]:
         """The questions, for each way in which the undecided tags could fall."""
-        if not self.undecided:
-            return questions
-        return [_also_tagged(question, tags) for tags in self._possible or [()] for question in questions]
+        return trials.each_way(questions, self._possible) if self.undecided else questions
 
     def check_claims(self) -> Denial | None:
-        """Names the forbids that match with or without the false tags: a lie must not hide an offence."""
         false_claims, constitution = self._tagging.false_claims, self._send.ledger.constitution
         if not (false_claims and constitution):
             return None
-        self._send.judged["constitution_version"] = self._send.ledger.swarm.constitution_version
         honest = self._send.questions()
-        broken = constitution.policy.judge_all([*honest, *(_also_tagged(each, tuple(false_claims)) for each in honest)])
-        rule_ids = broken.rule_ids if broken and broken.deny_reason is DenyReason.FORBID_RULE_MATCHED else ()
-        return next(iter(false_claims.values())).model_copy(update={"rule_ids": rule_ids})
+        self._send.keep_questions(honest)
+        return trials.refusal_of_lies(constitution.policy, honest, false_claims)
 
     def check_decidable(self) -> Denial | None:
-        if self._possible is not None:
-            return None
-        message = f"Rules depend on more than {MOST_AT_ONCE} undecided tags at once, so this message is refused."
-        return deny(DenyReason.EVALUATION_ERROR, message)
+        return trials.UNDECIDABLE if self._possible is None else None
 
     def explained(self, denial: Denial) -> Denial:
         """Tells the sender if unreadable content may be why it was refused."""
@@ -125,7 +118,3 @@ def _reading(send: Procedure[Envelope], rules: TagRules) -> Reading:
         if unread := [source for source in sources if source not in payload.answers]:
             raise Unread(payload, unread)
     return payload
-
-
-def _also_tagged(question: Question, tags: Sequence[str]) -> Question:
-    return replace(question, context={**question.context, "tags": sorted({*question.context["tags"], *tags})})

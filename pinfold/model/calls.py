@@ -100,3 +100,5 @@ class Resolution(Request):
     type: Literal["pinfold.resolution"] = "pinfold.resolution"
     call: Digest
     happened: bool
+    by: Name | None = None
+    """The person who ordered it in the console."""

@@ -17,13 +17,29 @@ class Source:
     text: str
 
 
-class Constitution(Request):
-    type: Literal["pinfold.constitution"] = "pinfold.constitution"
+class Files(Frozen):
     policy: str
     policy_file: Label
     engine: str
     engine_file: Label
+
+    @property
+    def sources(self) -> tuple[Source, Source]:
+        return Source(self.policy_file, self.policy), Source(self.engine_file, self.engine)
+
+
+class Constitution(Request, Files):
+    type: Literal["pinfold.constitution"] = "pinfold.constitution"
     cedar_schema: str
+
+
+class Shadow(Request):
+    """Puts a constitution beside the active one, in place of any other. Without one, it ends that."""
+
+    type: Literal["pinfold.shadow"] = "pinfold.shadow"
+    files: Files | None = None
+    ends: Digest | None = None
+    """The shadow that is to end. The request is refused if there is another by now."""
 
 
 class ToolRecord(Frozen):

@@ -1,13 +1,14 @@
 """What `engine.yaml` declares."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
 from pinfold.model.approvals import ApprovalRules
 from pinfold.model.base import Count, Frozen, Name
 from pinfold.model.budgets import BudgetRules
+from pinfold.model.keywords import IN_ANY_CASE
 from pinfold.model.labels import Givers, LabelRules
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.tags import TagRules
@@ -17,8 +18,8 @@ from pinfold.model.webhooks import WebhookRules
 
 
 class Trigger(Frozen):
-    receipt_kind: ReceiptKind
-    deny_reason: DenyReason | None = None
+    receipt_kind: Annotated[ReceiptKind, IN_ANY_CASE]
+    deny_reason: Annotated[DenyReason, IN_ANY_CASE] | None = None
     forbid_rule_id: Name | None = None
 
 
@@ -26,7 +27,7 @@ class Detect(Frozen):
     trigger: Trigger
     count_threshold: Count
     time_window: Duration
-    group_by: Literal["principal", "on_behalf_of"] = "principal"
+    group_by: Annotated[Literal["principal", "on_behalf_of"], IN_ANY_CASE] = "principal"
 
 
 class Coach(Frozen):
@@ -65,7 +66,7 @@ class EnforcementRule(Frozen):
     coach: Coach | None = None
     quarantine: Quarantine | None = None
     evict: Evict | None = None
-    severity: Literal["low", "medium", "high", "critical"] = "medium"
+    severity: Annotated[Literal["low", "medium", "high", "critical"], IN_ANY_CASE] = "medium"
 
 
 class Engine(Frozen):

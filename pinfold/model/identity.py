@@ -71,6 +71,8 @@ class Release(Request):
     rule: Name | None = None
     end_user: Name | None = None
     """A pseudonym. Without one, the chains are the agent's own and those of its work for no end user."""
+    by: Name | None = None
+    """The person who ordered it in the console."""
 
 
 class Countersignature(Request):
@@ -79,3 +81,5 @@ class Countersignature(Request):
     type: Literal["pinfold.countersignature"] = "pinfold.countersignature"
     agent: Name
     chain: Name
+    by: Name | None = None
+    """The person who ordered it in the console."""

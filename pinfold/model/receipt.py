@@ -1,5 +1,6 @@
 """Receipts: the swarm's signed record of every decision."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
@@ -72,6 +73,23 @@ class Receipt(Document):
     evidence: dict[str, Any]
     request: dict[str, Any] | None = None
     """The actor's own signed request, in the receipt that settles it."""
+
+
+Outcome = Literal["allow", "deny", "pending"]
+_OUTCOMES: dict[str, Outcome] = {
+    ReceiptKind.ENVELOPE_SEND: "allow",
+    ReceiptKind.ENVELOPE_FORWARD: "allow",
+    ReceiptKind.CAPABILITY_DENY: "deny",
+    ReceiptKind.CONSTITUTION_DENY: "deny",
+    ReceiptKind.TOOL_WITHHOLD: "deny",
+    ReceiptKind.APPROVAL_REQUEST: "pending",
+}
+
+
+def outcome_of(kind: str, evidence: Mapping[str, Any]) -> Outcome | None:
+    """Of the one receipt that settles a request which was judged. None for every other."""
+    was_judged = "constitution_version" in evidence or "explicit" in evidence
+    return _OUTCOMES.get(kind) or ("allow" if was_judged and kind != ReceiptKind.CONSTITUTION_PASS else None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -106,6 +106,8 @@ class InputAnswer(Request):
     type: Literal["pinfold.input_answer"] = "pinfold.input_answer"
     prompt: Digest
     payload_digest: Digest
+    by: Name | None = None
+    """The person who ordered it in the console."""
 
 
 def run_id(execution: str) -> str:

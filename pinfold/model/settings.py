@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from pinfold.model.errors import Invalid, describe
+from pinfold.model.keywords import IN_ANY_CASE
 from pinfold.model.times import Duration
 
 MIB = 1024 * 1024
@@ -49,6 +50,11 @@ class Settings(BaseSettings):
     request_freshness: Duration = Field(default=timedelta(minutes=1), gt=timedelta(0))
     max_requests_per_second: PositiveInt = 50
     encrypt_payloads: bool = False
+
+    log_format: Annotated[Literal["text", "json"], IN_ANY_CASE] = "text"
+    tracing: bool = False
+    console_url: str | None = Field(default=None, pattern=r"(?i)^https?://[a-z0-9.:\[\]-]+/?$")
+    login_lifetime: Duration = Field(default=timedelta(hours=12), gt=timedelta(0))
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:

@@ -5,10 +5,10 @@ from typing import Any
 
 from pinfold.model.capability import CALL, SEND
 from pinfold.model.receipt import Receipt, ReceiptKind, Stub
+from pinfold.model.showing import counted, short
 from pinfold.model.verdict import DenyReason
 
 Evidence = Mapping[str, Any]
-_SHOWN_ID_LENGTH = 12
 _MOST_LISTED = 5
 
 REASONS = {
@@ -64,7 +64,7 @@ _DEEDS = {
 }
 _RESULTS = {"returned": "returned", "outcome_unknown": "was cut off, and may or may not have taken effect"}
 _ERASED = {"receipt": "the content of one receipt", "end_user": "an end user's content", "age": "old content"}
-_ENDINGS = {"release": "by the operator", "compliance": "after keeping to the rule", "expiry": "as its time ran out"}
+_ENDINGS = {"compliance": "after keeping to the rule", "expiry": "as its time ran out"}
 
 
 def summary(receipt: Receipt | Stub) -> str:
@@ -76,18 +76,10 @@ def summary(receipt: Receipt | Stub) -> str:
         return f"{receipt.kind}, with evidence of an unknown form"
 
 
-def short(full_id: str) -> str:
-    return full_id[:_SHOWN_ID_LENGTH]
-
-
 def listed(names: Iterable[object]) -> str:
     every = list(map(str, names))
     others = len(every) - _MOST_LISTED
     return ", ".join(every[:_MOST_LISTED]) + (f" and {others} more" if others > 0 else "")
-
-
-def counted(count: int, thing: str, things: str = "") -> str:
-    return f"{count:,} {thing if count == 1 else things or thing + 's'}"
 
 
 def deed(evidence: Evidence) -> str:
@@ -155,7 +147,16 @@ def _asked_people(who: str, evidence: Evidence) -> str:
 
 
 def _shadowed(_: str, evidence: Evidence) -> str:
-    return "the operator changed the shadow constitution"
+    return f"the operator made {evidence['file']} the shadow" if "file" in evidence else "the operator ended the shadow"
+
+
+def _orderer(evidence: Evidence) -> str:
+    return str(evidence.get("by", "the operator"))
+
+
+def _released(who: str, evidence: Evidence) -> str:
+    why = f"by {_orderer(evidence)}" if evidence["why"] == "release" else _ENDINGS[evidence["why"]]
+    return f"{who} was released{_under(evidence).replace('under', 'from', 1)}, {why}"
 
 
 K = ReceiptKind
@@ -186,12 +187,12 @@ WORDS: dict[ReceiptKind, Callable[[str, Evidence], str]] = {
     K.TOOL_OFFER: lambda who, e: f"{who}'s model was offered the hosted tool {e['tool']}",
     K.TOOL_WITHHOLD: lambda who, e: f"the hosted tool {e['tool']} was kept from {who}'s model: {grounds(e)}",
     K.TOOL_RESOLVE: lambda who, e: (
-        f"the operator said that {who}'s call of {e['tool']} {'took' if e['happened'] else 'did not take'} effect"
+        f"{_orderer(e)} said that {who}'s call of {e['tool']} {'took' if e['happened'] else 'did not take'} effect"
     ),
     K.RUN_START: lambda who, e: f"{who} started a run of {e['app']}{', for a message' if 'envelope' in e else ''}",
     K.RUN_FINISH: lambda who, e: f"{who}'s run ended as {e['status']}",
     K.INPUT_REQUEST: lambda who, e: f"{who} put a question to a person",
-    K.INPUT_ANSWER: lambda who, e: f"the operator answered {who}'s question",
+    K.INPUT_ANSWER: lambda who, e: f"{_orderer(e)} answered {who}'s question",
     K.ATTESTATION_ISSUE: lambda who, e: f"{who}, as {e['role']}, attested the tag {e['tag']}",
     K.LABEL_REMOVE: lambda who, e: (
         f"{who}'s call of {e['tool']} removed {_if(e['removed'], 'the label {}') or 'no label'}"
@@ -208,13 +209,15 @@ WORDS: dict[ReceiptKind, Callable[[str, Evidence], str]] = {
     K.APPROVAL_REJECT: lambda who, e: f"{e['person']} rejected {who}'s request",
     K.APPROVAL_EXPIRE: lambda who, e: f"the approval of {who}'s request expired",
     K.KEY_ROTATE: lambda _, e: f"the key of {e['whose']} was replaced",
-    K.CONTENT_ERASE: lambda _, e: f"the operator ordered the erasure of {_ERASED[e['by']]}",
+    K.CONTENT_ERASE: lambda _, e: f"the operator ordered the erasure of {_ERASED[e['chosen_by']]}",
     K.GUARDRAIL_TRIP: lambda who, e: f"the {e['stage']} guardrail {e['guardrail']} stopped {who}",
     K.DETECT: lambda who, e: f"{who} reached {counted(e['offences'], 'offence')}{_under(e)}",
     K.COACH: lambda who, e: f"{who} was coached{_under(e)}",
     K.QUARANTINE: lambda who, e: f"{who} was quarantined{_under(e)}",
-    K.COUNTERSIGN: lambda who, e: f"{e['supervisor']} countersigned the eviction of {who}{_under(e)}",
+    K.COUNTERSIGN: lambda who, e: (
+        f"{e['supervisor']} countersigned the eviction of {who}{_under(e)}" + _if(e.get("by"), ", on the order of {}")
+    ),
     K.EVICT: lambda who, e: f"{who} was evicted{_under(e)}{_ended_work(e)}",
     K.EVICT_TIMEOUT: lambda who, e: f"{who} was not evicted{_under(e)}, since nobody countersigned in time",
-    K.REVERSE: lambda who, e: f"{who} was released{_under(e).replace('under', 'from', 1)}, {_ENDINGS[e['why']]}",
+    K.REVERSE: _released,
 }

@@ -97,7 +97,9 @@ class Link:
         (route, shape), extra = _ROUTES[kind], {"content": wire.Packed.of(content)} if content else {}
         if content:
             self.archive.keep_sent(content)
-        asking = self._ask(Verdict, route, lambda author: shape(request=signed(author), **extra), key=key)
+        asking = self._ask(
+            Verdict, route, lambda author: shape.model_validate({"request": signed(author), **extra}), key=key
+        )
         verdict = hearsay.checked_verdict(self._result(asking), self.url)
         self.archive.promises.note(receipt.id for receipt in verdict.receipts if receipt.agent == self.name)
         return verdict

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from pinfold.model.budgets import Budget
+from pinfold.model.amounts import ONE, amount_at
+from pinfold.model.budgets import Budget, Budgets, Measure
 from pinfold.model.engine import Engine
 from pinfold.model.errors import nearest
 from pinfold.model.times import format_duration
@@ -17,6 +18,20 @@ from pinfold.rules.known import Fault, Known
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 _MOST_BUDGETS = 100
 _FOR_WHOM = {"agent": "per agent", "run": "per run", "end_user": "per end user", "swarm": "for the swarm"}
+
+
+def cost(
+    budgets: Budgets, measure: Measure, tool: str | None, arguments: Any, count: Decimal = ONE
+) -> dict[str, Decimal | None]:
+    """To each budget that covers a request. None where the amount cannot be read.
+
+    `arguments` are None for a hosted tool's use, which has none that a sum could read.
+    """
+    return {
+        name: amount_at(arguments, budget.sum) if budget.sum else count
+        for name, budget in budgets.items()
+        if budget.covers(measure, tool) and (budget.count or arguments is not None)
+    }
 
 
 def check_limit(name: str, budget: Budget, total: Decimal | None) -> Denial | None:

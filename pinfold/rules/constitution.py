@@ -22,6 +22,7 @@ from pinfold.rules.cedar.questions import (
     tool_question,
     with_answers,
 )
+from pinfold.rules.cedar.rule import Rule
 from pinfold.rules.cedar.schema import applicable
 from pinfold.rules.cedar.shapes import Scalar, Untyped
 from pinfold.rules.cedar.signatures import recorded_shape
@@ -32,6 +33,7 @@ __all__ = [
     "Checked",
     "Policy",
     "Question",
+    "Rule",
     "action_id",
     "applicable",
     "argument_names",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Index, Table, bindparam, null, or_, select
+from sqlalchemy import ColumnElement, Index, Table, bindparam, func, null, or_, select
 
 from pinfold.model.approvals import ApprovalState, Needs
 from pinfold.model.verdict import Verdict
@@ -121,6 +121,7 @@ _awaited = approvals.select(
     or_(approvals.c.run.is_(None), _run_goes_on),
 )
 awaited = approvals.query(_awaited.order_by(approvals.c.asked_at, approvals.c.id))
+count_awaited = Query(int, _awaited.with_only_columns(func.count()).select_from(approvals.table))
 _one_awaited = approvals.query(_awaited.where(approvals.c.id == bindparam("id")))
 
 _approvers = people.select(

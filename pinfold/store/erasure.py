@@ -78,7 +78,7 @@ def check_receipt(tx: Transaction, receipt: Receipt) -> None:
         if delivery.waiting_for_app and (delivery.expires_at is None or delivery.expires_at > tx.now):
             raise InUse(f"its envelope waits to start a run of {delivery.agent}")
         asked = tables.deliveries.find(tx, envelope_id=delivery.answers)
-        for reader in filter(None, (delivery.run, asked and asked.sender_run)):
+        for reader in filter(None, (delivery.run, asked.sender_run if asked else None)):
             if tables.runs.get(tx, id=reader).finished_at is None:
                 raise InUse(f"the run {reader[:12]} is under way, and reads its envelope")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import Index, Integer, Table, UniqueConstraint, bindparam, delete, func, or_, select, update
+from sqlalchemy import Index, Integer, Table, Text, UniqueConstraint, bindparam, delete, func, or_, select, update
 
 from pinfold.model.invitations import Invitation
 from pinfold.model.times import EPOCH
@@ -81,7 +81,8 @@ unread = Rows(
     UnreadRow,
 )
 
-_agent, _now, _limit = bindparam("agent"), bindparam("now"), bindparam("limit", type_=Integer)
+_agent, _now = bindparam("agent", type_=Text), bindparam("now", type_=Instant)
+_limit = bindparam("limit", type_=Integer)
 _lock_horizon = horizons.query(horizons.select(horizons.c.agent == _agent).with_for_update())
 _move_horizon = Statement(
     update(horizons.table).where(horizons.c.agent == bindparam("whose")).values(time=bindparam("to", type_=Instant))

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Index, Integer, Select, Table, Text, bindparam, func, select, type_coerce
+from sqlalchemy import BigInteger, Column, Index, Integer, Table, Text, bindparam, func, select, type_coerce
 
 from pinfold.model.errors import Invalid
 from pinfold.store import tables
@@ -72,6 +72,7 @@ leaves = Rows(
         Index("leaves_by_id", "id_start"),
         Index("leaves_by_kind", "kind", "position"),
         partial_index("leaves_by_agent", "agent", "position", where="agent IS NOT NULL"),
+        partial_index("leaves_by_agent_and_kind", "agent", "kind", "position", where="agent IS NOT NULL"),
     ),
     LeafRow,
 )
@@ -91,7 +92,7 @@ _leaf, _receipt = leaves.c, tables.receipts.c
 _limit = bindparam("limit", type_=Integer)
 _in_slots = _leaf.position.in_([bindparam(slot, type_=BigInteger) for slot in _SLOTS])
 receipt_text = type_coerce(_receipt.document, Text)
-_entries: Select[Any] = select(_leaf.position, _receipt.id, _leaf.kind, _leaf.agent, receipt_text).join_from(
+_entries = select(_leaf.position, _receipt.id, _leaf.kind, _leaf.agent, receipt_text).join_from(
     leaves.table, tables.receipts.table, _receipt.seq == _leaf.receipt_seq
 )
 
@@ -110,6 +111,7 @@ _with_id = Query(
 _recorded = checkpoints.query(
     checkpoints.select(checkpoints.c.size > bindparam("after")).order_by(checkpoints.c.size).limit(_limit)
 )
+newest_recorded = checkpoints.query(checkpoints.select().order_by(checkpoints.c.size.desc()).limit(1))
 
 
 def size(tx: Executor) -> int:
@@ -133,11 +135,18 @@ def hashes(tx: Executor, subtrees: Iterable[tuple[int, int]]) -> list[bytes]:
 
 
 def entries(
-    tx: Executor, start: int, end: int, limit: int, *, agent: str | None = None, kind: str | None = None
+    tx: Executor,
+    start: int,
+    end: int,
+    limit: int,
+    *,
+    agent: str | None = None,
+    kind: str | None = None,
+    backwards: bool = False,
 ) -> list[Entry]:
-    """The first `limit` from `start` up to, but not including, `end`."""
+    """The first `limit` from `start` up to, but not including, `end`. `backwards` gives the last, from the last."""
     equal = {name: str(value) for name, value in (("agent", agent), ("kind", kind)) if value is not None}
-    return _page(*equal).all(tx, start=start, end=end, limit=limit, **equal)
+    return _page(backwards, *equal).all(tx, start=start, end=end, limit=limit, **equal)
 
 
 def entries_at(tx: Executor, positions: Sequence[int]) -> list[Entry]:
@@ -158,10 +167,11 @@ def recorded(tx: Executor, after: int = -1, limit: int = 1000) -> list[Checkpoin
 
 
 @cache
-def _page(*equal: str) -> Query[Entry]:
+def _page(backwards: bool, *equal: str) -> Query[Entry]:
     within = _leaf.position >= bindparam("start"), _leaf.position < bindparam("end")
     matching = (_leaf[name] == bindparam(name) for name in equal)
-    return Query(Entry, _entries.where(*within, *matching).order_by(_leaf.position).limit(_limit))
+    order = _leaf.position.desc() if backwards else _leaf.position
+    return Query(Entry, _entries.where(*within, *matching).order_by(order).limit(_limit))
 
 
 def _batches(positions: Sequence[int]) -> Iterator[dict[str, int]]:

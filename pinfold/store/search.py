@@ -8,9 +8,9 @@ from sqlalchemy import ColumnElement, bindparam, func, select
 
 from pinfold.store import log
 from pinfold.store.database import Database
-from pinfold.store.records import ReceiptRow
+from pinfold.store.records import DeliveryRow, ReceiptRow
 from pinfold.store.statements import Executor, Query
-from pinfold.store.tables import receipts
+from pinfold.store.tables import deliveries, receipts
 
 _PAGE = 500
 last_seq = Query(lambda seq: int(seq or 0), select(func.max(receipts.c.seq)))
@@ -53,6 +53,27 @@ def in_log(database: Database, only: ReceiptFilter, start: int, end: int) -> Ite
             yield from database.read(partial(log.entries_at, positions=positions[first : first + _PAGE]))
 
 
+def latest(tx: Executor, only: ReceiptFilter, end: int, limit: int) -> list[log.Entry]:
+    """The last matching receipts before the position `end`, the newest first. It reads no others."""
+    if only.run is None and only.end_user is None:
+        return log.entries(tx, 0, end, limit, agent=only.agent, kind=only.kind, backwards=True)
+    leaf, seq = log.leaves.c, receipts.c.seq
+    found = select(leaf.position).where(leaf.receipt_seq == seq, leaf.position < end, *only.conditions())
+    return log.entries_at(tx, sorted(Query(int, found.order_by(seq.desc()).limit(limit)).all(tx)))[::-1]
+
+
 def counts(tx: Executor, only: ReceiptFilter) -> dict[str, int]:
     clause = select(receipts.c.kind, func.count()).where(*only.conditions()).group_by(receipts.c.kind)
     return dict(sorted(Query(lambda kind, count: (kind, count), clause).all(tx)))
+
+
+def runs_starting_with(tx: Executor, prefix: str) -> list[str]:
+    """Up to two ids of runs that have receipts."""
+    run = receipts.c.run
+    return Query(str, select(run).where(run >= prefix, run <= prefix.ljust(64, "f")).distinct().limit(2)).all(tx)
+
+
+def deliveries_starting_with(tx: Executor, prefix: str) -> list[DeliveryRow]:
+    """Up to two, by their envelopes' ids."""
+    envelope = deliveries.c.envelope_id
+    return deliveries.query(deliveries.select(envelope >= prefix, envelope <= prefix.ljust(64, "f")).limit(2)).all(tx)

@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 
 from pinfold.gate.gate import Gate
 from pinfold.gate.ledger import no_such_agent
+from pinfold.gate.observing import Observer
 from pinfold.model.base import Frozen, Label
 from pinfold.model.documents import LOG, OPERATOR, Author, agent_signer
 from pinfold.model.end_users import is_pseudonym, pseudonym
@@ -29,6 +30,7 @@ from pinfold.swarm.authors import Authors
 from pinfold.swarm.forwarding import Forwarder
 from pinfold.swarm.keyring import Keyring, load_or_create_key
 from pinfold.swarm.sequencer import Sequencer
+from pinfold.swarm.tracing import tracer_of_decisions
 
 T = TypeVar("T")
 
@@ -49,6 +51,7 @@ class Core:
         self.keyring = _keyring(settings)
         self.authors = Authors(swarm.id, database, self.keyring)
         self.sequencer = Sequencer(database)
+        self.observers: list[Observer] = [tracer_of_decisions(swarm.id)] if settings.tracing else []
         self._actors: dict[str, Actor] = {}
 
     @classmethod
@@ -95,7 +98,7 @@ class Core:
     @cached_property
     def gate(self) -> Gate:
         self.authors.current(LOG)
-        return Gate(self.database, self.id, self.authors, self.settings)
+        return Gate(self.database, self.id, self.authors, self.settings, self.observers)
 
     @property
     def operator(self) -> Author:

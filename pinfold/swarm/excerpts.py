@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 import orjson
 
@@ -75,7 +76,7 @@ class Excerpt:
             if not self._agent or _signer(record) in (None, LOG, OPERATOR, agent_signer(self._agent)):
                 yield entry.position, record
 
-    def _entries(self, start: int, end: int, **only: str | None) -> Iterator[log.Entry]:
+    def _entries(self, start: int, end: int, **only: Any) -> Iterator[log.Entry]:
         while page := self._read(lambda tx: log.entries(tx, start, end, _PAGE, **only)):  # noqa: B023 - called at once
             yield from page
             start = page[-1].position + 1

@@ -12,7 +12,7 @@ from pinfold.app.catalog import Member
 from pinfold.app.facts import Provider
 from pinfold.gate.governing import signatures
 from pinfold.gate.informing import recorded_facts
-from pinfold.model.constitution import Constitution, Source, ToolRecord
+from pinfold.model.constitution import Constitution, Files, Source, ToolRecord
 from pinfold.model.documents import Author, Request, agent_signer, fresh_id
 from pinfold.model.errors import Denied, Invalid, LimitExceeded, nearest
 from pinfold.model.facts import FactRecord
@@ -93,16 +93,13 @@ def check(
 
 
 def constitution(core: Core, policy: Source, engine: Source, checked: Checked) -> Constitution:
+    return order(core, Constitution, **dict(files(policy, engine)), cedar_schema=checked.cedar_schema)
+
+
+def files(policy: Source, engine: Source) -> Files:
     # Only the files' own names are signed: where they lay on one machine is nobody else's business.
-    return order(
-        core,
-        Constitution,
-        policy=policy.text,
-        policy_file=Path(policy.name).name,
-        engine=engine.text,
-        engine_file=Path(engine.name).name,
-        cedar_schema=checked.cedar_schema,
-    )
+    names = {"policy_file": Path(policy.name).name, "engine_file": Path(engine.name).name}
+    return Files.checked("the constitution", policy=policy.text, engine=engine.text, **names)
 
 
 def roles_by_agent(tx: Transaction) -> dict[str, Iterable[str]]:

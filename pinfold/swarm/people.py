@@ -120,7 +120,7 @@ class People:
 
     def approvals(self) -> list[Approval]:
         """Those that wait for an answer, oldest first."""
-        return self._core.database.read(lambda tx: [_approval(tx, row) for row in awaited.all(tx, now=tx.now)])
+        return self._core.database.read(lambda tx: [approval_info(tx, row) for row in awaited.all(tx, now=tx.now)])
 
     def approval(self, reference: str) -> Approval:
         """In whatever state, by its id or the start of it."""
@@ -159,7 +159,7 @@ def _person_info(tx: Transaction, person: PersonRow) -> PersonInfo:
 def _find(tx: Transaction, reference: str) -> Approval:
     if (row := views.by_prefix(tx, approvals, reference)) is None:
         raise no_such_approval(reference)
-    return _approval(tx, row)
+    return approval_info(tx, row)
 
 
 def _state(tx: Transaction, row: ApprovalRow) -> ApprovalState:
@@ -172,7 +172,7 @@ def _state(tx: Transaction, row: ApprovalRow) -> ApprovalState:
     return ApprovalState.EXPIRED if row.expires_at <= tx.now else row.state
 
 
-def _approval(tx: Transaction, row: ApprovalRow) -> Approval:
+def approval_info(tx: Transaction, row: ApprovalRow) -> Approval:
     shown, quorums = tables.get_content(tx, row.proposal_digest), row.needs.quorums
     approved = {person.name: person.roles for person in approvers.all(tx, approval=row.id)}
     return Approval(

@@ -129,7 +129,7 @@ class Carrier:
 
     def _settle_debt(self, question: DeliveryRow) -> None:
         """The host cannot see that a run here has failed, so its asker is told. It learns nothing of the cause."""
-        database, which = self._core.database, {"agent": self._name, "envelope_id": question.envelope_id}
+        database = self._core.database
         run = database.read(partial(tables.runs.get, id=question.run))
         replies = database.read(partial(forwards.all, answers=question.envelope_id, run=run.id))
         # Nor after a reply that the host refused, since a second denial would count as a second offence.
@@ -147,7 +147,7 @@ class Carrier:
                 raise
             except Exception as error:
                 self._complaints.make(error)
-        database.write(partial(debts.delete, **which))
+        database.write(lambda tx: debts.delete(tx, agent=self._name, envelope_id=question.envelope_id))
 
 
 class _Complaints:

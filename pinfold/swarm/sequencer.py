@@ -7,14 +7,16 @@ import os
 import threading
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import orjson
 
 from pinfold.audit.tree import CompactRange, receipt_leaf, subtrees
 from pinfold.model.errors import Invalid, PinfoldError
-from pinfold.store import backlog, log
+from pinfold.store import backlog, log, tallies
 from pinfold.store.database import Database
 from pinfold.store.statements import Executor
+from pinfold.store.transaction import Transaction
 
 BATCH = 1000
 DELAY_SECONDS = 0.25
@@ -94,19 +96,25 @@ class Sequencer:
                 # Read again, since another may have taken them after `batch.start` was read.
                 return self._database.read(log.size)
             tree = self._database.read(partial(tree_at, size=batch.start))
-            hashes = [b"".join(tree.append(_leaf(receipt))) for receipt in batch.receipts]
-            won = self._database.write(partial(backlog.append, batch=batch, hashes=hashes, in_order=in_order))
-            if won and len(hashes) < BATCH:
+            receipts = list(map(_parsed, batch.receipts))
+            hashes = [b"".join(tree.append(receipt_leaf(receipt))) for receipt in receipts]
+            counted = tallies.count(receipts, batch.start)
+            if self._database.write(partial(self._append, batch, hashes, counted)) and len(hashes) < BATCH:
                 return tree.size
+
+    def _append(self, batch: backlog.Batch, hashes: list[bytes], counted: list[tallies.Tally], tx: Transaction) -> bool:
+        if won := backlog.append(tx, batch, hashes, self._database.is_sqlite):
+            tallies.add(tx, counted)
+        return won
 
 
 def tree_at(tx: Executor, size: int) -> CompactRange:
     return CompactRange(size, log.hashes(tx, subtrees(0, size)))
 
 
-def _leaf(receipt: backlog.Waiting) -> bytes:
+def _parsed(receipt: backlog.Waiting) -> Any:
     try:
-        return receipt_leaf(orjson.loads(receipt.document))
+        return orjson.loads(receipt.document)
     except orjson.JSONDecodeError:
         raise Invalid(f"the stored receipt {receipt.id} is not JSON", "Restore the store from a backup.") from None
 

@@ -9,10 +9,8 @@ from typing import Any, Self, Unpack, cast
 
 from pinfold.app.app import App
 from pinfold.app.grants import GrantOptions, terms
-from pinfold.model.base import Frozen
 from pinfold.model.calls import Resolution
 from pinfold.model.capability import Capability, CapabilityRevocation, Scope, capability_fields
-from pinfold.model.constitution import Source
 from pinfold.model.content import Content, plain_json
 from pinfold.model.documents import Request
 from pinfold.model.end_users import ANYONE
@@ -22,38 +20,27 @@ from pinfold.model.identity import Admission, Passport, Release, Revocation
 from pinfold.model.receipt import Receipt
 from pinfold.model.runs import InputAnswer
 from pinfold.model.settings import Settings
+from pinfold.model.story import Story
 from pinfold.model.times import duration
-from pinfold.model.verdict import Verdict
-from pinfold.rules.constitution import Checked
 from pinfold.store import search, tables
 from pinfold.swarm import orders, spending, views
 from pinfold.swarm.apply import Applied, apply
+from pinfold.swarm.constitutions import Constitutions
 from pinfold.swarm.core import Core
 from pinfold.swarm.erasure import Erasure
-from pinfold.swarm.explaining import Explaining
 from pinfold.swarm.exporting import Exporting
 from pinfold.swarm.handle import AgentHandle
 from pinfold.swarm.invitations import Invitations
 from pinfold.swarm.listing import listing, receipt_filter
 from pinfold.swarm.logged import Logged
 from pinfold.swarm.people import People
-from pinfold.swarm.rehearsing import Rehearsing
 from pinfold.swarm.rotation import Rotation
-from pinfold.swarm.versions import Versions
 from pinfold.swarm.views import AgentInfo, CapabilityInfo, CaseInfo, Prompt, RunInfo, UnknownOutcome
+from pinfold.swarm.why.finding import why
 from pinfold.swarm.witnessed import Witnessed
 
 
-class ConstitutionInfo(Frozen):
-    id: str | None
-    """None unless it was activated, like `version`."""
-    version: int | None
-    rule_ids: tuple[str, ...]
-    enforcement_rules: tuple[str, ...]
-    warnings: tuple[str, ...]
-
-
-class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure, Explaining, Rehearsing, Versions):
+class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure):
     """Methods that change the swarm need the operator's key, and return once the change is on disk.
 
     `on_behalf_of` is always an end user's id, or the pseudonym that receipts have for it.
@@ -131,16 +118,6 @@ class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure
         With `on_behalf_of` it ends only those for that end user, and an eviction for them too.
         """
         self._order(Release, agent=name, rule=rule, end_user=self._core.end_user(on_behalf_of))
-
-    def check_constitution(self, policy: str | Path, engine: str | Path | None = None) -> ConstitutionInfo:
-        """Raises what `activate` would, and changes nothing."""
-        return self._describe(self._check(policy, engine)[2], None)
-
-    def activate(self, policy: str | Path, engine: str | Path | None = None) -> ConstitutionInfo:
-        """Puts the files in force. Without `engine`, the present enforcement rules stay."""
-        policy_source, engine_source, checked = self._check(policy, engine)
-        constitution = orders.constitution(self._core, policy_source, engine_source, checked)
-        return self._describe(checked, self._core.gate.submit(constitution))
 
     def issue(self, agent: str, scope: Scope, **options: Unpack[GrantOptions]) -> str:
         """Issues a root capability, and returns its id. From then on the agent needs one for those actions."""
@@ -250,6 +227,10 @@ class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure
         only = receipt_filter(self._core, kind, agent, run, on_behalf_of)
         return self._read(lambda tx: search.counts(tx, only))
 
+    def why(self, reference: str) -> Story:
+        """The story of an agent, a run or a receipt, by its name or id, or the start of that."""
+        return why(self._core, reference)
+
     def _order(self, kind: type[Request], /, **fields: Any) -> str:
         return cast(str, self._core.gate.submit(orders.order(self._core, kind, **fields)).id)
 
@@ -261,23 +242,6 @@ class Swarm(People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure
         passport = orders.new_passport(self._core, name, framework, lifetime, agent_id)
         with orders.keys_dropped_if_refused(self._core, [passport]):
             yield passport
-
-    def _check(self, policy: str | Path, engine: str | Path | None) -> tuple[Source, Source, Checked]:
-        settings = self._core.settings
-        policy_source = orders.read_source(Path(policy), settings)
-        engine_source = orders.read_source(Path(engine), settings) if engine else self._read(orders.present_engine)
-        tools = [row.record for row in self._read(tables.tools.all)]
-        return policy_source, engine_source, orders.check(self._core, policy_source, engine_source, tools)
-
-    def _describe(self, checked: Checked, activated: Verdict | None) -> ConstitutionInfo:
-        roles = self._read(orders.roles_by_agent)
-        return ConstitutionInfo(
-            id=activated and activated.id,
-            version=activated and activated.receipts[0].evidence["version"],
-            rule_ids=checked.rule_ids,
-            enforcement_rules=tuple(rule.name for rule in checked.engine.enforcement_rules),
-            warnings=tuple(orders.warnings_about(checked, roles)),
-        )
 
 
 def core_of(swarm: Swarm) -> Core:

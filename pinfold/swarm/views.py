@@ -28,6 +28,7 @@ _ID_PREFIX = re.compile("[0-9a-f]{6,64}")
 
 class ChainInfo(Frozen):
     id: str
+    agent: str
     acting_for: str
     """An end user's pseudonym, `anyone` if the chain is the agent's own, or `nobody`."""
     rule: str
@@ -38,6 +39,8 @@ class ChainInfo(Frozen):
     advice: str | None
     """Its coaching, once that has begun."""
     awaits_countersign: bool
+    receipt: str
+    """Of its latest stage."""
     workflow_id: str
 
 
@@ -123,7 +126,7 @@ def agent_info(tx: Transaction, agent: AgentRow, end_user: str | None = None) ->
         id=agent.passport_id,
         standing=cases.standing(tx, agent, end_user) if end_user else agent.standing(tx.now),
         reputation=agent.reputation,
-        chains=tuple(map(_chain_info, cases.open_chains(tx, agent.name, end_user))),
+        chains=tuple(map(chain_info, cases.open_chains(tx, agent.name, end_user))),
     )
 
 
@@ -134,7 +137,7 @@ def case_info(tx: Transaction, case: CaseRow) -> CaseInfo:
         on_behalf_of=runs[0].on_behalf_of if runs else None,
         standing=case.standing,
         changed_at=case.changed_at,
-        chains=tuple(map(_chain_info, tables.open_chains_for.all(tx, agent=case.agent, acting_for=case.acting_for))),
+        chains=tuple(map(chain_info, tables.open_chains_for.all(tx, agent=case.agent, acting_for=case.acting_for))),
     )
 
 
@@ -188,14 +191,14 @@ def find_run(tx: Transaction, reference: str) -> RunRow | None:
     return max(of_workflow, key=lambda run: run.started_at, default=None) or by_prefix(tx, tables.runs, reference)
 
 
-def unknown_outcomes(tx: Transaction) -> list[UnknownOutcome]:
+def unknown_outcomes(tx: Transaction, limit: int | None = None) -> list[UnknownOutcome]:
     return [
         UnknownOutcome(
             **{name: getattr(call, name) for name in ("id", "agent", "tool", "run", "started_at")},
             arguments=tables.get_content(tx, call.arguments_digest).value,
             late_outcome=call.result_status,
         )
-        for call in sorted(tables.calls.all(tx, state=CallState.UNKNOWN), key=lambda call: call.started_at)
+        for call in sorted(tables.calls.all(tx, state=CallState.UNKNOWN), key=lambda call: call.started_at)[:limit]
     ]
 
 
@@ -219,10 +222,12 @@ def _capability(tx: Transaction, reference: str, holder: str | None) -> Capabili
     return named or by_prefix(tx, tables.capabilities, reference)
 
 
-def _chain_info(chain: Chain) -> ChainInfo:
+def chain_info(chain: Chain) -> ChainInfo:
     step = next_step(chain)
     return ChainInfo(
         id=chain.id,
+        agent=chain.agent,
+        receipt=chain.receipt_id,
         acting_for=chain.acting_for,
         rule=chain.rule_name,
         stage=chain.stage,

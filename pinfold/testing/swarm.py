@@ -22,8 +22,9 @@ from pinfold.model.times import duration
 from pinfold.store import cases, search, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.apply import Applied, apply
+from pinfold.swarm.constitutions import ConstitutionInfo
 from pinfold.swarm.core import Core
-from pinfold.swarm.swarm import ConstitutionInfo, Swarm
+from pinfold.swarm.swarm import Swarm
 from pinfold.testing.skipping import SkippingClock, start_server, timers_if_idle
 from pinfold.worker.wakeups import Wakeups
 from pinfold.worker.workers import app_worker, enforcing

@@ -18,6 +18,7 @@ from pinfold.app.catalog import Catalog
 from pinfold.swarm.attempts import let_tools_finish
 from pinfold.swarm.core import Core
 from pinfold.swarm.cosigning import keep_witnessed
+from pinfold.swarm.rehearsal.shadowing import Follower
 from pinfold.swarm.relay import relay
 from pinfold.swarm.webhooks import Announcer
 from pinfold.worker.reconciler import Reconciler
@@ -109,7 +110,7 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: A
         workflow_failure_exception_types=[Exception],
         **_WORKER_OPTIONS | options,
     ):
-        keepers = (wakeups, Reconciler(core, temporal, wakeups), core.sequencer, Announcer(core))
+        keepers = (wakeups, Reconciler(core, temporal, wakeups), core.sequencer, Announcer(core), Follower(core))
         duties = [*(each.run() for each in keepers), keep_witnessed(core), relay(core)]
         loops = list(map(asyncio.create_task, duties))
         try:

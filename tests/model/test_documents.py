@@ -24,6 +24,7 @@ from pinfold.model import (
     erasure,
     identity,
     invitations,
+    logins,
     relay,
     rotation,
     runs,
@@ -83,6 +84,7 @@ manifests = fields(
 signed_passports = passports.map(lambda given: ALICE.sign(identity.Passport, **given))
 evidence = st.dictionaries(st.sampled_from(["rule", "rule_ids", "to"]), names | name_sets | counts | flags)
 successions = fields({"time": times, "public_key": names, "successor": names, "acceptance": names})
+files = {"policy": texts, "policy_file": names, "engine": texts, "engine_file": names}
 relayed = {"recipient": names.map(envelope.Recipient.for_agent), "payload_digest": digests, "host": names}
 DOCUMENTS = {
     identity.Passport: passports,
@@ -115,9 +117,7 @@ DOCUMENTS = {
     ),
     capability.CapabilityRevocation: request({"capability": digests}, reason=names, superseded=flags),
     capability.CapabilityCheck: request({"capability": names, "action": names}, tags=name_sets, recipients=name_sets),
-    constitution.Constitution: request(
-        {"policy": texts, "policy_file": names, "engine": texts, "engine_file": names, "cedar_schema": texts}
-    ),
+    constitution.Constitution: request({**files, "cedar_schema": texts}),
     constitution.Deployment: request({"manifest": manifests}),
     calls.ToolCall: request(
         {"tool": names, "parameters_digest": digests, "arguments_digest": digests},
@@ -152,6 +152,10 @@ DOCUMENTS = {
     relay.Forward: request(relayed, host_capability=names, host_automatic=flags),
     relay.Arrival: request({**relayed, "envelope": digests}, sender=names),
     wire.HttpRequest: fields({"time": times, "method": names, "target": names, "body_digest": digests}),
+    constitution.Shadow: request({}, files=fields(files), ends=digests),
+    logins.Login: fields(
+        {"time": times, "person": names, "operator": flags, "link_digest": digests, "link_expires_at": times}
+    ),
     Seal: fields({"time": times, "records": counts, "digest": digests}),
     Receipt: fields(
         {"time": times, "kind": st.sampled_from(ReceiptKind), "evidence": evidence},

@@ -38,10 +38,13 @@ class Policy:
         self.rules = [rule for _, rule in parse_rules(split_statements(text))]
         self._slice = lru_cache(maxsize=4096)(self._rules_concerning)
 
-    def judge(self, question: Question) -> Denial | None:
-        """None if the request is allowed, and an `AskFirst` if people may allow it."""
+    def judge(self, question: Question, matched: list[Rule] | None = None) -> Denial | None:
+        """None if the request is allowed, and an `AskFirst` if people may allow it.
+
+        Adds the rules that decided to `matched`: forbids, or else permits and whatever asks for an approval.
+        """
         try:
-            return self._slice(question.action["id"]).judge(question)
+            return self._slice(question.action["id"]).judge(question, [] if matched is None else matched)
         except _CEDAR_FAILS:
             return _not_judged(question)
 
@@ -56,9 +59,9 @@ class Policy:
         """What the rules that concern an action read from its context."""
         return self._slice(action).reads
 
-    def judge_all(self, questions: Iterable[Question]) -> Denial | None:
+    def judge_all(self, questions: Iterable[Question], matched: list[Rule] | None = None) -> Denial | None:
         """One refusal refuses all. A rule that one question breaks does not hide behind another's refusal."""
-        denials = list(filter(None, map(self.judge, questions)))
+        denials = [denial for question in questions if (denial := self.judge(question, matched))]
         if not denials:
             return None
         gravest = min(denials, key=lambda denial: _GRAVEST_FIRST.index(denial.deny_reason))
@@ -83,10 +86,12 @@ class _Slice:
         self.has_facts = any(read.path[:1] == (FACTS,) for read in self.reads)
         self.compiled = lru_cache(maxsize=32)(self._compile)
 
-    def judge(self, question: Question) -> Denial | None:
+    def judge(self, question: Question, deciding: list[Rule]) -> Denial | None:
         result, spoilt = self._evaluate(question)
         errors = result.diagnostics.errors
-        matched = [] if result.allowed else self._rules_at(result.diagnostics.reasons)
+        reasons = self._rules_at(result.diagnostics.reasons)
+        deciding += reasons
+        matched = [] if result.allowed else reasons
         # A match comes before an error, or an agent could hide an offence behind one.
         if forbids := [rule for rule in matched if rule.approval is None]:
             advice = " ".join(dict.fromkeys(filter(None, map(_advice, forbids[:_MOST_RULES_IN_MESSAGE]))))
@@ -101,7 +106,8 @@ class _Slice:
         if result.allowed:
             return None
         # Cedar names no permit while a forbid matches.
-        if matched and self._evaluate(question, approved=True)[0].allowed:
+        if matched and (approved := self._evaluate(question, approved=True)[0]).allowed:
+            deciding += self._rules_at(approved.diagnostics.reasons)
             return _ask_first(question, matched)
         message = f"No rule of the constitution permits {_deed(question)}. Do without it, or ask the operator."
         return deny(DenyReason.NO_PERMIT, message)

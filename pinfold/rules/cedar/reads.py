@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cedarpy import pst
 
-from pinfold.rules.cedar.expressions import operands, with_operands
+from pinfold.rules.cedar.expressions import operands, walk, with_operands
 from pinfold.rules.cedar.schema import FACTS
 from pinfold.rules.cedar.values import Path
 
@@ -34,6 +34,13 @@ def reads_of(rule: pst.Template) -> Iterator[Read]:
             yield read
         else:
             waiting.extend(operands(expression))
+
+
+def attributes_read(rule: pst.Template) -> Iterator[tuple[str, str]]:
+    """Of `principal` and `resource`, each with the variable's name."""
+    for each in walk(rule):
+        if isinstance(each, pst.GetAttr) and isinstance(each.base, pst.Var) and each.base.name != "context":
+            yield each.base.name, each.attr
 
 
 def fact_of(path: Path) -> str | None:

@@ -40,10 +40,16 @@ class Rule:
     id: str
     """Its `@id`, or else a name made from its line."""
     tree: pst.Template
+    line: int
+    text: str
 
     @cached_property
     def reads(self) -> frozenset[Read]:
         return frozenset(reads_of(self.tree))
+
+    @property
+    def permits(self) -> bool:
+        return self.tree.effect == "permit"
 
     @property
     def approval(self) -> str | None:
@@ -75,7 +81,7 @@ def parse_rules(statements: Iterable[Statement]) -> Iterator[tuple[Statement, Ru
         if rule_id is None:
             unnamed[statement.line] += 1
             rule_id = f"line-{statement.line}" + (f".{count}" if (count := unnamed[statement.line]) > 1 else "")
-        yield statement, Rule(rule_id, tree)
+        yield statement, Rule(rule_id, tree, statement.line, statement.text)
 
 
 def _parse(statement: Statement) -> pst.Template:

@@ -38,7 +38,7 @@ class Desk:
         return await asyncio.to_thread(self._signing, lambda: self.core.gate.join(passport, last))
 
     async def submit(self, caller: Caller, request: Request, packed: wire.Packed | None = None) -> Verdict:
-        last, content = _ending(caller, request), packed and packed.content()
+        last, content = _ending(caller, request), packed.content() if packed else None
         if content:
             check_size(len(content.body), "the content", self.core.settings)
             await asyncio.to_thread(_check_unambiguous, content)

@@ -81,7 +81,7 @@ def _inbox(tx: Transaction, name: str, limit: int, question: str | None, room: i
     mail = []
     for delivery in query.all(tx, agent=name, now=tx.now, limit=limit, question=question):
         content = tables.get_contents(tx, [delivery.payload_digest]).get(delivery.payload_digest)
-        mail.append(_mail(tx, delivery, content and Packed.of(content)))
+        mail.append(_mail(tx, delivery, Packed.of(content) if content else None))
         if (room := room - (len(content.body) if content else 0)) <= 0:
             break
     if question and not mail and _was_sent_by(tx, question, name) and look_for_reply(tx, name, question).hopeless:

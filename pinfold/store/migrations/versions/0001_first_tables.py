@@ -503,3 +503,34 @@ def upgrade() -> None:
         sa.Column("receipt_id", sa.Text, nullable=False),
     )
     op.create_index("attestations_by_content", "attestations", ["payload_digest"])
+    op.create_table(
+        "disagreements",
+        sa.Column("position", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("finding", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "logins",
+        sa.Column("link_digest", sa.Text, primary_key=True),
+        sa.Column("person", sa.Text, nullable=False),
+        sa.Column("document", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.BigInteger, nullable=False),
+        sa.Column("browser_digest", sa.Text),
+    )
+    op.create_table(
+        "shadow",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("files", sa.Text, nullable=False),
+        sa.Column("receipt_id", sa.Text, nullable=False),
+        sa.Column("since", sa.BigInteger, nullable=False),
+        sa.Column("judged_to", sa.BigInteger, nullable=False),
+        sa.Column("findings", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("series", sa.Text, primary_key=True),
+        sa.Column("bucket", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("count", sa.BigInteger, nullable=False),
+        sa.Column("last", sa.BigInteger, nullable=False),
+    )
+    partial_index("leaves_by_agent_and_kind", "leaves", ["agent", "kind", "position"], "agent IS NOT NULL")

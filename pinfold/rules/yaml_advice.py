@@ -1,18 +1,16 @@
-"""Says in an operator's words what the YAML parser or pydantic found wrong with `engine.yaml`."""
+"""Says in an operator's words what the YAML parser or pydantic found wrong with a file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 from ruamel.yaml.error import MarkedYAMLError
 
-from pinfold.model.engine import Engine
 from pinfold.model.errors import nearest
 
-RULES = "enforcement_rules"
-UNSUPPORTED = ("predicates", "scoring_rules", "procedures")
+_ENTRIES = {"enforcement_rules": "rule", "cases": "case"}
 _PASTED_SPACE = re.compile(r"^[- ]*+\w*+:?\xa0", re.MULTILINE)
 
 
@@ -29,25 +27,25 @@ def explain_syntax(error: MarkedYAMLError, text: str) -> tuple[int, str, str]:
     return line, what, "Check the indentation, and quote text that holds ': '."
 
 
-def explain(error: ErrorDetails) -> tuple[str, str]:
+def explain(error: ErrorDetails, root: type[BaseModel], ignored: Sequence[str]) -> tuple[str, str]:
     """What is wrong, and what to do."""
     *parents, key = keys = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"] or ["a key"]
     typed = error["input"]
     match error["type"]:
         case "extra_forbidden":
-            known = list(_fields(parents)) if parents else [*Engine.model_fields, "schema_version", *UNSUPPORTED]
-            owner = next((name for name in known if key in _fields([*parents, name])), None)
+            known = [*_fields(root, parents), *(() if parents else ignored)]
+            owner = next((name for name in known if key in _fields(root, [*parents, name])), None)
             return f"there is no key {key!r} here", f"Indent it under {owner}." if owner else nearest(key, known)
         case "missing":
             return f"the key {key!r} is missing", ""
         case "model_type":
-            subject = "each rule" if key == RULES else key
+            subject = f"each {_ENTRIES[key]}" if key in _ENTRIES else key
             skip = " To skip the stage, write null." if key in ("coach", "quarantine", "evict") else ""
-            return f"{subject} must be a mapping", f"Its keys are {', '.join(_fields(keys))}.{skip}"
+            return f"{subject} must be a mapping", f"Its keys are {', '.join(_fields(root, keys))}.{skip}"
         case "dict_type":
             return f"{key} must be a mapping", "Give each entry on a line of its own, as `NAME: ...`, with no dash."
         case "tuple_type":
-            return f"{key} must be a list", "Start each rule with a dash."
+            return f"{key} must be a list", f"Start each {_ENTRIES.get(key, 'entry')} with a dash."
         case _ if typed is None:
             return f"{key} has no value", ""
         case _ if not isinstance(typed, str):
@@ -58,9 +56,9 @@ def explain(error: ErrorDetails) -> tuple[str, str]:
     return f"{key}: {what}", f"{advice[0].upper()}{advice[1:]}." if advice else ""
 
 
-def _fields(keys: list[str]) -> dict[str, Any]:
+def _fields(root: type[BaseModel], keys: list[str]) -> dict[str, Any]:
     """The annotation of each field, by its key in the file, for the mapping that `keys` lead to."""
-    annotations: list[Any] = [Engine]
+    annotations: list[Any] = [root]
     for key in keys:
         annotations = [
             get_args(each)[1] if get_origin(each) is dict else _own_fields(each).get(key)

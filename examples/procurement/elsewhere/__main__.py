@@ -7,14 +7,13 @@ import asyncio
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any, TextIO
 
 import pinfold
 from examples.procurement.script import SCRIPT
 from examples.procurement.vendors import INVITATIONS, vendor
 
-app = pinfold.App("vendors", constitution=Path(__file__).with_name("vendors.cedar"))
+app = pinfold.App("vendors")
 for name in INVITATIONS:
     app.agent(vendor(name), name=name)
 

@@ -1,0 +1,1 @@
+"""The vendors of --remote, with a constitution of their own."""

@@ -1,0 +1,27 @@
+"""How much work is waiting. Each count reads only what waits."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Table, bindparam, func, or_, select
+
+from pinfold.store import announcements, gateway, log, tables
+from pinfold.store.statements import Query
+
+
+def _count(table: Table, *conditions: ColumnElement[Any]) -> Query[int]:
+    return Query(int, select(func.count()).select_from(table).where(*conditions))
+
+
+def _unexpired(table: Table) -> ColumnElement[bool]:
+    return or_(table.c.expires_at.is_(None), table.c.expires_at > bindparam("now"))
+
+
+_last_in_log = select(func.coalesce(func.max(log.leaves.c.receipt_seq), 0)).scalar_subquery()
+_deliveries = tables.deliveries.table
+
+receipts_not_in_log = _count(tables.receipts.table, tables.receipts.c.seq > _last_in_log)
+mail_for_runs = _count(_deliveries, _deliveries.c.waiting_for_app.is_not(None), _unexpired(_deliveries))
+mail_for_outsiders = _count(gateway.unread.table, _unexpired(gateway.unread.table))
+wakeups = _count(tables.wakeups.table)
+webhooks = _count(announcements.rows.table)
+open_runs = _count(tables.runs.table, tables.runs.c.finished_at.is_(None))

@@ -1,0 +1,1 @@
+"""Trying a constitution before it binds: on the log, beside the live one, and on cases."""

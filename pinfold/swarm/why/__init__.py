@@ -1,0 +1,1 @@
+"""Tells why something happened, from the log and what is kept beside it."""

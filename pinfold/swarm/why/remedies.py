@@ -1,0 +1,99 @@
+"""How things stand now, and the commands that would change that."""
+
+import shlex
+from collections.abc import Iterator
+
+from pinfold.model.calls import CallState
+from pinfold.model.capability import GATED_ACTIONS
+from pinfold.model.chain import Chain
+from pinfold.model.end_users import end_user_in, in_words
+from pinfold.model.identity import Standing
+from pinfold.model.showing import short, when
+from pinfold.model.story import Remedy
+from pinfold.model.verdict import DenyReason as Reason
+from pinfold.rules.enforcement import awaits_countersign, next_step
+from pinfold.store import approvals, cases, tables
+from pinfold.store.records import AgentRow
+from pinfold.store.transaction import Transaction
+from pinfold.swarm.recorded import Decision, Parsed
+
+_WANT_A_CAPABILITY = {
+    Reason.CAPABILITY_REQUIRED,
+    Reason.CAPABILITY_UNKNOWN,
+    Reason.CAPABILITY_REVOKED,
+    Reason.CAPABILITY_EXPIRED,
+    Reason.CAPABILITY_SPENT,
+    Reason.OUT_OF_SCOPE,
+    Reason.CAVEAT_UNMET,
+}
+_WANT_ANOTHER_RULE = {Reason.FORBID_RULE_MATCHED, Reason.NO_PERMIT, Reason.EVALUATION_ERROR, Reason.BUDGET_EXCEEDED}
+
+
+def command(words: str, name: str | None = None, *options: tuple[str, str | None]) -> str:
+    """No name or value can pass for an option, or for more of the command."""
+    flags = []
+    for flag, value in options:
+        if value:
+            flags += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+    arguments = flags if name is None else [*flags, "--", name] if name.startswith("-") else [name, *flags]
+    return shlex.join(["pinfold", *words.split(), *arguments])
+
+
+def standing(tx: Transaction, agent: AgentRow, end_user: str | None) -> tuple[list[str], list[Remedy]]:
+    name, own, for_them = agent.name, agent.standing(tx.now), cases.standing(tx, agent, end_user)
+    now = [
+        f"{name} is {own}." if own is for_them else f"{name} is {for_them} for {end_user or 'work with no end user'}."
+    ]
+    if own not in (Standing.ACTIVE, Standing.QUARANTINED):
+        words = "Let it join again" if agent.outside else "Give it a new passport. It will need new capabilities"
+        return now, [Remedy(words=words, command=command("invite" if agent.outside else "agent readmit", name))]
+    remedies = []
+    if for_them is Standing.EVICTED:
+        remedies.append(Remedy(words="Lift that", command=command("agent release", name, ("--on-behalf-of", end_user))))
+    for chain in cases.open_chains(tx, name, end_user):
+        step = next_step(chain)
+        coming = f"{step} at {when(step.due)}" if step else "nothing, until it is released"
+        now.append(
+            f"{in_words(name, chain.acting_for)} is at the stage {chain.stage} of {chain.rule_name}. Next: {coming}."
+        )
+        remedies += _of_chain(chain)
+    return now, remedies
+
+
+def _of_chain(chain: Chain) -> Iterator[Remedy]:
+    for_whom = "--on-behalf-of", end_user_in(chain.acting_for)
+    words = "Release it" if chain.quarantined_at else "End the chain before it goes further"
+    yield Remedy(words=words, command=command("agent release", chain.agent, ("--rule", chain.rule_name), for_whom))
+    if awaits_countersign(chain):
+        yield Remedy(
+            words="Or agree to its eviction",
+            command=command("countersign", chain.agent, ("--as", "SUPERVISOR"), for_whom),
+        )
+
+
+def for_decision(tx: Transaction, decision: Decision, parsed: Parsed | None) -> Iterator[Remedy]:
+    evidence, agent = decision.evidence, decision.at.receipt.agent
+    reason = evidence.get("deny_reason")
+    if (approval := evidence.get("approval")) and approvals.is_awaited(tx, approval):
+        for verb in ("approve", "reject"):
+            yield Remedy(words=f"{verb.capitalize()} it", command=command(verb, short(approval), ("--as", "PERSON")))
+    if "tool" in evidence:
+        for call in tables.calls.all(tx, state=CallState.UNKNOWN, tool=evidence["tool"], agent=agent):
+            if reason == Reason.OUTCOME_UNKNOWN or call.id == evidence.get("call"):
+                for flag, words in (("--happened", "If the call took effect"), ("--did-not", "If it did not")):
+                    yield Remedy(words=words, command=f"{command('resolve', short(call.id))} {flag}")
+    if reason in _WANT_A_CAPABILITY and evidence.get("action") in GATED_ACTIONS:
+        to = decision.request.get("recipient", {})
+        scope = ("--recipient", to.get("name") if to.get("kind") == "agent" else None), ("--tool", evidence.get("tool"))
+        issuing = command("cap issue", agent, ("--action", evidence["action"]), *scope)
+        yield Remedy(words="If it should be able to, give it a capability for that", command=issuing)
+    elif reason in (Reason.NO_CONSTITUTION, Reason.UNKNOWN_TOOL):
+        yield Remedy(words="Apply the app, and restart workers that have older code", command=command("apply"))
+    elif reason == Reason.FACT_UNAVAILABLE:
+        yield Remedy(words="Mend the fact's provider. The worker's log has its error")
+    elif reason in _WANT_ANOTHER_RULE and parsed:
+        files = parsed.files
+        engine = ("--engine", files.engine_file if reason == Reason.BUDGET_EXCEEDED else None)
+        trying = f"If the rule is wrong, change {engine[1] or files.policy_file} and see what that would do"
+        yield Remedy(words=trying, command=command("constitution replay", files.policy_file, engine))
+        yield Remedy(words="Then put it in force", command=command("constitution activate", files.policy_file, engine))

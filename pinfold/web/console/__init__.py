@@ -1,0 +1,1 @@
+"""The web console: pages that are rendered on the server, behind a login."""
