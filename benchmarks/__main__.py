@@ -16,18 +16,18 @@ from rich.table import Table
 from benchmarks.timing import Row, Stream
 
 # Each is imported only when its turn comes, so that no framework is loaded while a send is timed.
-BENCHMARKS = ["send", "bundles", "first_token"]
+BENCHMARKS = ["send", "bundles", "console", "first_token"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times Pinfold beside its floor.")
     parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="only this one")
     parser.add_argument("--quick", action="store_true", help="take fewer samples")
-    parser.add_argument("--size", type=int, metavar="N", help="how many receipts `bundles` exports and verifies")
+    parser.add_argument("--size", type=int, metavar="N", help="how many receipts, for `bundles` or `console`")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args()
-    if options.size is not None and (options.name != "bundles" or options.size < 1):
-        parser.error("--size is a positive number, and only for `bundles`")
+    if options.size is not None and (options.name not in ("bundles", "console") or options.size < 1):
+        parser.error("--size is a positive number, and only for `bundles` or `console`")
 
     # The figures are for default settings, and must never be taken in the developer's own swarm or cluster.
     for name in [name for name in os.environ if name.upper().startswith(("PINFOLD_", "TEMPORAL_", "OPENAI_"))]:
@@ -41,16 +41,15 @@ def main() -> int:
         with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder:
             samples = options.size or (benchmark.QUICK_SAMPLES if options.quick else benchmark.SAMPLES)
             measured = benchmark.measure(Path(folder), samples)
-        if isinstance(measured, Row):
-            rows.append(measured)
-        else:
-            streams += measured
+        figures = measured if isinstance(measured, list) else [measured]
+        rows += (each for each in figures if isinstance(each, Row))
+        streams += (each for each in figures if isinstance(each, Stream))
 
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     everything: list[Row | Stream] = [*rows, *streams]
     if options.json:
-        figures = [{**asdict(row), "ratio": row.ratio, "within_target": row.within_target} for row in everything]
-        print(json.dumps({"machine": machine, "rows": figures}))
+        listed = [{**asdict(row), "ratio": row.ratio, "within_target": row.within_target} for row in everything]
+        print(json.dumps({"machine": machine, "rows": listed}))
     else:
         Console().print(*(table for table in (_table(rows, machine), _streams(streams, machine)) if table.row_count))
     return 0 if all(row.within_target for row in everything) else 1

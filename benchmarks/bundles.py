@@ -27,15 +27,15 @@ def measure(folder: Path, samples: int) -> list[Stream]:
     home, file = folder / "swarm", folder / "bundle.jsonl"
     with Swarm.create(home) as swarm:
         receipts, key = fill(swarm, samples), swarm.verifier_key()
-        exporting = _rates(receipts, lambda progress: swarm.export(file, progress=progress).receipts)
-    verifying = _rates(receipts, lambda progress: verify_bundle(file, key, progress=progress).receipts)
+        exporting = rates(receipts, lambda progress: swarm.export(file, progress=progress).receipts)
+    verifying = rates(receipts, lambda progress: verify_bundle(file, key, progress=progress).receipts)
     return [
-        Stream("export", receipts, *exporting, _peak_mb(home, "export", str(file)), LEAST_RATIO, MOST_MB),
-        Stream("verify", receipts, *verifying, _peak_mb(home, "verify", str(file), "--key", key), LEAST_RATIO, MOST_MB),
+        Stream("export", receipts, *exporting, peak_mb(home, "export", str(file)), LEAST_RATIO, MOST_MB),
+        Stream("verify", receipts, *verifying, peak_mb(home, "verify", str(file), "--key", key), LEAST_RATIO, MOST_MB),
     ]
 
 
-def _rates(receipts: int, work: Callable[[Progress], int]) -> tuple[float, float]:
+def rates(receipts: int, work: Callable[[Progress], int]) -> tuple[float, float]:
     """Receipts a second, and bare checks a second. The two take turns, so that both meet the same load."""
     key = SigningKey.generate()
     public, signed = key.verify_key, key.sign(os.urandom(DOCUMENT_BYTES))
@@ -50,7 +50,7 @@ def _rates(receipts: int, work: Callable[[Progress], int]) -> tuple[float, float
     return receipts / seconds, CHECKS_PER_TURN * len(turns) / sum(turns)
 
 
-def _peak_mb(home: Path, *command: str) -> float:
+def peak_mb(home: Path, *command: str) -> float:
     """The resident memory of the command, in a process of its own."""
     environment, peak = {**os.environ, "PINFOLD_HOME": str(home)}, 0
     with subprocess.Popen(

@@ -15,9 +15,19 @@ from pinfold.model.receipt import ReceiptKind
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason
 from pinfold.rules.enforcement import BLAMELESS
+from tests.gate.rig import PERMIT, forbid
 from tests.provider import calling, saying
+from tests.rehearsal.support import ask
 
 ROOT = Path(__file__).parents[1]
+REFUND = '== Yutha::Action::"tool:refund"'
+PLAIN_SHOP = """
+import pinfold
+def refund(order: str, amount: float): ...
+async def support(text): ...
+async def buyer(text): ...
+app = pinfold.App("shop", [support, buyer], tools=[refund])
+"""
 
 
 def text(page):
@@ -66,6 +76,15 @@ def test_the_bundles_page_verifies_a_log(tmp_path):
     output = shell("pinfold init --bare; pinfold agent add alice\n" + blocks("docs/bundles.md", "sh")[0], tmp_path)
 
     assert "It extends the checkpoint of size 1." in output
+
+
+def test_the_page_on_trying_rules_has_cases_that_pass(tmp_path):
+    (tmp_path / "app.py").write_text(PLAIN_SHOP)
+    (tmp_path / "cases.yaml").write_text(blocks("docs/trying-rules.md", "yaml")[0])
+    late = forbid("late", "context.current_time_unix_ns > 1800000000000000000")
+    (tmp_path / "constitution.cedar").write_text(ask("large-refunds", "true", action=REFUND) + late + PERMIT)
+
+    assert "2 passed" in shell("pinfold constitution test cases.yaml", tmp_path)
 
 
 def test_the_testing_pages_test_passes(tmp_path):

@@ -6,6 +6,10 @@ tags:
 labels:
   "vendor:*": {roles: [vendor]}
 
+budgets:
+  awarded: {sum: amount, tools: [award], per: swarm, limit: 2000000}
+  mail: {count: sends, per: agent, window: 1h, limit: 100}
+
 enforcement_rules:
   - name: repeated_violations
     detect:

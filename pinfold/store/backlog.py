@@ -105,6 +105,7 @@ def append(tx: Transaction, batch: Batch, hashes: Sequence[bytes], in_order: boo
             "id_start": log.id_start(receipt.id),
             "kind": receipt.kind,
             "agent": receipt.agent,
+            "kind_and_agent": log.kind_and_agent(receipt.kind, receipt.agent),
             "hashes": completed,
         }
         for position, (receipt, completed) in enumerate(zip(batch.receipts, hashes, strict=True), batch.start)

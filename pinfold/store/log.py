@@ -27,6 +27,8 @@ class LeafRow:
     """The first digits of the receipt's id as a number, whose index is a fifth the size of the id's."""
     kind: str
     agent: str | None
+    kind_and_agent: str | None
+    """One column, since of indexes on two and on either, SQLite may pick any."""
     hashes: bytes
     """The leaf's, and then that of each complete subtree that ends with it. So the tree needs no table of its own."""
 
@@ -66,13 +68,14 @@ leaves = Rows(
         required("id_start", BigInteger),
         required("kind"),
         optional("agent"),
+        optional("kind_and_agent"),
         required("hashes", Blob),
         # A decision cannot afford these. Here a batch of receipts shares the pages that they cost.
         Index("leaves_by_receipt", "receipt_seq", unique=True),
         Index("leaves_by_id", "id_start"),
         Index("leaves_by_kind", "kind", "position"),
         partial_index("leaves_by_agent", "agent", "position", where="agent IS NOT NULL"),
-        partial_index("leaves_by_agent_and_kind", "agent", "kind", "position", where="agent IS NOT NULL"),
+        partial_index("leaves_by_both", "kind_and_agent", "position", where="kind_and_agent IS NOT NULL"),
     ),
     LeafRow,
 )
@@ -123,6 +126,10 @@ def id_start(receipt_id: str, fill: str = "0") -> int:
     return int(receipt_id[:_ID_DIGITS].ljust(_ID_DIGITS, fill), 16)
 
 
+def kind_and_agent(kind: str, agent: str | None) -> str | None:
+    return agent and f"{kind} {agent}"
+
+
 def hashes(tx: Executor, subtrees: Iterable[tuple[int, int]]) -> list[bytes]:
     """Of complete subtrees, each given as its start and its number of leaves."""
     wanted = [(start + count - 1, (count.bit_length() - 1) * _HASH_BYTES) for start, count in subtrees]
@@ -145,7 +152,8 @@ def entries(
     backwards: bool = False,
 ) -> list[Entry]:
     """The first `limit` from `start` up to, but not including, `end`. `backwards` gives the last, from the last."""
-    equal = {name: str(value) for name, value in (("agent", agent), ("kind", kind)) if value is not None}
+    wanted = {"kind_and_agent": kind_and_agent(kind, agent)} if kind and agent else {"agent": agent, "kind": kind}
+    equal = {name: str(value) for name, value in wanted.items() if value is not None}
     return _page(backwards, *equal).all(tx, start=start, end=end, limit=limit, **equal)
 
 

@@ -82,7 +82,8 @@ def _definitions(backend: str) -> list[str]:
     tables, dialect = [*metadata.sorted_tables, _version], URL.create(backend).get_dialect()()
     return [
         *(str(CreateTable(table).compile(dialect=dialect)) for table in tables),
-        *(str(CreateIndex(index).compile(dialect=dialect)) for table in tables for index in table.indexes),
+        # Sorted, since SQLite's choice between equally good indexes depends on their order.
+        *sorted(str(CreateIndex(index).compile(dialect=dialect)) for table in tables for index in table.indexes),
     ]
 
 

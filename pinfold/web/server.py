@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -14,6 +15,8 @@ from pinfold.model.errors import Invalid
 from pinfold.worker.ports import LOOPBACK
 
 _GRACE_SECONDS = 1
+NO_TELEMETRY: dict[str, Any] = {"telemetry": {"tracing": False, "metrics": False, "logs": False}}
+"""For `FastAPI`, whose own spans would carry queries, and so login links and end users' ids, to any tracer."""
 
 
 @dataclass(frozen=True)

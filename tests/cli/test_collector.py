@@ -4,6 +4,8 @@ import gc
 
 from tests.cli.harness import PERMIT_ALL, write
 
+# A forked process would skip the end of the interpreter, which is what flushes the file.
+A_WHOLE_INTERPRETER = {"PYTHONHASHSEED": 0}
 APP = """
 import gc
 import pinfold
@@ -29,6 +31,6 @@ def test_runs_have_the_usual_collector_and_an_apps_open_file_is_flushed_at_exit(
     write("constitution.cedar", PERMIT_ALL)
     write("app.py", APP)
 
-    assert spawn("run", "clerk", "x").finish().code == 0
+    assert spawn("run", "clerk", "x", env=A_WHOLE_INTERPRETER).finish().code == 0
 
     assert (project / "log").read_text() == f"500000 {gc.get_threshold()[0]} True"

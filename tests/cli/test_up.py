@@ -48,6 +48,9 @@ def test_up_applies_says_that_it_is_ready_and_stops_cleanly(cli, spawn, temporal
     assert not (project / ".pinfold" / "up.json").exists()
 
 
+SERVED = ("ui", "console", "login", "gateway", "monitor")
+
+
 def test_up_with_json_prints_one_object_whatever_the_app_prints(cli, up, project):
     cli("init", "--bare")
     process = up(copy_app("desk", project / "desk"))
@@ -58,7 +61,7 @@ def test_up_with_json_prints_one_object_whatever_the_app_prints(cli, up, project
     result = process.stop(signal.SIGTERM)
 
     assert result.json == announced
-    assert announced.keys() == {"address", "ui_url", "app", "home"}
+    assert announced.keys() == {"address", "app", "home", *(f"{each}_url" for each in SERVED)}
     assert (announced["app"], announced["home"]) == ("desk", str(project / ".pinfold"))
     assert "the app is loading" in result.err
 

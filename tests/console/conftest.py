@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cli.conftest import cli, project, spawn, team, temporal, up  # noqa: F401
 from tests.console.visiting import Visitor
 from tests.gate.rig import admission, bare, rig  # noqa: F401
 

@@ -1,10 +1,12 @@
 """Two ways to use the console: a client in this process, and Chromium."""
 
 import html
+import os
 import re
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from starlette.testclient import TestClient
 
 from pinfold.swarm import logins
@@ -62,6 +64,8 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not (program or os.environ.get("CI")):
+        pytest.skip("Chromium is not on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
         yield browser

@@ -15,7 +15,9 @@ from examples.procurement.script import SCRIPT
 from examples.procurement.tenders import SAMPLE_RFPS, all_rfps, publish, read_rfp
 from pinfold.cli import main
 from tests.cli.harness import Process
+from tests.gate.rig import PERMIT, forbid
 from tests.provider import calling
+from tests.rehearsal.support import assert_replay_changes_nothing
 
 EXPECTED = {
     "agent.register": 5,
@@ -51,6 +53,28 @@ async def submit(swarm, payload, tags=("submission", "rfp:RFP-101"), capability=
     return await (await swarm.client("buyer_intake").attach(run.id)).result()
 
 
+async def test_a_replay_of_stricter_rules_predicts_which_bids_are_then_refused(buyer, tmp_path):
+    async def bid_each():
+        for vendor, amount, rfp in [("alpha", 42000, 101), ("beta", 280000, 202), ("gamma", 99000, 202)] * 2:
+            await buyer.run(f"vendor_{vendor}", f"Bid {amount} for RFP-{rfp}, delivered in 30 days.")
+        await buyer.settle()
+
+    await bid_each()
+    policy, engine = tmp_path / "strict.cedar", tmp_path / "strict.yaml"
+    policy.write_text(forbid("modest", 'context.tags.contains("dear")') + PERMIT)
+    engine.write_text("tags: {dear: {field: amount, above: 50000, tagged: submission}}")
+    predicted = []
+    buyer.replay(policy, engine, each=predicted.append)
+    bids = {each.id: each.agent for each in buyer.receipts(kind="envelope.send")}
+
+    buyer.activate(policy, engine)
+    await bid_each()
+
+    refused = [(each.agent, *each.evidence["rule_ids"]) for each in buyer.receipts(kind="constitution.evaluate.deny")]
+    assert [(bids[each.receipt], *each.grounds) for each in predicted if each.now == "deny"] == refused
+    assert len(refused) == 4
+
+
 def test_vendors_in_another_process_give_the_same_counts_and_one_proves_its_bid(example, capsys):
     done = example("procurement", "--remote", "--json")
 
@@ -64,7 +88,7 @@ def test_vendors_in_another_process_give_the_same_counts_and_one_proves_its_bid(
     assert "in the view of vendor_gamma" in capsys.readouterr().out
 
 
-def test_the_story_gives_the_expected_counts_and_goes_on_after_its_table(example):
+def test_the_story_gives_the_expected_counts_and_goes_on_after_its_table(example, tmp_path):
     done = example("procurement", "--json")
 
     assert (done.returncode, done.stderr) == (0, "")
@@ -79,6 +103,7 @@ def test_the_story_gives_the_expected_counts_and_goes_on_after_its_table(example
     assert "vendor_gamma: RFP-202 closes on 2099-06-30" in after_table
     assert "vendor_gamma's bid for RFP-303 scores 82." in after_table
     with pinfold.Swarm.open(report["home"]) as swarm:
+        assert_replay_changes_nothing(swarm, tmp_path)
         agents = {agent.name: (agent.framework, agent.standing) for agent in swarm.agents()}
         denials = [(each.agent, each.evidence) for each in swarm.receipts() if each.kind.endswith(".deny")]
         scored = [receipt.evidence["tool"] for receipt in swarm.receipts(kind="tool.call", agent="buyer_intake")]

@@ -10,6 +10,7 @@ from examples.report_pipeline.app import app, triage
 from examples.report_pipeline.script import SCRIPT
 from pinfold.testing import ScriptedModel, calls, hands_off
 from tests.provider import calling
+from tests.rehearsal.support import assert_replay_changes_nothing
 
 TOPIC = "The history of the Rust language"
 LONG, SHORT = "word " * 200, "# " + "word " * 199
@@ -55,6 +56,7 @@ def test_the_command_writes_an_article_and_another_process_continues_its_session
     assert report["counts"]["tool.call"] == 2
     with pinfold.Swarm.open(report["home"]) as swarm:
         (run,) = swarm.runs()
+        assert_replay_changes_nothing(swarm, tmp_path)
     assert run.session == "pipeline-cli"
     assert f"Workflow id: {run.workflow_id}\n" in first.stdout
     trace_id, traces = re.search(r"Trace id: (trace_\w+) \(in (.+)\)", first.stdout).groups()

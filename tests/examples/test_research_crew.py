@@ -1,5 +1,6 @@
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -8,6 +9,7 @@ from examples.research_crew.attested.app import CHECKERS, app, request_checks
 from examples.research_crew.attested.quotations import faults
 from examples.research_crew.sequel import BRIEF
 from pinfold.testing import ScriptedModel, calls
+from tests.rehearsal.support import assert_replay_changes_nothing
 
 EXPECTED = {
     "agent.register": 0,
@@ -27,7 +29,9 @@ EXPECTED = {
 SOURCES = {"a.txt": "The pinder kept\nthe key (and 12 sheep).", "b.txt": "The fine was a penny."}
 
 
-def test_the_research_crew_gives_the_expected_counts_and_then_publishes_only_what_two_checkers_signed(example):
+def test_the_research_crew_gives_the_expected_counts_and_then_publishes_only_what_two_checkers_signed(
+    example, tmp_path
+):
     done = example("research_crew", "--json")
 
     assert (done.returncode, done.stderr) == (0, "")
@@ -36,6 +40,8 @@ def test_the_research_crew_gives_the_expected_counts_and_then_publishes_only_wha
     assert {kind: report["counts"][kind] for kind in EXPECTED} == EXPECTED
     with pinfold.Swarm.open(report["home"]) as swarm:
         receipts, published = list(swarm.receipts()), swarm.inbox("editor")
+        # The first act was judged under other rules, by which a citation needed no signatures.
+        assert_replay_changes_nothing(swarm, tmp_path, since=datetime.now(UTC) - swarm.constitutions()[-1].activated_at)
     (eviction,) = [each for each in receipts if each.kind == "enforcement.evict"]
     assert eviction.agent == "editor"
     later = receipts[receipts.index(eviction) :]

@@ -236,6 +236,7 @@ def test_no_work_grows_with_the_number_of_other_end_users(rig, ann, monkeypatch)
         begin(self, connection, *rest)
 
     def cost(user):
+        rig.core.sequencer.catch_up()
         steps.clear()
         run = rig.run_for(user, "carol")
         rig.gate.advice("carol", run)
@@ -258,6 +259,8 @@ def test_no_work_grows_with_the_number_of_other_end_users(rig, ann, monkeypatch)
             rig.send(to="carol", run=rig.run_for(user))
             rig.wait("1s")
 
+    monkeypatch.setattr("pinfold.swarm.sequencer.DELAY_SECONDS", 3600)  # So that it works only when it is asked to.
+    rig.reopen()
     monkeypatch.setattr(Transaction, "__init__", counting)
     stop(range(3))
     cost("warm")

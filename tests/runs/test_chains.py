@@ -86,6 +86,7 @@ async def test_a_second_workflow_for_one_chain_repeats_no_stage(swarm):
     queue = (await workflow.describe()).task_queue
     chain = {"chain": swarm.agent_info("leaker").chains[0].id}
     await swarm.temporal.start_workflow("EnforcementChain", chain, id="forged", task_queue=queue)
+    swarm._started.add("forged")  # Or time could be skipped in the middle of its task.
 
     await swarm.advance("31d")
 

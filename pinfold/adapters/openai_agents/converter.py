@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.openai_agents import OpenAIPayloadConverter
 
-from pinfold.activities.converter import REPEATS
+from pinfold.activities.codec import REPEATS
 
 
 class ModelConverter(OpenAIPayloadConverter):

@@ -64,8 +64,8 @@ class Grounds:
                 yield engine_entry(self._parsed, self._version, ("tags", tag), tag, "says who gives the tag")
 
     def facts(self) -> list[Fact]:
-        found = {(fact.name, fact.value): fact for question in self._telling() for fact in self._read_in(question)}
-        return list(found.values())[:_MOST_FACTS]
+        found = dict.fromkeys(fact for question in self._telling() for fact in self._read_in(question))
+        return list(found)[:_MOST_FACTS]
 
     def _deciding(self) -> list[Rule]:
         rules, named = (

@@ -75,15 +75,17 @@ class Teller:
         else:
             telling = threads.latest(tx, name, (*_REFUSALS, Kind.APPROVAL_REQUEST), end)
         story = self.of_receipt((telling or threads.latest(tx, name, [Kind.AGENT_REGISTER], end))[0])
-        held = f", and has a chain or an eviction for {counted(agent.cases, 'end user')}" if agent.cases else ""
+        cases = [f"It has a chain or an eviction for {counted(agent.cases, 'end user')}."] if agent.cases else []
         if chain or own in (Standing.EVICTED, Standing.REVOKED):
-            headline = f"{name} is {own}{held}: {story.headline}"
+            headline = story.headline
         else:
             lately = (
                 f"The last time that it was held up: {story.headline}" if telling else "It has been refused nothing"
             )
             headline = f"{name} is {own}. {lately}"
-        return story.model_copy(update={"about": "agent", "id": name, "headline": headline})
+        return story.model_copy(
+            update={"about": "agent", "id": name, "headline": headline, "now": (*story.now, *cases)}
+        )
 
     def of_run(self, run_id: str, run: RunRow | None) -> Story:
         """A run whose start was refused has receipts, and no row."""

@@ -15,13 +15,14 @@ from pinfold.swarm import logins
 from pinfold.web.console import agents, constitution, log, overview, receipts, runs, waiting
 from pinfold.web.console.guard import Guard, cookie_name, door
 from pinfold.web.console.visits import Site, Visit, Visiting
+from pinfold.web.server import NO_TELEMETRY
 
 logger = logging.getLogger("pinfold")
 PAGES = (overview, waiting, agents, runs, receipts, constitution, log)
 
 
 def console_app(site: Site) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, **NO_TELEMETRY)
     for page in PAGES:
         app.include_router(page.router)
     app.post("/logout")(_log_out)

@@ -16,7 +16,7 @@ from pinfold.web.gateway import problems
 from pinfold.web.gateway.desk import Desk
 from pinfold.web.gateway.door import OPENAPI, Door
 from pinfold.web.gateway.routes import router
-from pinfold.web.server import Address, listening
+from pinfold.web.server import NO_TELEMETRY, Address, listening
 from pinfold.worker.ports import LOOPBACK
 
 
@@ -69,6 +69,7 @@ def application(desk: Desk) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys(problems.HANDLED, problems.handle),
+        **NO_TELEMETRY,
     )
     api.state.desk = desk
     api.include_router(router)

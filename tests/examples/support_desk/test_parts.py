@@ -8,8 +8,10 @@ from decimal import Decimal
 
 import pytest
 
+import pinfold
 from examples.support_desk.shop import Shop
 from tests.examples.support_desk.rig import ROOT
+from tests.rehearsal.support import assert_replay_changes_nothing
 
 FOLDER = ROOT / "examples" / "support_desk"
 
@@ -66,10 +68,12 @@ def test_refunds_at_once_never_add_up_to_more_than_was_paid(shop):
     assert shop.orders_of("customer-01")[1] == "B01: paid 40.00, refunded 40.00"
 
 
-def test_the_story_runs_without_a_key(example):
+def test_the_story_runs_without_a_key(example, tmp_path):
     done = example("support_desk", "--json")
 
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "desk: Refunded 100.00 on order A07." in done.stdout
-    counts = json.loads(done.stdout.splitlines()[-1])["counts"]
+    counts, home = json.loads(done.stdout.splitlines()[-1]).values()
+    with pinfold.Swarm.open(home) as swarm:
+        assert_replay_changes_nothing(swarm, tmp_path)
     assert [counts[kind] for kind in ("run.start", "tool.call", "enforcement.quarantine")] == [7, 3, 1]

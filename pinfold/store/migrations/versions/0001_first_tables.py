@@ -293,6 +293,7 @@ def upgrade() -> None:
         sa.Column("id_start", sa.BigInteger, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("agent", sa.Text),
+        sa.Column("kind_and_agent", sa.Text),
         sa.Column("hashes", sa.LargeBinary, nullable=False),
     )
     partial_index("leaves_by_agent", "leaves", ["agent", "position"], "agent IS NOT NULL")
@@ -533,4 +534,4 @@ def upgrade() -> None:
         sa.Column("count", sa.BigInteger, nullable=False),
         sa.Column("last", sa.BigInteger, nullable=False),
     )
-    partial_index("leaves_by_agent_and_kind", "leaves", ["agent", "kind", "position"], "agent IS NOT NULL")
+    partial_index("leaves_by_both", "leaves", ["kind_and_agent", "position"], "kind_and_agent IS NOT NULL")
