@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.base import RequestResponseEndpoint
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
 from pinfold.model.errors import Denied, PinfoldError, Unavailable
@@ -26,6 +26,7 @@ def console_app(site: Site) -> FastAPI:
     for page in PAGES:
         app.include_router(page.router)
     app.post("/logout")(_log_out)
+    app.get("/favicon.ico")(lambda: RedirectResponse("/static/icon.svg"))
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (PinfoldError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
