@@ -76,11 +76,11 @@ class RemoteStory:
         calls = [each.agent for each in client.swarm.receipts(kind="tool.call") if each.agent in INVITATIONS]
         story.check("The vendors' tool calls that the buyer knows of", calls, [])
 
-        story.phase("Gamma proves its bid to a third party, who has only its bundle and the buyer's key")
+        story.phase("Gamma proves its bid to a third party, who has only its bundle, its key and the buyer's")
         file = self.vendors.home / "vendor_gamma.jsonl"
-        key = await self.vendors.ask("export", "vendor_gamma", file=str(file))
+        key, own = await self.vendors.ask("export", "vendor_gamma", file=str(file))
         story.check("The key that gamma holds is the buyer's", key == client.swarm.verifier_key(), True)
-        report = pinfold.verify_bundle(file, key)
+        report = pinfold.verify_bundle(file, key, agent_keys={"vendor_gamma": [own]})
         story.say(f"Verified {report.receipts} receipts of {report.party}, from a log of {report.size}.")
         time, bid = _first_envelope(file)
         story.say(f"The buyer's log took it at {time}, signed by gamma.")
@@ -89,7 +89,8 @@ class RemoteStory:
         story.check(
             "Rivals named in the bundle", [name for name in ("vendor_alpha", "vendor_beta") if name in text], []
         )
-        story.say(f"Check it yourself with: pinfold verify {shlex.quote(str(file))} --key {shlex.quote(key)}")
+        command = "pinfold", "verify", str(file), "--key", key, "--agent-key", f"vendor_gamma={own}"
+        story.say(f"Check it yourself with: {shlex.join(command)}")
         return client
 
 

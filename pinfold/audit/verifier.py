@@ -130,6 +130,11 @@ class Verifier:
         """Raises `BadRecord` if too few witnesses have cosigned."""
         attested = self._expected.quorum and self._expected.quorum.require(self._shown_up_to)
         warnings = self._signers.warnings(self._expected.agent_keys)
+        if self._agent is not None and self._agent not in self._expected.agent_keys:
+            warnings.append(
+                f"Nothing here shows that {self._agent}'s key is its own: whoever holds the log's key could have made "
+                f"it. Ask {self._agent} for its key, and give that as --agent-key."
+            )
         if unkept := self._checks.unkept if self._agent is None else 0:
             warnings.append(
                 f"{unkept:,} of the operator's constitutions and deployments were not kept, or not checked."

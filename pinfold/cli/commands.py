@@ -175,6 +175,7 @@ _add_group(
         "checkpoint": joining.checkpoint,
         "export": joining.export,
         "rotate": joining.rotate,
+        "erase": joining.erase,
         "dismiss": joining.dismiss,
     },
 )

@@ -7,6 +7,7 @@ import typer
 
 import pinfold
 from pinfold.cli import options
+from pinfold.cli.joining import point_to_host
 from pinfold.cli.options import Json, named
 from pinfold.cli.output import Output
 from pinfold.model.showing import counted, short
@@ -40,6 +41,7 @@ def erase(
             receipt=receipt, on_behalf_of=on_behalf_of, older_than=older_than, dry_run=dry_run, vacuum=vacuum
         )
     out.result(report.model_dump(mode="json"), *_lines(report))
+    point_to_host(out, "erase")
     if report.left and not dry_run:
         raise typer.Exit(1)
 

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +15,7 @@ import pinfold
 from pinfold.cli import options
 from pinfold.cli.options import IdempotencyKey, Json, Tags, argument, named
 from pinfold.cli.output import Output, as_text
-from pinfold.model.showing import short, when
+from pinfold.model.showing import counted, short, when
 
 if TYPE_CHECKING:
     from pinfold.remote.archive import Kept
@@ -116,10 +117,11 @@ def export(
     """Write a joined agent's own bundle. This works without the host."""
     with _opened(agent) as remote:
         kept = asyncio.run(remote.export(file))
+    keys = "--key", kept.key, f"--agent-key={kept.agent}={kept.agent_key}"
     Output(as_json).result(
         {**kept.model_dump(mode="json"), "file": str(file)},
-        f"Wrote {file}. {_in_words(kept)} Anyone can check it with the host's key:",
-        f"  {shlex.join(['pinfold', 'verify', str(file), '--key', kept.key])}",
+        f"Wrote {file}. {_in_words(kept)} Anyone can check it with the host's key and the agent's:",
+        f"  {shlex.join(['pinfold', 'verify', str(file), *keys])}",
     )
 
 
@@ -177,6 +179,32 @@ def rotate(agent: Joined = None, as_json: Json = False) -> None:
     with _opened(agent) as remote:
         new = asyncio.run(remote.rotate_key())
     Output(as_json).result({"id": new}, f"{remote.name} now signs for {remote.url} with the key {short(new)}.")
+
+
+def erase(
+    agent: Joined = None,
+    receipt: Annotated[str | None, named("--receipt", "ID", "The payload of this receipt.")] = None,
+    older_than: Annotated[
+        str | None, named("--older-than", "DURATION", "All that are older, such as 90d.", options.duration)
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Erase the payloads that are kept here as evidence. The host keeps its own."""
+    from pinfold.model.times import EPOCH, parse_duration
+
+    if (receipt is None) == (older_than is None):
+        raise typer.BadParameter("give exactly one of --receipt and --older-than")
+    out, now = Output(as_json), datetime.now(UTC)
+    with _up_to_date(out, agent) as remote:
+        if receipt is not None:
+            matching = [each.id for each in remote.receipts() if each.id.startswith(receipt.strip().lower())]
+            if len(matching) != 1:
+                how_many = f"{counted(len(matching), 'receipt')} here start with {receipt[:64]!r}"
+                raise pinfold.Invalid(how_many, "`pinfold host receipts` lists them.")
+            (receipt,) = matching
+        before = None if older_than is None else now - min(parse_duration(older_than), now - EPOCH)
+        erased = remote._link.archive.erase(receipt, before)
+    out.result({"erased": erased}, f"Erased {counted(erased, 'payload')}. Receipts stay, and still verify.")
 
 
 def dismiss(agent: Joined = None, as_json: Json = False) -> None:

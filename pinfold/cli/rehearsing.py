@@ -1,9 +1,9 @@
 """`pinfold constitution test`, `replay` and `shadow`."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -98,7 +98,7 @@ def replay(
     """Judge recorded requests again under other rules, and change nothing."""
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm, progress_bar("Replaying") as progress, ExitStack() as stack:
-        listing = stack.enter_context(every.open("x", encoding="utf-8")) if every else None
+        listing = stack.enter_context(_new_file(every)) if every else None
         each = listing and (lambda finding: print(finding.model_dump_json(), file=listing))
         found = swarm.replay(policy, engine, since=since, progress=progress, each=each or None)
     for warning in found.warnings:
@@ -139,6 +139,17 @@ def shadow(
             out.result(found.model_dump(mode="json"), heading, *_summary(found), *latest)
         else:
             out.result({"id": None}, "There is no shadow. `pinfold constitution shadow POLICY` sets one.")
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[TextIO]:
+    """It is gone again after an error, so that the same command can be given once that is mended."""
+    with path.open("x", encoding="utf-8") as file:
+        try:
+            yield file
+        except BaseException:
+            path.unlink()
+            raise
 
 
 def _summary(found: "Findings") -> Iterator[str]:

@@ -44,8 +44,10 @@ def diff(
     with pinfold.Swarm.open() as swarm:
         core = core_of(swarm)
         active = core.database.read(tables.swarm.get).constitution_version
+        if first is None and active == 1:
+            raise pinfold.Invalid("the constitution has had only one version", "Name a file to compare it with.")
         if first is None:
-            first, second = str(max(active - 1, 1)), str(active)
+            first, second = str(active - 1), str(active)
         elif second is None:
             first, second = (first, str(active)) if _version(first) is not None else (str(active), first)
         (old, old_name), (new, new_name) = (_named(core, which, engine) for which in (first, second))

@@ -9,6 +9,7 @@ from pinfold.model.receipt import ReceiptKind
 from pinfold.rules.approvals import is_same_name, missing, seated
 from pinfold.store import tables
 from pinfold.store.approvals import ApprovalRow, ConsentRow, PersonRow, approvals, approvers, consents, people
+from pinfold.store.logins import logins
 from pinfold.store.records import KeyRow, RunRow, WakeupRow
 from pinfold.store.transaction import Transaction
 
@@ -63,6 +64,7 @@ class RevokePerson(Procedure[PersonRevocation]):
         person = find_person(self.tx, self.request.person)
         if not person.revoked:
             people.update(self.tx, {"name": person.name}, revoked=True)
+            logins.delete(self.tx, person=person.name)  # Or they would be back, if the name were enrolled again.
             self.settle(ReceiptKind.PERSON_REVOKE, {"person": person.name})
         return person.name
 

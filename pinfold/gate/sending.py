@@ -68,7 +68,10 @@ class Send(Presents[Envelope]):
     def check_capability(self) -> Denial | None:
         denial = super().check_capability()
         # A false tag is the same offence whether or not a caveat missed it first.
-        return denial and (self.tags.check_claims() or self.tags.explained(denial))
+        if denial and (false_tag := self.tags.check_claims()):
+            self.judged["capability_refused"] = denial.deny_reason.value
+            return false_tag
+        return denial and self.tags.explained(denial)
 
     def check_constitution(self) -> Denial | None:
         if not self._stand_ins:

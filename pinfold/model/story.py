@@ -26,7 +26,7 @@ class Detail(Frozen):
 class Check(Frozen):
     """One of the gate's steps."""
 
-    name: Literal["signature", "standing", "capability", "constitution", "budgets", "approval"]
+    name: Literal["signature", "standing", "capability", "request", "constitution", "budgets", "approval"]
     outcome: Literal["passed", "refused", "waiting", "skipped"]
     words: str
 

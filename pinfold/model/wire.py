@@ -66,11 +66,10 @@ def authorization(author: Author, method: str, target: str, body: bytes, now: da
     return f"{SCHEME} {base64.b64encode(canonical(signed.to_json())).decode()}"
 
 
-class Packed(Frozen):
-    """Content, byte for byte."""
+class Body(Frozen):
+    """Content without its salt, with which a recipient could pass the sender's content off as its own."""
 
     encoding: Literal["text", "json"]
-    salt: str = Field(pattern=r"^[0-9a-f]{32}$")
     body: str = Field(description="UTF-8, in base64.")
 
     @field_validator("body")
@@ -81,8 +80,17 @@ class Packed(Frozen):
 
     @classmethod
     def of(cls, content: Content) -> Self:
-        body = base64.b64encode(content.body).decode()
-        return cls.checked("the content", encoding=content.encoding, salt=content.salt, body=body)
+        parts = {"encoding": content.encoding, "body": base64.b64encode(content.body).decode(), "salt": content.salt}
+        return cls.checked("the content", **{name: parts[name] for name in cls.model_fields})
+
+    def content(self) -> Content:
+        return Content(self.encoding, base64.b64decode(self.body))
+
+
+class Packed(Body):
+    """Content, byte for byte."""
+
+    salt: str = Field(pattern=r"^[0-9a-f]{32}$")
 
     def content(self) -> Content:
         return Content(self.encoding, base64.b64decode(self.body), self.salt)
@@ -126,7 +134,7 @@ class Acknowledged(Frozen):
 class Mail(Frozen):
     heading: Message
     """With no payload, which is in `content`, and no labels."""
-    content: Packed | None
+    content: Body | None
     """None if the host has erased it."""
     answers: Digest | None = None
     """The caller's own question, if this is a reply to one."""

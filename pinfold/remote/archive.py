@@ -21,6 +21,7 @@ from pinfold.audit.records import (
     content_record,
     from_line,
     gap_record,
+    receipt_of,
     signed_digests,
     to_line,
 )
@@ -31,6 +32,7 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.model.documents import Author, agent_signer
 from pinfold.model.errors import Invalid, PinfoldError
+from pinfold.model.keys import key_id
 from pinfold.model.wire import LogPage
 from pinfold.remote import folders
 from pinfold.remote.alarm import Alarm, logger
@@ -41,6 +43,7 @@ from pinfold.remote.promises import Promises
 # No checkpoint vouches for a page until the last, so a host could otherwise go on for ever.
 _MOST_PAGES = 10_000
 _MOST_BYTES = 1 << 30
+_BLANK = b" "
 
 
 class Kept(Frozen):
@@ -48,6 +51,8 @@ class Kept(Frozen):
     url: str
     key: str
     """The host's verifier key."""
+    agent_key: str
+    """The id of the agent's own key, for whoever checks its bundle."""
     receipts: int
     size: int
     """Of the host's whole log, at `checkpoint`."""
@@ -94,8 +99,9 @@ class Archive:
                 faults.append(f"the log lacks {len(missing)} receipts that the host promised, such as {missing[0]}")
             if self._is_stranger(state.agent_key):
                 faults.append(self._impersonation())
-        held = state.model_dump(include={"receipts", "size", "checkpoint"})
-        return Kept(agent=member.name, url=member.url, key=member.log_key, faults=tuple(faults), **held)
+            held = state.model_dump(include={"receipts", "size", "checkpoint"})
+            own = key_id(self._folder.private_keys()[0].public_key)
+        return Kept(agent=member.name, url=member.url, key=member.log_key, agent_key=own, faults=tuple(faults), **held)
 
     def agent_key(self) -> str | None:
         """The agent's public key, as the log has it."""
@@ -103,14 +109,28 @@ class Archive:
 
     def records(self) -> Iterator[Record]:
         state = self._state()
-        left = state.length
-        if left:
-            self._check_length(state)
-            with self._records_file.open("rb") as stream:
-                while left > 0:
-                    left -= len(line := stream.readline())
-                    yield from_line(line)
+        yield from (from_line(line) for _, line in self._lines(state) if not line.startswith(_BLANK))
         yield from state.tail
+
+    def erase(self, receipt: str | None, before: datetime | None) -> int:
+        """Blanks the payloads of one receipt, or of all before a time, where they lie. Says how many there were."""
+        with self._folder.locked("log"):
+            state, erased, is_chosen = self._state(), 0, False
+            with self._appending(state) as file:
+                for start, line in self._lines(state):
+                    record = None if line.startswith(_BLANK) else from_line(line)
+                    if record and record["type"] == RECEIPT:
+                        is_chosen = receipt_of(record).time < before if before else record["id"] == receipt
+                    # One that a crash left half blank is finished too.
+                    elif (is_chosen and record["type"] == CONTENT) if record else line.strip():
+                        os.pwrite(file.fileno(), _BLANK * (len(line) - 1), start)
+                        erased += 1
+                os.fsync(file.fileno())
+            for unsettled in (self._folder.path / "sent").glob("*.json"):
+                if before and unsettled.stat().st_mtime < before.timestamp():
+                    unsettled.unlink()
+                    erased += 1
+            return erased
 
     def sync(self, page_from: Callable[[int], LogPage]) -> Kept:
         """Keeps all that is new, or nothing."""
@@ -164,6 +184,14 @@ class Archive:
             evidence = self._path.with_name(f"forked-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
             folders.move(self._path, evidence)
             return evidence
+
+    def _lines(self, state: _State) -> Iterator[tuple[int, bytes]]:
+        """Each with its offset."""
+        if state.length:
+            self._check_length(state)
+            with self._records_file.open("rb") as stream:
+                while (start := stream.tell()) < state.length:
+                    yield start, stream.readline()
 
     def _checked(
         self, page_from: Callable[[int], LogPage], verifier: Verifier, before: _State, used: list[Path]

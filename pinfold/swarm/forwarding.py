@@ -78,6 +78,9 @@ class Forwarder:
         except Unavailable as error:
             advice = "It may have the envelope all the same, so look before you send another."
             raise HostUnavailable(error.message, advice) from None
+        if denial := verdict.denial:
+            denial = denial.model_copy(update={"message": f"At the host: {denial.message}"})
+            verdict = verdict.model_copy(update={"denial": denial})
         if verdict.outcome != "pending" or verdict.id != row.approval:
             database.write(partial(_note, row, verdict))
         return verdict

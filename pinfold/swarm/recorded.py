@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from pinfold.model.constitution import Files
@@ -65,7 +65,20 @@ def decision_at(tx: Transaction, at: Placed, near: dict[str, Placed] | None = No
     if at.receipt.kind in SENDS and (cause := next(iter(at.receipt.causes), None)):
         judged = (near or {}).get(cause) or with_id(tx, cause)
         evidence = {**(judged.receipt.evidence if judged else {}), **evidence}
+        if (
+            judged
+            and "approval" in evidence
+            and "approved_by" not in evidence
+            and (approvers := _approvers(tx, judged))
+        ):
+            evidence["approved_by"] = approvers
     return Decision(at, outcome, evidence)
+
+
+def _approvers(tx: Transaction, judged: Placed) -> list[str]:
+    """From its causes, since an outsider's receipt does not name them."""
+    causes = (cause.receipt for cause in map(partial(with_id, tx), judged.receipt.causes) if cause)
+    return sorted(cause.evidence["person"] for cause in causes if cause.kind is ReceiptKind.APPROVAL_GRANT)
 
 
 def questions_in(cedar_input: Content) -> list[Question]:

@@ -38,7 +38,7 @@ class Version(Frozen):
     @property
     def changes(self) -> str:
         rules = (f"{verb} {', '.join(ids)}" for verb in ("added", "removed", "changed") if (ids := getattr(self, verb)))
-        engine = [f"changed {self.engine_file}"] if self.engine_changed else []
+        engine = [f"{'changed' if self.version > 1 else 'added'} {self.engine_file}"] if self.engine_changed else []
         return "; ".join([*rules, *engine]) or "no rule changed"
 
 

@@ -114,7 +114,8 @@ def _log(core: Core) -> Iterator[_Said]:
         yield "ok", f"it has {counted(size, 'receipt')}; `pinfold verify` checks each", ""
     for witness in core.database.read(witnesses.rows.all):
         if witness.error:
-            yield "failed" if witness.forked else "warning", f"the witness {witness.name}: {witness.error}", ""
+            advice = "It has seen another history. Run `pinfold verify`." if witness.forked else "Check that it is up."
+            yield "failed" if witness.forked else "warning", f"the witness {witness.name}: {witness.error}", advice
 
 
 def _temporal(core: Core) -> Iterator[_Said]:

@@ -91,8 +91,9 @@ def test_a_bid_under_a_key_of_the_operators_making_is_shown_and_fails_against_th
     rig.send("alice", "bob", {"amount": 1}).or_raise()
     rig.swarm.export(file, agent="alice")
     found = verify_bundle(file, key)
-    (warning,) = found.warnings
-    assert "agent:alice was admitted again" in warning
+    again, unproven = found.warnings
+    assert "agent:alice was admitted again" in again
+    assert "Nothing here shows that alice's key is its own" in unproven
     with pytest.raises(BadRecord, match="not with the one given") as caught:
         verify_bundle(file, key, agent_keys={"alice": [first]})
     named = json.loads(file.read_bytes().splitlines()[caught.value.line - 1])
@@ -101,6 +102,13 @@ def test_a_bid_under_a_key_of_the_operators_making_is_shown_and_fails_against_th
     assert verify_bundle(file, key, agent_keys={"alice": [first, found.keys[-1].public_key]}).warnings == ()
     with pytest.raises(BadRecord, match="no agent named 'alicia'"):
         verify_bundle(file, key, agent_keys={"alicia": [first]})
+
+
+def test_a_partys_bundle_is_trusted_only_with_the_partys_own_key(tender):
+    (warning,) = verify_bundle(tender.alices, tender.key).warnings
+    assert "--agent-key" in warning
+    own = tender.rig.core.agent("alice").key_id
+    assert verify_bundle(tender.alices, tender.key, agent_keys={"alice": [own]}).warnings == ()
 
 
 def test_a_view_cannot_pass_for_another_agents(tender, tmp_path):

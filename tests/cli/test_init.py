@@ -15,7 +15,7 @@ def names(folder):
 def test_init_makes_a_swarm_and_an_app_and_says_what_to_try(cli):
     result = cli("init", "my app")
 
-    assert names("my app") == [".pinfold", "app.py", "constitution.cedar", "engine.yaml"]
+    assert names("my app") == [".pinfold", "app.py", "cases.yaml", "constitution.cedar", "engine.yaml"]
     assert "  cd 'my app'\n  pinfold run assistant hello " in result.out
 
 
@@ -47,7 +47,7 @@ def test_git_sees_the_app_and_none_of_the_swarm(cli):
 
     listed = subprocess.run(["git", "ls-files", "--others", "--exclude-standard"], capture_output=True, check=True)
 
-    assert listed.stdout.split() == [b"app.py", b"constitution.cedar", b"engine.yaml"]
+    assert listed.stdout.split() == [b"app.py", b"cases.yaml", b"constitution.cedar", b"engine.yaml"]
 
 
 def test_pinfold_home_holds_the_swarm_and_keeps_its_own_gitignore(cli, monkeypatch):
@@ -56,12 +56,12 @@ def test_pinfold_home_holds_the_swarm_and_keeps_its_own_gitignore(cli, monkeypat
 
     cli("init", "code")
 
-    assert names("code") == ["app.py", "constitution.cedar", "engine.yaml"]
+    assert names("code") == ["app.py", "cases.yaml", "constitution.cedar", "engine.yaml"]
     assert "store.db" in names("state")
     assert ignored.read_text() == "mine\n"
 
 
-@pytest.mark.parametrize("name", ["app.py", "constitution.cedar", "engine.yaml"])
+@pytest.mark.parametrize("name", ["app.py", "cases.yaml", "constitution.cedar", "engine.yaml"])
 def test_a_users_file_stops_init_before_it_writes_anything(cli, name):
     mine = write(name, "mine")
 

@@ -49,9 +49,10 @@ def test_a_link_works_once_and_until_it_expires(rig, stranger):
         lambda rig, console: rig.wait("12h"),
         lambda rig, console: logins.end_all(rig.core, "pat"),
         lambda rig, console: rig.swarm.revoke_person("pat"),
+        lambda rig, console: (rig.swarm.revoke_person("pat"), rig.swarm.add_person("pat", ["clerk"])),
         lambda rig, console: rig.swarm.rotate_operator_key(),
     ],
-    ids=["logging out", "time", "the operator", "revocation", "a new operator's key"],
+    ids=["logging out", "time", "the operator", "revocation", "another of that name", "a new operator's key"],
 )
 def test_a_login_ends_by(rig, stranger, end):
     rig.swarm.add_person("pat", ["clerk"])

@@ -27,6 +27,15 @@ async def test_a_long_poll_ends_when_mail_comes_and_mail_stays_until_it_is_ackno
 
 
 @on_sqlite
+async def test_a_recipient_is_not_told_the_salt(rig, vendor):
+    rig.send("bob", "vendor", "hi")
+
+    (mail,) = (await vendor.ask(wire.INBOX))["mail"]
+
+    assert mail["content"] == {"encoding": "text", "body": "aGk="}
+
+
+@on_sqlite
 async def test_expired_mail_is_not_handed_out(rig, vendor):
     rig.send("bob", "vendor", lifetime="10s")
     rig.wait("10s")

@@ -1,6 +1,7 @@
 """Schemathesis makes requests from the OpenAPI document. They are signed, so that they get past the door."""
 
 import asyncio
+import json
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -15,24 +16,34 @@ from schemathesis.specs.openapi.checks import response_schema_conformance, statu
 import pinfold
 from pinfold.model import wire
 from pinfold.model.content import Content
-from pinfold.model.documents import Author
+from pinfold.model.documents import Author, fresh_id
 from pinfold.remote.folders import Folder
 from pinfold.web.gateway.routes import router
 from tests.remote.support import Host
 
 EXAMPLES = 15
+# The other routes take a second signature, an invitation or a capability's id, which nobody can make up.
+REACHED = (wire.ENVELOPES, wire.CHECKS, wire.ACKNOWLEDGEMENTS)
 CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
+NOT_GENERATED = {"swarm", "signer", "key_id", "nonce", "signature", "time", "run", "within", "request_id"}
+NOT_GENERATED |= {"facts_digest", "payload_digest", "values_digest"}
+USUAL = {
+    wire.Sending: {"recipient": pinfold.Recipient.for_agent("buyer")},
+    wire.Checking: {"capability": "mail", "action": "envelope.send"},
+    wire.Revoking: {"capability": "0" * 64},
+    wire.Narrowing: {"subject": "vendor", "scope": pinfold.Scope.for_action("envelope.send"), "caveats": {}},
+}
 
 
 class Signed(requests.auth.AuthBase):
     """Signs the request in the body as well, if it is one, so that it reaches the gate."""
 
-    def __init__(self, author, shape):
-        self.author, self.shape = author, shape
+    def __init__(self, author, shape, is_mended):
+        self.author, self.shape, self.is_mended = author, shape, is_mended
 
     def __call__(self, request):
-        with suppress(ValueError, AttributeError, TypeError, pinfold.Invalid):
-            request.body = self.resigned(self.shape.model_validate_json(request.body)).encode()
+        if self.shape in USUAL and self.is_mended:
+            request.body = self.resigned(json.loads(request.body)["request"]).encode()
             request.prepare_content_length(request.body)
         body = request.body.encode() if isinstance(request.body, str) else request.body or b""
         with suppress(pinfold.Invalid):  # A target that is too long to sign goes unsigned.
@@ -42,14 +53,17 @@ class Signed(requests.auth.AuthBase):
             )
         return request
 
-    def resigned(self, body):
-        ours = {"swarm", "signer", "key_id", "nonce", "signature", "run", "within", "facts_digest"}
-        fields = {name: value for name, value in body.request if name not in ours} | {"time": datetime.now(UTC)}
-        parts = {}
-        if "payload_digest" in fields:
-            content = Content.of("a bid", "the payload")
-            fields["payload_digest"], parts = content.digest, {"content": wire.Packed.of(content)}
-        return type(body)(request=self.author.sign(type(body.request), **fields), **parts).model_dump_json()
+    def resigned(self, generated):
+        """With each generated field that the document's own validators take."""
+        kind, content = self.shape.model_fields["request"].annotation, Content.of("a bid", "the payload")
+        parts = {"content": wire.Packed.of(content)} if self.shape is wire.Sending else {}
+        fields = {"request_id": fresh_id(), "time": datetime.now(UTC), **USUAL[self.shape]}
+        fields |= {"payload_digest": content.digest} if parts else {}
+        for name in generated.keys() - NOT_GENERATED:
+            with suppress(pinfold.Invalid):
+                self.author.sign(kind, **fields | {name: generated[name]})
+                fields[name] = generated[name]
+        return self.shape(request=self.author.sign(kind, **fields), **parts).model_dump_json()
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +81,7 @@ def gateway(tmp_path_factory):
 @pytest.mark.parametrize("route", router.routes, ids=lambda route: route.name)
 def test_no_request_makes_the_gateway_fail(gateway, route, mode):
     (schema, author), (method,), statuses = gateway, route.methods, Counter()
-    signed = Signed(author, route.endpoint.__annotations__.get("body"))
+    signed = Signed(author, route.endpoint.__annotations__.get("body"), mode is schemathesis.GenerationMode.POSITIVE)
 
     @settings(
         max_examples=EXAMPLES,
@@ -87,3 +101,5 @@ def test_no_request_makes_the_gateway_fail(gateway, route, mode):
     attempt()
 
     assert set(statuses) - {401}, "no request got past the door"
+    if mode is schemathesis.GenerationMode.POSITIVE and (method == "GET" or route.path in REACHED):
+        assert statuses[200], statuses

@@ -42,7 +42,7 @@ requests = st.lists(
             st.just("send"),
             st.sampled_from([{"price": 1}, {"price": 20}, "no JSON"]),
             st.sampled_from([(), ("leak",), ("pricey",)]),
-            st.booleans(),
+            st.sampled_from(["bob", Recipient.for_swarm(), "nobody"]),
         ),
         st.tuples(st.sampled_from(["look", "wait", "new run"])),
     ),
@@ -59,10 +59,8 @@ def live(rig, constitution, script):
         if kind == "pay":
             verdicts.append(pay(rig, *details, run=run))
         elif kind == "send":
-            payload, tags, to_all = details
-            verdicts.append(
-                rig.send(to=Recipient.for_swarm() if to_all else "bob", payload=payload, tags=tags, run=run)
-            )
+            payload, tags, to = details
+            verdicts.append(rig.send(to=to, payload=payload, tags=tags, run=run))
         elif kind == "look":
             verdicts.append(rig.claim("look", run=run).verdict)
         elif kind == "wait":

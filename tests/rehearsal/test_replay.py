@@ -60,6 +60,31 @@ def test_what_people_answered_stands_and_a_request_that_would_not_wait_counts_on
     assert (replay(rig, dear, CASH(100)).unchanged, replay(rig, dear, CASH(100)).groups) == (4, ())
     assert groups(replay(rig, PERMIT, CASH(100))) == {("newly_allowed", "dear"): 2, ("newly_denied", "budget cash"): 1}
     assert groups(replay(rig, ask("any", "true", "boss") + PERMIT)) == {("newly_waiting", "any"): 2}
+    assert groups(replay(rig, dear, "approvals: {clerk: {quorum: 2}}")) == {("newly_waiting", "dear"): 1}
+
+
+@on_sqlite
+def test_a_false_tag_hides_no_other_reason_to_refuse(rig):
+    govern(rig, engine="tags: {checked: {attested_by: staff}}")
+    nobody = rig.send(to="nobody", tags=["checked"]).receipts[-1].id
+    rig.issue()
+    without_capability = rig.send(tags=["checked"]).receipts[-1].id
+
+    found = replay(rig)
+
+    assert (found.newly_allowed, found.unchanged) == (0, 1)
+    assert groups(found) == {("not_judged", "it was refused before the constitution (capability_required)"): 1}
+    assert "tag_not_attested" in rig.swarm.why(nobody).checks[-1].words
+    assert [check.outcome for check in rig.swarm.why(without_capability).checks[2:]] == ["refused", "refused"]
+
+
+@on_sqlite
+def test_what_is_newly_allowed_counts_for_enforcement(rig):
+    for _ in range(2):
+        rig.send(tags=["leak"])
+    chatty = rule("chatty", "", 2, kind="envelope.send", quarantine="escalate_after: 0s")
+
+    assert [each.rule for each in replay(rig, PERMIT, enforcing(chatty)).stopped] == ["chatty"]
 
 
 @on_sqlite
@@ -156,3 +181,5 @@ def test_the_command_gives_three_counts_and_lists_each_change(cli, team, project
     ]
     assert cli("constitution", "replay", strict).out.startswith("1 newly denied, 1 newly allowed, 1 unchanged.\n")
     assert "exists" in cli("constitution", "replay", strict, "--list", strict, code=1).err
+    cli("constitution", "replay", write("broken.cedar", "permit"), "--list", "none.jsonl", code=1)
+    assert not (project / "none.jsonl").exists()

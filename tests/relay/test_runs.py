@@ -73,3 +73,6 @@ async def test_a_run_waits_for_a_person_at_the_host(joined, host):
 
     assert await run.result() == host.swarm.inbox("buyer")[0].id
     assert host.mail() == ["a bid"]
+    sent = next(host.swarm.receipts(kind="envelope.send"))
+    assert host.swarm.why(sent.id).checks[-1].words == "clerk approved it"
+    assert host.swarm.replay(host.folder / "ask.cedar").newly_waiting == 0

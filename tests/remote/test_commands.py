@@ -19,7 +19,8 @@ def test_a_vendor_joins_bids_and_proves_it_once_the_host_is_gone(host, cli, proj
     asyncio.run(host.buyer.send("vendor", "Agreed\x1b[2J", in_reply_to=bid))
     assert "Agreed\\x1b[2J" in cli("host", "inbox", "--ack").out
     assert cli("host", "inbox", "--json").objects == []
-    assert cli("host", "rotate", "--json").json["id"] == host.swarm.agent_info("vendor").key_id
+    own = cli("host", "rotate", "--json").json["id"]
+    assert own == host.swarm.agent_info("vendor").key_id
     assert "pinfold host key" in cli("key").err
     key = host.swarm.verifier_key()
     assert cli("host", "key").out == key + "\n"
@@ -31,8 +32,30 @@ def test_a_vendor_joins_bids_and_proves_it_once_the_host_is_gone(host, cli, proj
     assert listed.json["evidence"]["envelope"] == bid
     assert "only what was kept" in listed.err
     advised = shlex.split(cli("export", "bid.jsonl", "--agent", "vendor").out.splitlines()[-1])
-    assert advised == ["pinfold", "verify", "bid.jsonl", "--key", key]
-    cli(*advised[1:], "--checkpoint", older)
+    assert advised == ["pinfold", "verify", "bid.jsonl", "--key", key, f"--agent-key=vendor={own}"]
+    assert cli(*advised[1:], "--checkpoint", older, "--json").json["warnings"] == []
+
+
+def test_a_vendor_erases_what_it_kept_and_its_bundle_still_verifies(host, cli, project):
+    def kept():
+        return b"".join(file.read_bytes() for file in (project / ".pinfold/joined").rglob("*.json*"))
+
+    cli("join", host.url, host.swarm.invite("vendor"))
+    host.allow("vendor")
+    for words in ("first secret", "second secret"):
+        cli("host", "send", words, "--to", "buyer")
+    first = cli("host", "receipts", "--kind", "envelope.send", "--json").objects[0]["id"]
+    assert "pinfold host erase" in cli("erase", "--older-than", "1d").err
+    assert "0 receipts here" in cli("host", "erase", "--receipt", "nothing", code=1).err
+    assert cli("host", "erase", "--older-than", "1d", "--json").json == {"erased": 0}
+
+    assert cli("host", "erase", "--receipt", first[:10].upper(), "--json").json == {"erased": 1}
+    assert (b"first secret" in kept(), b"second secret" in kept()) == (False, True)
+    assert cli("host", "erase", "--older-than", "0s", "--json").json == {"erased": 1}
+    cli("host", "export", "bids.jsonl")
+
+    assert b"secret" not in kept()
+    assert cli("verify", "bids.jsonl", "--key", host.swarm.verifier_key(), "--json").json["contents"] == 0
 
 
 def test_cap_reaches_the_hosts_capabilities_beside_the_homes_own(host, cli, monkeypatch):

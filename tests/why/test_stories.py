@@ -229,3 +229,17 @@ def test_the_command_shows_text_as_text_and_its_remedy_works_as_printed(cli):
     (remedy,) = [line for line in told.split("\n") if "agent release" in line]
     assert "Released" in cli(*shlex.split(remedy)[1:]).out
     assert cli("why", "--json", "--", name).json["after"][-1]["kind"] == "enforcement.reverse"
+
+
+@on_sqlite
+def test_a_story_keeps_up_with_approvals_and_versions(rig):
+    govern(rig, ask("dear", "true") + POLICY)
+    waiting, refused = last(pay(rig, 5)), last(rig.send(tags=["leak"]))
+    assert "is open until" in rig.swarm.why(waiting).now[-1]
+
+    rig.wait("30d")
+    govern(rig)
+
+    assert rig.swarm.why(waiting).now[-1].endswith("has lapsed.")
+    assert commands(rig.swarm.why(refused)) == ["pinfold constitution diff 2"]
+    assert checks(rig.swarm.why(last(rig.send(to="nobody"))))[-1] == ("request", "refused")

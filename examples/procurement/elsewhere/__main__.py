@@ -27,7 +27,8 @@ async def obey(client: pinfold.Client, do: str, agent: str, **given: str) -> Any
     with pinfold.Remote.open(agent, home=home) as remote:
         if do == "check":
             return await remote.check((await remote.capabilities())[0].id, "envelope.send")
-        return (await remote.export(given["file"])).key
+        kept = await remote.export(given["file"])
+        return kept.key, kept.agent_key
 
 
 async def main(home: str, answers: TextIO) -> None:

@@ -7,10 +7,11 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
-from pinfold.model.approvals import AskFirst
+from pinfold.model.approvals import DEFAULT_ROLE, ApprovalTerms, AskFirst
 from pinfold.model.canonical import sha256
 from pinfold.model.constitution import Files
 from pinfold.model.content import Content
+from pinfold.model.engine import Engine
 from pinfold.model.receipt import Outcome, ReceiptKind, Stub
 from pinfold.model.rehearsal import Change, Finding
 from pinfold.model.verdict import DenyReason
@@ -24,15 +25,22 @@ from pinfold.swarm.rehearsal.restaging import NotJudged, Restaged, has_only_stan
 from pinfold.swarm.rehearsal.spending import Spending
 
 _PAGE = 250
+_FOR_NOBODY = b"[]"
+"""The questions of a send that had no recipient."""
 _CHANGES: dict[Outcome, Change] = {"deny": "newly_denied", "allow": "newly_allowed", "pending": "newly_waiting"}
+_EFFECTS = {
+    "pinfold.envelope": (ReceiptKind.CONSTITUTION_PASS, ReceiptKind.ENVELOPE_SEND),
+    "pinfold.forward": (ReceiptKind.CONSTITUTION_PASS, ReceiptKind.ENVELOPE_FORWARD),
+    "pinfold.tool_call": (ReceiptKind.TOOL_CALL,),
+}
 
 
 class Rejudged(NamedTuple):
     at: Placed
     finding: Finding | None = None
     """None for a receipt that is no decision of a constitution's."""
-    instead: Stub | None = None
-    """The refusal that would have been written in its place."""
+    instead: tuple[Stub, ...] = ()
+    """What would have been written in its place."""
 
 
 class Rejudging:
@@ -45,8 +53,8 @@ class Rejudging:
         self._past = PastConstitutions()
         self._version = 0
         self._spending = Spending(self.constitution.engine.budgets)
-        self._asked_roles: dict[str, set[str] | None] = {}
-        """For each open approval. None if its request would not have waited, and so not have been made again."""
+        self._asked_roles: dict[str, dict[str, int] | None] = {}
+        """Each open approval's quorums. None if its request would not have waited, and so not have been made again."""
 
     def pages(self, end: int) -> Iterator[list[Rejudged]]:
         while self.position < end:
@@ -84,10 +92,12 @@ class Rejudging:
     def _rejudge(self, tx: Transaction, decision: Decision, inputs: Mapping[str, Content]) -> Rejudged:
         evidence, was, at = decision.evidence, decision.outcome, decision.at
         approval = evidence.get("approval")
-        roles = self._asked_roles.pop(approval, set[str]()) if approval else None
+        roles = self._asked_roles.pop(approval, dict[str, int]()) if approval else None
         found = partial(Finding, receipt=at.id, position=at.position, was=was)
         if "input_digest" not in evidence:
             return Rejudged(at, None if approval else _without_cedar(decision, found))
+        if (cedar_input := inputs.get(evidence["input_digest"])) and cedar_input.body == _FOR_NOBODY:
+            return Rejudged(at, found(change="unchanged", now=was))
         then = self._past.get(tx, evidence["constitution_version"])
         restaged = Restaged(tx, decision, then, self.constitution)
         if approval and roles is None:
@@ -95,25 +105,30 @@ class Rejudging:
             self._asked_roles |= {approval: None} if was == "pending" else {}
             return Rejudged(at)
         try:
-            ruling = self._ruling(tx, decision, restaged, inputs.get(evidence["input_digest"]))
+            ruling = self._ruling(tx, decision, restaged, cedar_input)
         except NotJudged as why:
             self._charge(decision, restaged, then, is_allowed=was == "allow")
             return Rejudged(at, found(change="not_judged", grounds=why.args))
-        now = _outcome(decision, ruling, roles or set())
+        now = _outcome(decision, ruling, roles or {}, self.constitution.engine)
         self._charge(decision, restaged, then, is_allowed=now == "allow")
         if approval and was == "pending":
-            self._asked_roles[approval] = set(evidence["roles"]) if now == "pending" else None
-        refusal = _refusal(decision, ruling) if now == "deny" else None
+            quorums = dict(zip(evidence["roles"], evidence["quorums"], strict=True))
+            self._asked_roles[approval] = quorums if now == "pending" else None
+        refusal = (_refusal(decision, ruling),) if now == "deny" else ()
         if now == was:
             return Rejudged(at, found(change="unchanged", now=now), refusal)
         grounds = _grounds(evidence if now == "allow" else _refusal(decision, ruling).evidence)
-        return Rejudged(at, found(change=_CHANGES[now], now=now, grounds=grounds), refusal)
+        return Rejudged(
+            at, found(change=_CHANGES[now], now=now, grounds=grounds), _effects(decision) if now == "allow" else refusal
+        )
 
     def _ruling(self, tx: Transaction, decision: Decision, restaged: Restaged, cedar_input: Content | None) -> Ruling:
         trial, request = restaged.trial(cedar_input, self._spending), decision.request
         ruling = try_out(self.constitution.policy, self.constitution.engine, trial)
         if unmet := restaged.check_caveats(trial.questions[0].context["capability_id"]):
             return Ruling(unmet)
+        if ruling.outcome != "deny" and (reason := decision.evidence.get("capability_refused")):
+            raise NotJudged(f"it was refused before the constitution ({reason})")
         if ruling.unanswered:
             raise NotJudged(f"a rule needs the fact {min(ruling.unanswered)}, which was not looked up then")
         if ruling.outcome != "deny" and has_only_stand_ins(trial, request):
@@ -147,7 +162,7 @@ def _without_cedar(decision: Decision, found: partial[Finding]) -> Finding | Non
     return found(change="unchanged", now=decision.outcome)
 
 
-def _outcome(decision: Decision, ruling: Ruling, asked_roles: set[str]) -> Outcome:
+def _outcome(decision: Decision, ruling: Ruling, asked: Mapping[str, int], engine: Engine) -> Outcome:
     """With what people answered, if they were asked."""
     request, asks = decision.request, ruling.denial if isinstance(ruling.denial, AskFirst) else None
     if ruling.outcome == "deny" or not (asks or request.get("needs_approval")):
@@ -156,7 +171,8 @@ def _outcome(decision: Decision, ruling: Ruling, asked_roles: set[str]) -> Outco
     refused_for_that = decision.evidence.get("deny_reason") == DenyReason.APPROVAL_CANNOT_WAIT
     if not can_wait or request.get("cannot_wait") or refused_for_that:
         return "deny"
-    same_people = not (asks and asked_roles) or asked_roles.issuperset(asks.roles)
+    roles = [*(asks.roles if asks else ()), *([DEFAULT_ROLE] if request.get("needs_approval") else ())]
+    same_people = not asked or all(asked.get(r, 0) >= engine.approvals.get(r, ApprovalTerms()).quorum for r in roles)
     return "allow" if "approved_by" in decision.evidence and same_people else "pending"
 
 
@@ -172,6 +188,12 @@ def _refusal(decision: Decision, ruling: Ruling) -> Stub:
     kind = ReceiptKind.CAPABILITY_DENY if reason is DenyReason.CAVEAT_UNMET else ReceiptKind.CONSTITUTION_DENY
     is_offer = decision.request["type"] == "pinfold.tool_offer"
     return replace(decision.at.stub, kind=ReceiptKind.TOOL_WITHHOLD if is_offer else kind, evidence=evidence)
+
+
+def _effects(decision: Decision) -> tuple[Stub, ...]:
+    evidence = {name: part for name, part in decision.evidence.items() if name not in ("deny_reason", "rule_ids")}
+    kinds = _EFFECTS.get(decision.request["type"], ())
+    return tuple(replace(decision.at.stub, kind=kind, evidence=evidence) for kind in kinds)
 
 
 def _grounds(refusal: Mapping[str, Any]) -> tuple[str, ...]:

@@ -58,7 +58,8 @@ class _Enforcement:
             return
         is_undone = finding and finding.now not in (None, finding.was)
         if rejudged.instead or not (is_undone or receipt.evidence.get("deny_reason") in STANDING_REASONS):
-            self._forecast.see(rejudged.instead or receipt)
+            for each in rejudged.instead or [receipt]:
+                self._forecast.see(each)
 
     def stopped(self) -> tuple[Stopped, ...]:
         return tuple(

@@ -14,6 +14,14 @@ from pinfold.swarm.recorded import Decision, Placed
 
 _LONGEST_VALUE = 2000
 _OF_APPROVAL = (DenyReason.APPROVAL_REJECTED, DenyReason.APPROVAL_EXPIRED, DenyReason.APPROVAL_CANNOT_WAIT)
+_OF_THE_REQUEST = (
+    DenyReason.NO_RECIPIENT,
+    DenyReason.UNKNOWN_TOOL,
+    DenyReason.INVALID_ARGUMENTS,
+    DenyReason.OUTCOME_UNKNOWN,
+    DenyReason.ENVELOPE_EXPIRED,
+    DenyReason.ENVELOPE_CHAIN_TOO_DEEP,
+)
 _HEADING = {"performative": "performative", "tags": "tags claimed", "payload_schema_id": "schema", "scope": "scope"}
 
 
@@ -47,9 +55,7 @@ def checks(tx: Transaction, decision: Decision, steps: list[Placed]) -> list[Che
             words=f"{agent} signed it with the key {decision.request['key_id'][:12]}",
         ),
         Check(name="standing", outcome="passed", words=f"{agent} was free to act"),
-        Check(name="capability", outcome="passed", words=f"{short(capability)} covered it")
-        if capability
-        else Check(name="capability", outcome="skipped", words="none was needed"),
+        _capability(capability, evidence.get("capability_refused")),
         _constitution(decision),
     ]
     if charged := evidence.get("charged"):
@@ -62,6 +68,14 @@ def checks(tx: Transaction, decision: Decision, steps: list[Placed]) -> list[Che
         )
         passed.append(Check(name="approval", outcome="waiting", words=f"it needs {needs}"))
     return _up_to_refusal(tx, decision, passed) if decision.outcome == "deny" else passed
+
+
+def _capability(presented: str | None, refused: str | None) -> Check:
+    if refused:
+        return Check(name="capability", outcome="refused", words=f"{refused}: {REASONS[DenyReason(refused)]}")
+    if presented:
+        return Check(name="capability", outcome="passed", words=f"{short(presented)} covered it")
+    return Check(name="capability", outcome="skipped", words="none was needed")
 
 
 def _constitution(decision: Decision) -> Check:
@@ -81,6 +95,8 @@ def _up_to_refusal(tx: Transaction, decision: Decision, passed: list[Check]) -> 
     words = f"{reason}: {told.message if told and told.deny_reason is reason else REASONS[reason]}"
     if reason is DenyReason.BUDGET_EXCEEDED or "budget" in decision.evidence:
         return [*passed[:4], Check(name="budgets", outcome="refused", words=words)]
+    if reason in _OF_THE_REQUEST:
+        return [*passed[:3], Check(name="request", outcome="refused", words=words)]
     if reason in _OF_APPROVAL:
         reached = passed[:4] if reason is DenyReason.APPROVAL_CANNOT_WAIT else passed[:2]
         return [*reached, Check(name="approval", outcome="refused", words=words)]

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from pinfold.model.approvals import ApprovalState
 from pinfold.model.calls import CallState
 from pinfold.model.capability import GATED_ACTIONS
 from pinfold.model.chain import Chain
@@ -71,6 +72,15 @@ def _of_chain(chain: Chain) -> Iterator[Remedy]:
         )
 
 
+def approval_now(tx: Transaction, decision: Decision) -> Iterator[str]:
+    if decision.outcome == "pending" and (row := approvals.approvals.find(tx, id=decision.evidence["approval"])):
+        if approvals.is_awaited(tx, row.id):
+            yield f"The approval {short(row.id)} is open until {when(row.expires_at)}."
+        else:
+            state = "has lapsed" if row.state is ApprovalState.PENDING else f"is {row.state}"
+            yield f"The approval {short(row.id)} {state}."
+
+
 def for_decision(tx: Transaction, decision: Decision, parsed: Parsed | None) -> Iterator[Remedy]:
     evidence, agent = decision.evidence, decision.at.receipt.agent
     reason = evidence.get("deny_reason")
@@ -92,8 +102,13 @@ def for_decision(tx: Transaction, decision: Decision, parsed: Parsed | None) -> 
     elif reason == Reason.FACT_UNAVAILABLE:
         yield Remedy(words="Mend the fact's provider. The worker's log has its error")
     elif reason in _WANT_ANOTHER_RULE and parsed:
-        files = parsed.files
+        files, version = parsed.files, evidence["constitution_version"]
+        if version != tables.swarm.get(tx).constitution_version:
+            yield Remedy(words="See how the rules have changed since", command=f"pinfold constitution diff {version}")
+            return
         engine = ("--engine", files.engine_file if reason == Reason.BUDGET_EXCEEDED else None)
-        trying = f"If the rule is wrong, change {engine[1] or files.policy_file} and see what that would do"
+        trying = (
+            f"If the rule is wrong, change {engine[1] or files.policy_file} and see from its folder what that would do"
+        )
         yield Remedy(words=trying, command=command("constitution replay", files.policy_file, engine))
         yield Remedy(words="Then put it in force", command=command("constitution activate", files.policy_file, engine))

@@ -129,6 +129,7 @@ class Teller:
         parsed = self._past.get(tx, version) if version else None
         parts["request"] = list(judgement.request(tx, decision))
         parts["checks"] = judgement.checks(tx, decision, self._steps(decision.at))
+        parts["now"] += remedies.approval_now(tx, decision)
         parts["remedies"] += remedies.for_decision(tx, decision, parsed)
         if parsed:
             grounds = Grounds(tx, decision, parsed)

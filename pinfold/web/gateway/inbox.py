@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
-from pinfold.model.wire import Inbox, Mail, Packed
+from pinfold.model.wire import Body, Inbox, Mail
 from pinfold.store import gateway, tables
 from pinfold.store.records import DeliveryRow
 from pinfold.store.transaction import Transaction
@@ -81,7 +81,7 @@ def _inbox(tx: Transaction, name: str, limit: int, question: str | None, room: i
     mail = []
     for delivery in query.all(tx, agent=name, now=tx.now, limit=limit, question=question):
         content = tables.get_contents(tx, [delivery.payload_digest]).get(delivery.payload_digest)
-        mail.append(_mail(tx, delivery, Packed.of(content) if content else None))
+        mail.append(_mail(tx, delivery, Body.of(content) if content else None))
         if (room := room - (len(content.body) if content else 0)) <= 0:
             break
     if question and not mail and _was_sent_by(tx, question, name) and look_for_reply(tx, name, question).hopeless:
@@ -89,7 +89,7 @@ def _inbox(tx: Transaction, name: str, limit: int, question: str | None, room: i
     return Inbox(mail=tuple(mail))
 
 
-def _mail(tx: Transaction, delivery: DeliveryRow, content: Packed | None) -> Mail:
+def _mail(tx: Transaction, delivery: DeliveryRow, content: Body | None) -> Mail:
     """Labels say what the sender has read, and a reply to another's envelope would give away that envelope's id."""
     parent = delivery.heading.in_reply_to
     shown = {"labels": (), "in_reply_to": parent if parent and _was_sent_by(tx, parent, delivery.agent) else None}
