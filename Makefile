@@ -26,7 +26,7 @@ check-install: install
 	bash .ci/check-install
 
 bench: install
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --publish $(ARGS)
 
 # Each extra alone and unpinned, in an environment of its own. To choose one: make newest ARGS=crewai
 newest: venv

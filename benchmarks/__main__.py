@@ -1,76 +1,73 @@
-"""python -m benchmarks [NAME] [--quick] [--size N] [--json]. Exits 1 if a figure misses its target."""
+"""python -m benchmarks [NAME]... [--quick] [--size N] [--json] [--publish]"""
 
 import argparse
 import importlib
 import json
 import os
-import platform
 import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from rich.console import Console
-from rich.table import Table
-
+from benchmarks import reporting
 from benchmarks.timing import Row, Stream
 
-# Each is imported only when its turn comes, so that no framework is loaded while a send is timed.
-BENCHMARKS = ["send", "bundles", "console", "first_token"]
+QUICK = ["decision", "send", "run", "embedded", "rules"]
+# Each group has its own place in docs/performance.md.
+GROUPS = {
+    "speed": [*QUICK, "aged", "two_gates", "lateness", "pickup", "memory", "flood", "first_token"],
+    "bundles": ["bundles"],
+    "console": ["console"],
+}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times Pinfold beside its floor.")
-    parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="only this one")
-    parser.add_argument("--quick", action="store_true", help="take fewer samples")
-    parser.add_argument("--size", type=int, metavar="N", help="how many receipts, for `bundles` or `console`")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    everything = [name for names in GROUPS.values() for name in names]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times Pinfold beside its comparisons.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these, of: {', '.join(everything)}")
+    parser.add_argument("--quick", action="store_true", help="fewer samples and, without names, the first six rows")
+    parser.add_argument("--size", type=int, metavar="N", help="this many samples, receipts or runs")
+    parser.add_argument("--json", action="store_true", help="an object for each row, and last one of row to ratio")
+    parser.add_argument("--publish", action="store_true", help="write each whole group to docs/performance.md")
+    parser.add_argument("--strict", action="store_true", help="exit 1 if a figure misses its target")
     options = parser.parse_args()
-    if options.size is not None and (options.name not in ("bundles", "console") or options.size < 1):
-        parser.error("--size is a positive number, and only for `bundles` or `console`")
+    if unknown := set(options.names).difference(everything):
+        parser.error(f"there is no benchmark {min(unknown)!r}")
+    if options.size is not None and (len(options.names) != 1 or options.size < 1):
+        parser.error("--size is a positive number, for one benchmark")
+    if options.publish and (options.quick or options.size):
+        parser.error("only figures at full size are published")
 
     # The figures are for default settings, and must never be taken in the developer's own swarm or cluster.
     for name in [name for name in os.environ if name.upper().startswith(("PINFOLD_", "TEMPORAL_", "OPENAI_"))]:
         del os.environ[name]
     os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
-    rows: list[Row] = []
-    streams: list[Stream] = []
-    for name in [options.name] if options.name else BENCHMARKS:
-        benchmark = importlib.import_module(f"benchmarks.{name}")
-        # Where a swarm would be. The system's temporary folder may be in memory, where syncing is free.
-        with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder:
-            samples = options.size or (benchmark.QUICK_SAMPLES if options.quick else benchmark.SAMPLES)
-            measured = benchmark.measure(Path(folder), samples)
-        figures = measured if isinstance(measured, list) else [measured]
-        rows += (each for each in figures if isinstance(each, Row))
-        streams += (each for each in figures if isinstance(each, Stream))
+    measured: dict[str, list[Row | Stream]] = {}
+    for name in options.names or (QUICK if options.quick else everything):
+        print(f"Measuring {name}", file=sys.stderr)
+        measured[name] = _measure(name, options.size, options.quick)
+        for each in measured[name] if options.json else ():
+            print(json.dumps({**asdict(each), "ratio": each.ratio, "within_target": each.within_target}), flush=True)
 
-    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    everything: list[Row | Stream] = [*rows, *streams]
-    if options.json:
-        listed = [{**asdict(row), "ratio": row.ratio, "within_target": row.within_target} for row in everything]
-        print(json.dumps({"machine": machine, "rows": listed}))
-    else:
-        Console().print(*(table for table in (_table(rows, machine), _streams(streams, machine)) if table.row_count))
-    return 0 if all(row.within_target for row in everything) else 1
+    for group, names in GROUPS.items():
+        if options.publish and measured.keys() >= set(names):
+            reporting.publish(group, [each for name in names for each in measured[name]])
+    figures = [each for of_one in measured.values() for each in of_one]
+    print(
+        json.dumps({each.name: round(each.ratio, 3) for each in figures})
+        if options.json
+        else reporting.markdown(figures)
+    )
+    return int(options.strict and not all(each.within_target for each in figures))
 
 
-def _table(rows: list[Row], machine: str) -> Table:
-    table = Table("Benchmark", "Median", "99th percentile", "Floor", "Ratio", "Target", caption=machine)
-    for row in rows:
-        times = (f"{figure:.2f} ms" for figure in (row.median_ms, row.p99_ms, row.floor_ms))
-        verdict = "met" if row.within_target else "MISSED"
-        table.add_row(row.name, *times, f"{row.ratio:.2f}", f"{row.target_ratio:g}, {verdict}")
-    return table
-
-
-def _streams(streams: list[Stream], machine: str) -> Table:
-    table = Table("Benchmark", "Receipts", "Rate", "Floor", "Ratio", "Memory", "Target", caption=machine)
-    for each in streams:
-        rates = (f"{rate:,.0f}/s" for rate in (each.per_second, each.floor_per_second))
-        target = f"{each.least_ratio:g}, {each.most_mb:g} MB, {'met' if each.within_target else 'MISSED'}"
-        table.add_row(each.name, f"{each.receipts:,}", *rates, f"{each.ratio:.2f}", f"{each.peak_mb:.0f} MB", target)
-    return table
+def _measure(name: str, size: int | None, is_quick: bool) -> list[Row | Stream]:
+    # Imported only now, so that no framework is loaded while a decision is timed.
+    benchmark = importlib.import_module(f"benchmarks.{name}")
+    # Where a swarm would be. The system's temporary folder may be in memory, where syncing is free.
+    with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=Path.cwd()) as folder:
+        found = benchmark.measure(Path(folder), size or (benchmark.QUICK_SAMPLES if is_quick else benchmark.SAMPLES))
+    return found if isinstance(found, list) else [found]
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from pinfold import Swarm
 from pinfold.audit.bundle import Progress, verify_bundle
 
 LEAST_RATIO, MOST_MB = 0.5, 200
-SAMPLES, QUICK_SAMPLES = 100_000, 5_000
+SAMPLES, QUICK_SAMPLES = 1_000_000, 5_000
 CHECKS_PER_TURN = 200
 DOCUMENT_BYTES = 700
 SECONDS_PER_LOOK = 0.02

@@ -18,7 +18,7 @@ from pinfold.web.console.app import console_app
 from pinfold.web.console.visits import Site
 
 TARGET_RATIO, MOST_MB = 2, 200
-SAMPLES, QUICK_SAMPLES = 100_000, 30_000
+SAMPLES, QUICK_SAMPLES = 1_000_000, 30_000
 FEW, TURNS, WARM_UP = 10_000, 30, 3
 POLICY = '@id("no-leaks") forbid (principal, action, resource) when { context.tags.contains("leak") };\n'
 POLICY += "permit (principal, action, resource);"

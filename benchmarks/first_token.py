@@ -3,17 +3,16 @@
 import asyncio
 import os
 import secrets
-import subprocess
-import sys
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
 from agents import Agent, RunConfig, Runner, SQLiteSession, function_tool
 
 import pinfold
+from benchmarks.hosting import found, process
 from benchmarks.timing import Row, compare
 from tests.provider import serving
 
@@ -46,7 +45,8 @@ app = pinfold.App("first_token", [support], sessions=history)
 def measure(folder: Path, samples: int) -> Row:
     with serving() as model, chdir(folder), patch.dict(os.environ, model.environment):
         model.script = _answer
-        with _worker(folder), asyncio.Runner() as loop:
+        found(folder, app, POLICY).close()
+        with process(folder, "pinfold", "up", __file__, "--json"), asyncio.Runner() as loop:
             governed, direct = _sessions(), _sessions()
             return compare(
                 "first_token",
@@ -61,22 +61,6 @@ def measure(folder: Path, samples: int) -> Row:
 def _answer(_: object) -> str:
     time.sleep(MODEL_SECONDS)
     return ANSWER
-
-
-@contextmanager
-def _worker(folder: Path) -> Iterator[None]:
-    (folder / "constitution.cedar").write_text(POLICY)
-    with pinfold.Swarm.create() as swarm:
-        swarm.apply(app)
-        swarm.activate(folder / "constitution.cedar")
-    command = [sys.executable, "-m", "pinfold", "up", __file__, "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as worker:
-        try:
-            if "address" not in (announced := worker.stdout.readline()):
-                raise RuntimeError(f"`pinfold up` did not start: {announced}")
-            yield
-        finally:
-            worker.terminate()
 
 
 def _sessions() -> Iterator[str]:

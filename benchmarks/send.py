@@ -15,7 +15,7 @@ from pinfold.app.verbs import draft
 from pinfold.model.settings import Settings
 from pinfold.swarm.swarm import core_of
 
-TARGET_RATIO = 3
+TARGET_RATIO = 2
 SAMPLES, QUICK_SAMPLES, WARM_UP = 5000, 300, 50
 POLICY = """
 @id("no-unverified-claims")

@@ -1,8 +1,8 @@
-"""Times work beside its floor."""
+"""Times work beside its comparison."""
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 
@@ -10,19 +10,31 @@ from dataclasses import dataclass
 class Row:
     name: str
     samples: int
-    median_ms: float
-    p99_ms: float
-    floor_ms: float
-    """The median of the work that no implementation could leave out."""
-    target_ratio: float
+    figure: float
+    compared: float
+    """The same figure for what it is held against."""
+    target_ratio: float | None
+    unit: str = "ms"
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        pairs: Iterable[tuple[float, float]],
+        target_ratio: float | None,
+        summed_up: Callable[[Sequence[float]], float] = statistics.median,
+    ) -> "Row":
+        """Takes pairs that were measured in turns, so that both halves met the same load on the machine."""
+        ours, theirs = zip(*pairs, strict=True)
+        return cls(name, len(ours), summed_up(ours), summed_up(theirs), target_ratio)
 
     @property
     def ratio(self) -> float:
-        return self.median_ms / self.floor_ms
+        return self.figure / self.compared
 
     @property
     def within_target(self) -> bool:
-        return self.ratio <= self.target_ratio
+        return self.target_ratio is None or self.ratio <= self.target_ratio
 
 
 @dataclass(frozen=True)
@@ -50,17 +62,14 @@ class Stream:
 def compare(
     name: str, work: Callable[[], float], floor: Callable[[], float], samples: int, warm_up: int, target_ratio: float
 ) -> Row:
-    """Each gives the milliseconds that it took. The two take turns, so that both meet the same load on the machine."""
-    pairs = [(work(), floor()) for _ in range(warm_up + samples)]
-    of_work, of_floor = zip(*pairs[warm_up:], strict=True)
-    return Row(
-        name=name,
-        samples=len(of_work),
-        median_ms=statistics.median(of_work),
-        p99_ms=statistics.quantiles(of_work, n=100, method="inclusive")[-1],
-        floor_ms=statistics.median(of_floor),
-        target_ratio=target_ratio,
-    )
+    """Each gives the milliseconds that it took."""
+    return Row.of(name, [(work(), floor()) for _ in range(warm_up + samples)][warm_up:], target_ratio)
+
+
+async def awaited_milliseconds(work: Awaitable[object]) -> float:
+    start = time.perf_counter()
+    await work
+    return (time.perf_counter() - start) * 1000
 
 
 def milliseconds(work: Callable[[], object]) -> float:

@@ -32,7 +32,8 @@ RUN_AS = (
 
 
 class Postgres:
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, synced=False):
+        self._synced = synced
         self.port = free_port()
         self._programs = programs
         self._folder = folder
@@ -59,7 +60,7 @@ class Postgres:
             return
         settings = [f"--listen_addresses={LOOPBACK}", f"--port={self.port}", "--unix_socket_directories="]
         # The tests crash the server and never the machine, so whatever it has written survives without a sync.
-        command = self._command("postgres", *settings, "--max_connections=200", "--fsync=off")
+        command = self._command("postgres", *settings, "--max_connections=200", f"--fsync={self._synced}")
         self._process = GuardedProcess(command, log=self._log, cwd=self._folder, env=_environment())
         deadline = time.monotonic() + START_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
@@ -99,11 +100,11 @@ class Postgres:
 
 
 @contextmanager
-def throwaway_postgres():
+def throwaway_postgres(synced=False):
     """A running server. Without PostgreSQL the test is skipped, except in CI, where it fails."""
     programs = _installed_programs() or _conda_forge_programs()
     with tempfile.TemporaryDirectory(prefix="pinfold-postgres-") as folder:
-        server = Postgres(programs, Path(folder))
+        server = Postgres(programs, Path(folder), synced)
         try:
             server.start()
             yield server

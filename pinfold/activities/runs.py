@@ -1,6 +1,5 @@
 """The activities of a run. Each takes one object, so that fields can be added without breaking a history."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -145,6 +144,7 @@ class RunActivities:
             lambda facts: self._core.actor(send.caller.agent).send(send.draft, send.step, send.caller.run, facts),
             self._catalog,
             self.settings,
+            self._core.lane(send.caller.agent, may_leave=True),
         )
 
     # A name of its own, since the UI's timeline labels a local activity by its name alone.
@@ -232,4 +232,4 @@ class RunActivities:
     async def _submit(
         self, agent: str, kind: type[Request], step: str, content: Content | None, fields: dict[str, Any]
     ) -> Verdict:
-        return await asyncio.to_thread(lambda: self._core.actor(agent).submit(kind, step, content, **fields))
+        return await self._core.lanes.run(agent, lambda: self._core.actor(agent).submit(kind, step, content, **fields))

@@ -67,7 +67,7 @@ class Tool:
         check_size(len(arguments.encode(errors="replace")), what, settings)
         text = arguments if arguments.strip() else "{}"
         try:
-            parsed = json.loads(text, parse_constant=_finite, parse_float=_finite, parse_int=_finite)
+            parsed = _DECODER.decode(text)
             check_depth(parsed, what, settings)
             if not isinstance(parsed, dict):
                 raise BadArguments("the arguments must be a JSON object")
@@ -120,6 +120,8 @@ def changed_kind(given: Any, received: Any) -> bool:
 
 def as_received(value: Any) -> Any:
     """Not pydantic's own dump, where a model's serialisers, secrets and exclusions would hide values from the rules."""
+    if type(value) in (str, int, bool):
+        return value
     if isinstance(value, RootModel):
         return as_received(value.root)
     if isinstance(value, Secret | SecretStr | SecretBytes):
@@ -151,6 +153,9 @@ def _finite(number: str) -> float:
     if not math.isfinite(value := float(number)):
         raise BadArguments("a number in the arguments is not finite")
     return value
+
+
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite, parse_int=_finite)
 
 
 def _without_wording(schema: Any) -> Any:

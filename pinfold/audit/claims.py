@@ -56,6 +56,7 @@ BASES: dict[str, Basis] = {
     Kind.TOOL_RESOLVE: Basis(("resolution",), _OPERATOR),
     Kind.RUN_START: Basis(("run_start",)),
     Kind.RUN_FINISH: Basis(("run_finish",), needless=lambda evidence: True),
+    Kind.RUN_RETRY: Basis(("run_retry",), _OPERATOR),
     Kind.INPUT_REQUEST: Basis(("input_request",)),
     Kind.INPUT_ANSWER: Basis(("input_answer",), _OPERATOR),
     Kind.ATTESTATION_ISSUE: Basis(("attestation",)),
@@ -89,7 +90,7 @@ _ECHOED = frozenset(
         "person",
         "prompt",
     }
-    | {"purpose", "replaces", "roles", "stage", "status", "subject", "tag", "tier", "tool"}
+    | {"purpose", "replaces", "retried", "roles", "stage", "status", "subject", "tag", "tier", "tool"}
 )
 _VERDICTS: dict[str, str] = {Kind.APPROVAL_GRANT: "approve", Kind.APPROVAL_REJECT: "reject"}
 

@@ -59,14 +59,18 @@ def list_runs(
     on_behalf_of: Annotated[
         str | None, named("--on-behalf-of", "USER", "Only the runs of this end user: an id or pseudonym.")
     ] = None,
+    status: Annotated[
+        str | None, named("--status", "STATUS", "running, completed, failed, denied, cancelled or lost.")
+    ] = None,
     limit: Limit = DEFAULT_LIMIT,
     as_json: Json = False,
 ) -> None:
     """List runs, and tool calls whose outcome is unknown."""
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm:
-        found, unknown = swarm.runs(limit + 1, on_behalf_of=on_behalf_of), swarm.unknown_outcomes()
-    if on_behalf_of:
+        found = swarm.runs(limit + 1, on_behalf_of=on_behalf_of, status=status and status.strip().lower())
+        unknown = swarm.unknown_outcomes()
+    if on_behalf_of or status:
         theirs = {each.id for each in found}
         unknown = [call for call in unknown if call.run in theirs]
     if as_json:
@@ -93,6 +97,21 @@ def _run_table(out: Output, runs: "list[RunInfo]") -> None:
     if not any(each.on_behalf_of for each in runs):
         del columns["END USER"]
     out.table(list(columns), list(zip(*columns.values(), strict=True)), "There are no runs.")
+
+
+def retry(run: Annotated[str, argument("RUN", "The run's id, from `pinfold runs`.")], as_json: Json = False) -> None:
+    """Have a failed, denied or lost run go on from where it stopped. No tool call or send is repeated."""
+    import asyncio
+
+    async def reset() -> pinfold.RunHandle:
+        async with await pinfold.connect() as client:
+            return await client.retry(run)
+
+    handle = asyncio.run(reset())
+    Output(as_json).result(
+        {"id": handle.run_id, "workflow_id": handle.id},
+        f"The run {short(handle.run_id)} goes on. `pinfold runs` shows how it ends.",
+    )
 
 
 def resolve(

@@ -17,6 +17,7 @@ from pinfold.app.app import App
 from pinfold.app.catalog import Catalog
 from pinfold.client.connection import connect_to_existing, reaching_temporal
 from pinfold.client.handle import Cursor, RunHandle, position
+from pinfold.client.retrying import retry
 from pinfold.client.watching import Watcher
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
@@ -124,6 +125,13 @@ class Client:
             latest = await self._find(run.workflow_id)
             return RunHandle(self, run.workflow_id, run.execution, id_reused=bool(latest and latest.id != run.id))
         return self._handle_of(await self._describe(id))
+
+    async def retry(self, id: str) -> RunHandle:
+        """Has a failed, denied or lost run go on from where it stopped. This needs the operator's key."""
+        if (run := await self._find(id)) is None:
+            raise views.no_such_run(id)
+        await retry(self._core, self._temporal, run)
+        return RunHandle(self, run.workflow_id, run.execution)
 
     def _request(self, agent: object, input: Any, fields: dict[str, Any]) -> RunInput:
         catalog, settings, context = self._catalog, self._core.settings, fields.pop("context", None)

@@ -1,8 +1,6 @@
 """Tool calls. A call is decided and claimed in one step, and then becomes done or unknown."""
 
-import json
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from pinfold.gate import budgeting, declassifying, provenance
@@ -26,7 +24,6 @@ from pinfold.store import tables
 from pinfold.store.records import CallRow
 
 R = TypeVar("R", bound=ToolRequest)
-_parsed_schema = lru_cache(maxsize=4096)(json.loads)
 
 
 class AboutTool(Presents[R]):
@@ -70,13 +67,15 @@ class AboutTool(Presents[R]):
         if self.tool is None or self.request.malformed:
             return ()
         situation = self.situation(self.tool.tags, self.capability_id)
-        question = tool_question(situation, self.tool.name, _parsed_schema(self.tool.parameters), self.submission.value)
+        question = tool_question(situation, self.tool.name, self.tool.parameters, self.submission.value)
         return informed(
             self, budgeting.with_budgets(self, [question]), argument_names(self.tool), self.submission.value
         )
 
 
 class CallTool(AboutTool[ToolCall]):
+    _is_new = False
+
     @cached_property
     def call_id(self) -> str:
         return provenance.call_id(self)
@@ -126,6 +125,7 @@ class CallTool(AboutTool[ToolCall]):
             started_at=self.ledger.now,
         )
         tables.calls.insert(self.tx, call)
+        self._is_new = True
         self.tell("tool_call", call.arguments_digest, tool=call.tool, call=call.id)
         return call.id
 
@@ -157,8 +157,8 @@ class CallTool(AboutTool[ToolCall]):
             return Claim(verdict=verdict)
         if verdict.denial:
             return Claim(verdict=verdict, outcome=Outcome.of_error(verdict.denial.error()))
-        call = tables.calls.get(self.tx, id=self.call_id)
-        if call.result_status and call.result_digest:
+        call = None if self._is_new else tables.calls.get(self.tx, id=self.call_id)
+        if call and call.result_status and call.result_digest:
             result = tables.get_content(self.tx, call.result_digest)
             return Claim(verdict=verdict, outcome=Outcome(status=call.result_status, value=result.value))
         return Claim(verdict=verdict, timeout=(self.tool and self.tool.timeout) or self.ledger.settings.tool_timeout)

@@ -70,7 +70,7 @@ class Gate:
             except approving.StillPending as waits:
                 return waits.verdict
 
-        return observed(self._observers, request, decide)
+        return observed(self._observers, self._database, request, decide)
 
     def submit_together(self, requests: Sequence[Request]) -> list[Verdict]:
         """Decides requests in one transaction: if one raises, none takes effect. Durable on return."""
@@ -95,7 +95,7 @@ class Gate:
             except approving.StillPending as waits:
                 return calls.Claim(verdict=waits.verdict)
 
-        return observed(self._observers, request, decide)
+        return observed(self._observers, self._database, request, decide)
 
     def register(self, passport: identity.Passport) -> Verdict:
         """An agent of an open swarm admits itself. Durable on return."""
@@ -129,7 +129,7 @@ class Gate:
                 self._database.write(last)
                 return waits.verdict
 
-        return outsiders.own_part(observed(self._observers, request, decide), request.signing_agent)
+        return outsiders.own_part(observed(self._observers, self._database, request, decide), request.signing_agent)
 
     def advance(self, chain_id: str) -> ChainProgress:
         """Takes a chain's next step, if the store says that it is due. Durable on return."""
@@ -205,10 +205,15 @@ class Gate:
                 result, woke = self._database.write(in_ledger)
                 break
             except tagging.Unread as payload:
+                self._database.commit_so_far()
                 payload.read()
-        for notify in tuple(self.on_wakeup) if woke else ():
-            notify()
+        if woke:
+            self._database.once_settled(self._tell_of_wakeups)
         return result
+
+    def _tell_of_wakeups(self, is_durable: bool) -> None:
+        for notify in tuple(self.on_wakeup):
+            notify()
 
 
 P = TypeVar("P", bound=Procedure[Any])

@@ -10,7 +10,7 @@ from pinfold.model.constitution import Source
 from pinfold.model.content import Content
 from pinfold.model.documents import Author
 from pinfold.model.engine import Engine
-from pinfold.model.errors import Invalid, LimitExceeded, nearest
+from pinfold.model.errors import Invalid, LimitExceeded, Unavailable, nearest
 from pinfold.model.events import Happening
 from pinfold.model.receipt import Receipt, ReceiptKind, Stub
 from pinfold.model.settings import Settings
@@ -20,6 +20,7 @@ from pinfold.rules.constitution import Policy, parse_engine
 from pinfold.rules.webhooks import topic_of
 from pinfold.store import announcements, streams, tables
 from pinfold.store.records import AgentRow, SwarmRow, WakeupRow
+from pinfold.store.schema import REVISION
 from pinfold.store.transaction import Transaction
 
 
@@ -76,7 +77,11 @@ class Ledger:
 
     @cached_property
     def swarm(self) -> SwarmRow:
-        return tables.swarm.get(self.tx)
+        swarm = tables.swarm.get(self.tx)
+        if swarm.upgraded_to not in (None, REVISION):
+            # Runs wait through this, for a worker with the new code.
+            raise Unavailable(f"the store has been upgraded to format {swarm.upgraded_to}", "Upgrade Pinfold here too.")
+        return swarm
 
     @cached_property
     def constitution(self) -> InForce | None:

@@ -11,6 +11,7 @@ from pinfold.model.calls import Claim
 from pinfold.model.documents import Request
 from pinfold.model.facts import FactsNeeded
 from pinfold.model.verdict import Verdict
+from pinfold.store.database import Database
 
 logger = logging.getLogger("pinfold")
 A = TypeVar("A", Verdict, Claim)
@@ -51,7 +52,7 @@ class Observation:
 Observer = Callable[[Observation], None]
 
 
-def observed(observers: Sequence[Observer], request: Request, decide: Callable[[], A]) -> A:
+def observed(observers: Sequence[Observer], database: Database, request: Request, decide: Callable[[], A]) -> A:
     if not observers:
         return decide()
     began = time.perf_counter()
@@ -63,7 +64,9 @@ def observed(observers: Sequence[Observer], request: Request, decide: Callable[[
         _tell(observers, Observation(request, None, time.perf_counter() - began))
         raise
     verdict = answer.verdict if isinstance(answer, Claim) else answer
-    _tell(observers, Observation(request, verdict, time.perf_counter() - began))
+    database.once_settled(
+        lambda stands: _tell(observers, Observation(request, verdict if stands else None, time.perf_counter() - began))
+    )
     return answer
 
 

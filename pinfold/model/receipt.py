@@ -36,6 +36,7 @@ class ReceiptKind(StrEnum):
     TOOL_RESOLVE = "tool.resolve"
     RUN_START = "run.start"
     RUN_FINISH = "run.finish"
+    RUN_RETRY = "run.retry"
     INPUT_REQUEST = "input.request"
     INPUT_ANSWER = "input.answer"
     ATTESTATION_ISSUE = "attestation.issue"

@@ -32,6 +32,9 @@ class RunStatus(StrEnum):
         )
 
 
+RETRIABLE = (RunStatus.FAILED, RunStatus.DENIED, RunStatus.LOST)
+
+
 class RunInput(Frozen):
     """The input of the `AgentRun` workflow."""
 
@@ -87,6 +90,13 @@ class RunFinish(Request):
     type: Literal["pinfold.run_finish"] = "pinfold.run_finish"
     status: RunStatus
     result_digest: Digest
+
+
+class RunRetry(Request):
+    """The operator opens a run again that ended badly."""
+
+    type: Literal["pinfold.run_retry"] = "pinfold.run_retry"
+    retried: Name
 
 
 class GuardrailTrip(Request):

@@ -49,6 +49,8 @@ class Settings(BaseSettings):
 
     request_freshness: Duration = Field(default=timedelta(minutes=1), gt=timedelta(0))
     max_requests_per_second: PositiveInt = 50
+    max_denials_per_second: int = Field(default=50, ge=10)
+    max_backlog: PositiveInt = 200
     encrypt_payloads: bool = False
 
     log_format: Annotated[Literal["text", "json"], IN_ANY_CASE] = "text"

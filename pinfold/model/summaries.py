@@ -190,6 +190,7 @@ WORDS: dict[ReceiptKind, Callable[[str, Evidence], str]] = {
         f"{_orderer(e)} said that {who}'s call of {e['tool']} {'took' if e['happened'] else 'did not take'} effect"
     ),
     K.RUN_START: lambda who, e: f"{who} started a run of {e['app']}{', for a message' if 'envelope' in e else ''}",
+    K.RUN_RETRY: lambda who, e: f"the operator had {who}'s run go on, after it had ended as {e['was']}",
     K.RUN_FINISH: lambda who, e: f"{who}'s run ended as {e['status']}",
     K.INPUT_REQUEST: lambda who, e: f"{who} put a question to a person",
     K.INPUT_ANSWER: lambda who, e: f"{_orderer(e)} answered {who}'s question",

@@ -119,7 +119,7 @@ class _Staging:
         arguments = with_defaults(typed(self._case.args, shape), parameters, parameters)
         if missing := [each for each in parameters.get("required", ()) if each not in arguments]:
             raise self._fault("args", f"the argument {missing[0]} of {name} is missing")
-        question = questions.tool_question(self._situation(tools[name].tags), name, parameters, arguments)
+        question = questions.tool_question(self._situation(tools[name].tags), name, tools[name].parameters, arguments)
         self._check_readable("args", question, shape)
         return self._metered(self._informed(question, shape.fields), None, "calls", name, arguments)
 

@@ -1,22 +1,24 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
 import asyncio
+import contextvars
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Engine, PoolProxiedConnection, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from pinfold.model.errors import Invalid, Unavailable
+from pinfold.model.errors import Unavailable
+from pinfold.store.engines import postgres_engine, sqlite_engine
+from pinfold.store.sole_writer import Group, SoleWriter
 from pinfold.store.transaction import Clock, OutOfOrder, Transaction
 
 T = TypeVar("T")
-_BUSY_SECONDS = 30
 _READ_ONLY = "25006"
 
 
@@ -24,36 +26,8 @@ class _Dropped(Unavailable):
     """A pooled connection turned out to be of no use, before anything was committed."""
 
 
-class _SoleWriter:
-    """SQLite's one writing connection, kept open so that its cache stays warm.
-
-    Threads queue here, rather than in SQLite's busy handler, which polls.
-    """
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._turn = threading.Lock()
-        self._pooled: PoolProxiedConnection | None = None
-
-    @contextmanager
-    def connection(self) -> Iterator[Any]:
-        with self._turn:
-            self._pooled = self._pooled or self._engine.raw_connection()
-            try:
-                yield self._pooled.driver_connection
-            except BaseException:
-                self._give_back()
-                raise
-
-    def close(self) -> None:
-        with self._turn:
-            self._give_back()
-
-    def _give_back(self) -> None:
-        """The pool rolls back whatever was not committed."""
-        if pooled := self._pooled:
-            self._pooled = None
-            pooled.close()
+class _Thread(threading.local):
+    group: Group | None = None
 
 
 class Database:
@@ -61,10 +35,10 @@ class Database:
         """`location` is a SQLite file or a PostgreSQL URL. A `clock` replaces the real one, for tests."""
         self.clock = clock
         self.is_sqlite = isinstance(location, Path)
-        self.engine = _sqlite_engine(location) if isinstance(location, Path) else _postgres_engine(location)
+        self.engine = sqlite_engine(location) if isinstance(location, Path) else postgres_engine(location)
         self.name = str(location) if self.is_sqlite else self.engine.url.set(query={}).render_as_string()
-        self._begin = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
-        self._writer = _SoleWriter(self.engine) if self.is_sqlite else None
+        self._writer = SoleWriter(self.engine) if self.is_sqlite else None
+        self._thread = _Thread()
         self._driver = self.engine.dialect.loaded_dbapi
         self.after_commit: Callable[[], None] = lambda: None
         """Called with no lock held. It must not raise, since the commit has happened."""
@@ -78,14 +52,55 @@ class Database:
         """Runs `work` in one transaction, and returns only once the commit is synced to disk.
 
         `work` may be run again from the start, so it must change nothing but the store. After `Unavailable` the commit
-        may or may not have happened.
+        may or may not have happened. Inside `grouped`, the commit comes at the end of that instead.
         """
+        if self._writer is None:
+            return self._write_to_postgres(work)
+        if (group := self._thread.group) is None:
+            with self.grouped():
+                return self.write(work)
+        with self.reachable():
+            return group.write(lambda connection: work(Transaction(connection, self.engine.dialect, self.clock)))
+
+    @contextmanager
+    def grouped(self) -> Iterator[None]:
+        """On SQLite, the thread's writes share one commit. So nothing may rest on them until this has ended.
+
+        One that raises is undone alone. If this raises, any or none of them may have happened.
+        """
+        if self._writer is None:
+            yield
+            return
+        group = self._thread.group = Group(self._writer)
+        try:
+            with self.reachable(), group:
+                yield
+        finally:
+            self._thread.group = None
+            group.tell()
+        if group.has_committed:
+            self.after_commit()
+
+    def once_settled(self, callback: Callable[[bool], None]) -> None:
+        """Calls it when the thread's writes so far are on disk, or with False when they are known to have failed."""
+        if group := self._thread.group:
+            group.listeners.append(partial(contextvars.copy_context().run, callback))
+        else:
+            callback(True)
+
+    def commit_so_far(self) -> None:
+        """Inside `grouped`: before slow work, or any that rests on the writes."""
+        if group := self._thread.group:
+            with self.reachable():
+                group.commit()
+
+    def _write_to_postgres(self, work: Callable[[Transaction], T]) -> T:
         locks: frozenset[str] = frozenset()
         reconnected = False
         while True:
             try:
-                with self.reachable(), self._writer.connection() if self._writer else self._pooled() as connection:
-                    connection.execute(self._begin)
+                with self.reachable(), self._pooled() as connection:
+                    connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
                     tx = Transaction(connection, self.engine.dialect, self.clock)
                     tx.lock(locks)
                     result = work(tx)
@@ -159,55 +174,3 @@ class Database:
     def _trouble(self, error: BaseException) -> tuple[str, str]:
         reason = str(error).strip().partition("\n")[0]
         return f"the store at {self.name} is unavailable: {reason}", "Nothing is allowed until it is back."
-
-
-def _sqlite_engine(file: Path) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(file)),
-        paramstyle="named",
-        connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS, "check_same_thread": False},
-        # The connection that read last has the warmest cache.
-        pool_use_lifo=True,
-        max_overflow=-1,
-    )
-
-    @event.listens_for(engine, "connect")
-    def sync_every_commit(connection: Any, _: Any) -> None:
-        connection.execute("PRAGMA synchronous=FULL")
-        connection.execute("PRAGMA fullfsync=ON")
-        connection.execute("PRAGMA foreign_keys=ON")
-        connection.execute("PRAGMA secure_delete=ON")  # Or erased content would linger in free pages.
-        connection.execute("PRAGMA cache_size=-32768")  # In KiB, at most. The default cannot hold the indexes.
-
-    return engine
-
-
-def _postgres_engine(address: str) -> Engine:
-    try:
-        url = make_url(address.strip())
-    except (ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-        raise Invalid(
-            "PINFOLD_DATABASE_URL is not a PostgreSQL URL",
-            "Write postgresql://USER:PASSWORD@HOST/DATABASE, or unset it to use SQLite.",
-        )
-    try:
-        engine = create_engine(
-            url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query}),
-            connect_args={"autocommit": True},
-            pool_size=10,
-            max_overflow=10,
-            pool_use_lifo=True,
-        )
-    except ImportError:
-        raise Invalid("the PostgreSQL driver is not installed", "Install Pinfold with its `postgres` extra.") from None
-
-    @event.listens_for(engine, "connect")
-    def sync_every_commit(connection: Any, _: Any) -> None:
-        # Any stronger setting, such as waiting for a standby, is left alone.
-        connection.execute(
-            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-        )
-
-    return engine

@@ -25,6 +25,15 @@ def leave(tx: Transaction, place: PlaceRow) -> bool:
     return following is not None
 
 
+def rejoin(tx: Transaction, place: PlaceRow) -> bool:
+    """False if another turn has come since."""
+    join(tx, place)
+    if tables.last_in_line.one(tx, session_key=place.session_key).run != place.run:
+        return False
+    tables.places.update(tx, {"run": place.run}, ended=None)
+    return True
+
+
 def must_wait(tx: Transaction, run: str) -> bool:
     place = tables.places.find(tx, run=run)
     # One that has ended is a run that was reset.

@@ -12,10 +12,11 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from pinfold.model.errors import Invalid
 from pinfold.store.database import Database
 from pinfold.store.everything import metadata
-from pinfold.store.schema import REVISION
+from pinfold.store.schema import REVISION, swarm
 
 SCRIPTS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "pinfold_version"
+MOVED = "moved"
 _version = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
 _MIGRATION_LOCK = int.from_bytes(b"pinfold")
 # Alembic keeps its connection in a global, so two threads would migrate each other's stores.
@@ -34,8 +35,6 @@ def migrate(database: Database) -> None:
     alone = FileLock(f"{database.name}.lock") if database.is_sqlite else nullcontext()
     with alone, database.reachable(), database.engine.connect() as connection:
         if database.is_sqlite:
-            # A commit syncs a whole page of each table and index that it touches. Only a new file takes this.
-            connection.execute(text("PRAGMA page_size=2048"))
             connection.execute(text("PRAGMA journal_mode=WAL"))
             connection.execute(text("BEGIN IMMEDIATE"))
         else:
@@ -43,12 +42,15 @@ def migrate(database: Database) -> None:
             connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
         if found := _revision(connection):
             upgrade(connection, database.name, found)
+            connection.execute(swarm.update().values(upgraded_to=_revision(connection)))
         else:
             _create(connection, database.name)
         connection.commit()
 
 
 def upgrade(connection: Connection, store: str, found: str | None) -> None:
+    if found == MOVED:
+        raise Invalid(f"the swarm at {store} has been moved to PostgreSQL", "Set PINFOLD_DATABASE_URL.")
     # Alembic is slow to import, and only an older store needs it.
     from alembic import command
     from alembic.config import Config

@@ -31,6 +31,8 @@ class SwarmRow:
     log_key_id: str | None = None
     """None until the first is replaced, like `operator_key_id`."""
     operator_key_id: str | None = None
+    upgraded_to: str | None = None
+    """The format that a migration left. It is here since every decision reads this row."""
 
 
 @dataclass(frozen=True)

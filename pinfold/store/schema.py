@@ -32,6 +32,7 @@ swarm = Table(
     optional("labelled", Flag),
     optional("log_key_id"),
     optional("operator_key_id"),
+    optional("upgraded_to"),
     UniqueConstraint("sole", name="one_swarm"),
 )
 

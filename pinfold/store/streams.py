@@ -29,6 +29,11 @@ def end(tx: Transaction, run: str) -> None:
     tables.streams.update(tx, {"run": run}, ended_at=tx.now)
 
 
+def reopen(tx: Transaction, run: str) -> None:
+    if not tables.streams.update(tx, {"run": run}, ended_at=None):
+        begin(tx, run)
+
+
 def append(tx: Transaction, run: str, news: Sequence[Told]) -> int | None:
     """Returns the number of the last event that it added. It locks the stream, so take every other lock first."""
     if (stream := tables.locked_stream.first(tx, run=run)) is None:

@@ -101,7 +101,9 @@ _open_runs = runs.select(runs.c.finished_at.is_(None))
 open_runs = runs.query(_open_runs)
 _open_runs_of = _open_runs.where(run_agents.c.run == runs.c.id, run_agents.c.agent == bindparam("agent"))
 open_runs_of = ActingFor(runs, _open_runs_of)
-latest_runs = ActingFor(runs, runs.select().order_by(runs.c.started_at.desc()).limit(_limit))
+_latest_runs = runs.select().order_by(runs.c.started_at.desc()).limit(_limit)
+latest_runs = ActingFor(runs, _latest_runs)
+latest_runs_as = ActingFor(runs, _latest_runs.where(runs.c.status == bindparam("status")))
 
 steps_between = steps.query(
     steps.select(steps.c.run == bindparam("run"), steps.c.id >= bindparam("first"), steps.c.id <= bindparam("last"))
@@ -117,6 +119,9 @@ locked_session = sessions.query(sessions.select(sessions.c.key == bindparam("key
 _in_line = places.select(places.c.ended.is_(None))
 first_in_line = places.query(
     _in_line.where(places.c.session_key == bindparam("session_key")).order_by(places.c.seq).limit(1)
+)
+last_in_line = places.query(
+    places.select(places.c.session_key == bindparam("session_key")).order_by(places.c.seq.desc()).limit(1)
 )
 unstarted_places = places.query(_in_line.where(~runs.select(runs.c.id == places.c.run).exists()))
 

@@ -57,7 +57,7 @@ class Actor:
     def send(
         self, draft: Draft, step: str | None, run: str | None, facts: Content | None = None, **more: Any
     ) -> Verdict:
-        fields, now = dict(draft) | more, self._gate.now()
+        fields, now = vars(draft) | more, self._gate.now()
         payload, lifetime = Content.of(fields.pop("payload"), "the payload"), fields.pop("lifetime")
         expires_at = None if lifetime is None else now + lifetime
         fields |= {"run": run, "time": now, "payload_digest": payload.digest, "expires_at": expires_at}

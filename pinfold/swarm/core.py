@@ -1,10 +1,11 @@
 """An open swarm: its settings, store, keys and gate."""
 
+import asyncio
 import secrets
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -29,10 +30,13 @@ from pinfold.swarm.actor import Actor
 from pinfold.swarm.authors import Authors
 from pinfold.swarm.forwarding import Forwarder
 from pinfold.swarm.keyring import Keyring, load_or_create_key
+from pinfold.swarm.lanes import Lanes
+from pinfold.swarm.patience import Runner
 from pinfold.swarm.sequencer import Sequencer
 from pinfold.swarm.tracing import tracer_of_decisions
 
 T = TypeVar("T")
+STORE = "store.db"
 
 
 class _EndUser(Frozen):
@@ -47,16 +51,17 @@ class Core:
         self.database = database
         self.id = swarm.id
         self._pseudonym_key = swarm.pseudonym_key
-        self.home = _home(settings)
-        self.keyring = _keyring(settings)
+        self.home = home_of(settings)
+        self.keyring = keyring_of(settings)
         self.authors = Authors(swarm.id, database, self.keyring)
         self.sequencer = Sequencer(database)
+        self.lanes = Lanes(database, settings.max_denials_per_second)
         self.observers: list[Observer] = [tracer_of_decisions(swarm.id)] if settings.tracing else []
         self._actors: dict[str, Actor] = {}
 
     @classmethod
     def open(cls, settings: Settings, clock: Clock | None = None) -> Self:
-        location = _location(settings)
+        location = location_of(settings)
         with _closed_on_error(Database(location, clock)) as database:
             # Connecting would create the file.
             found = None if isinstance(location, Path) and not location.exists() else revision(database)
@@ -71,12 +76,12 @@ class Core:
         """Durable on return. One that was cut short can be run again."""
         if admission not in list(AdmissionMode):
             raise Invalid(f"{admission!r} is not an admission mode", nearest(admission, map(str, AdmissionMode)))
-        home, keyring = _home(settings), _keyring(settings)
+        home, keyring = home_of(settings), keyring_of(settings)
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Invalid(f"cannot make the folder {home}: {error.strerror}") from None
-        with _closed_on_error(Database(_location(settings), clock)) as database:
+        with _closed_on_error(Database(location_of(settings), clock)) as database:
             migrate(database)
             taken = Invalid(f"there is already a swarm at {database.name}")
             if database.read(tables.swarm.find):
@@ -131,6 +136,12 @@ class Core:
     def agent(self, name: str) -> AgentRow:
         return self.database.read(lambda tx: _find_agent(tx, name) or no_such_agent(tx, name))
 
+    def lane(self, name: str, may_leave: bool = False) -> Runner:
+        """For an agent's requests. A send that `may_leave` for a host is acted on at once, and so commits alone."""
+        if may_leave and (name not in self._actors or self._actors[name].forwarder.is_joined):
+            return asyncio.to_thread
+        return partial(self.lanes.run, name)
+
     def actor(self, name: str) -> Actor:
         if name not in self._actors:
 
@@ -154,13 +165,13 @@ def _find_agent(tx: Transaction, name: str) -> AgentRow | None:
     return tables.agents.find(tx, name=name) if name.isprintable() else None
 
 
-def _home(settings: Settings) -> Path:
+def home_of(settings: Settings) -> Path:
     return settings.home.expanduser().resolve()
 
 
-def _keyring(settings: Settings) -> Keyring:
-    return Keyring(settings.keys_dir.expanduser().resolve() if settings.keys_dir else _home(settings) / "keys")
+def keyring_of(settings: Settings) -> Keyring:
+    return Keyring(settings.keys_dir.expanduser().resolve() if settings.keys_dir else home_of(settings) / "keys")
 
 
-def _location(settings: Settings) -> Path | str:
-    return settings.database_url or _home(settings) / "store.db"
+def location_of(settings: Settings) -> Path | str:
+    return settings.database_url or home_of(settings) / STORE

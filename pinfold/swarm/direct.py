@@ -231,12 +231,12 @@ class Direct(Stepping):
             return actor.send(draft, step, self.caller.run, facts, cannot_wait=self.cannot_wait, within=self.outermost)
 
         try:
-            return await self._ask(send)
+            return await self._ask(send, may_leave=True)
         except HostUnavailable:
             # A tool waits for as long as it may. Its model would try again with another envelope, and so send two.
             if (seconds := self.replies_until - time.monotonic()) < self.patience or math.isinf(seconds):
                 raise
-            return await self._ask(send, seconds)
+            return await self._ask(send, seconds, may_leave=True)
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
         content = Content.of(payload, "the content")
@@ -247,16 +247,17 @@ class Direct(Stepping):
         fields = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}
         await self._ask(lambda actor, _: actor.submit(GuardrailTrip, step, **fields))
 
-    async def _ask(self, request: _Asking[Verdict], seconds: float = 0) -> Verdict:
-        verdict = await self._patiently(request, seconds)
+    async def _ask(self, request: _Asking[Verdict], seconds: float = 0, may_leave: bool = False) -> Verdict:
+        verdict = await self._patiently(request, seconds, may_leave)
         self._collect(verdict)
         return verdict
 
-    async def _patiently(self, request: _Asking[T], seconds: float = 0) -> T:
+    async def _patiently(self, request: _Asking[T], seconds: float = 0, may_leave: bool = False) -> T:
         def submit(facts: Content | None) -> T:
             return request(self.core.actor(self.caller.agent), facts)
 
-        return await with_facts(submit, self.catalog, self.settings, max(seconds, self.patience))
+        lane = self.core.lane(self.caller.agent, may_leave)
+        return await with_facts(submit, self.catalog, self.settings, lane, max(seconds, self.patience))
 
     def _collect(self, verdict: Verdict) -> None:
         self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)

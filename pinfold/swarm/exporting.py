@@ -64,28 +64,33 @@ class Exporting:
 
         Needs no private key. Raises `Invalid` for the first record that does not hold.
         """
-        core = self._core
-        expected = Expected.of(checkpoints, agent_keys, witnesses, quorum)
-        pinned = logged.verifier_key(core) if key is None else VerifierKey.parse(key)
-        excerpt = Excerpt(core, None)
-        # Read first, so that a checkpoint which is handed out meanwhile is not taken for a lost tail.
-        newest = max((row.size for row in excerpt.recorded()), default=-1)
-        cosigned = cosigning.cosigned_checkpoints(core).values()
-        size = core.sequencer.catch_up()
-        handed_out = (Note.parse(str(row.note)) for row in excerpt.recorded() if row.size <= newest)
-        notes = heapq.merge(handed_out, cosigned, key=lambda note: Checkpoint.of(note).size)
-        with closing(Verifier(pinned, None, expected)) as verifier:
-            try:
-                for record in _reporting(excerpt.records(0, size, notes), size, progress):
-                    verifier.add(record)
-                if verifier.size != size or verifier.root != logged.root(core, size):
-                    raise BadRecord(f"the {verifier.size:,} receipts do not make the stored tree of size {size:,}")
-                verifier.check_expected()
-                return verifier.report()
-            except BadRecord as error:
-                where = "" if error.position is None else f", position {error.position}"
-                error.message = f"the store at {core.database.name}{where}: {error.message}"
-                raise
+        return verify(self._core, key, Expected.of(checkpoints, agent_keys, witnesses, quorum), progress)
+
+
+def verify(
+    core: Core, key: str | None = None, expected: Expected | None = None, progress: Progress | None = None
+) -> Report:
+    expected = expected or Expected()
+    pinned = logged.verifier_key(core) if key is None else VerifierKey.parse(key)
+    excerpt = Excerpt(core, None)
+    # Read first, so that a checkpoint which is handed out meanwhile is not taken for a lost tail.
+    newest = max((row.size for row in excerpt.recorded()), default=-1)
+    cosigned = cosigning.cosigned_checkpoints(core).values()
+    size = core.sequencer.catch_up()
+    handed_out = (Note.parse(str(row.note)) for row in excerpt.recorded() if row.size <= newest)
+    notes = heapq.merge(handed_out, cosigned, key=lambda note: Checkpoint.of(note).size)
+    with closing(Verifier(pinned, None, expected)) as verifier:
+        try:
+            for record in _reporting(excerpt.records(0, size, notes), size, progress):
+                verifier.add(record)
+            if verifier.size != size or verifier.root != logged.root(core, size):
+                raise BadRecord(f"the {verifier.size:,} receipts do not make the stored tree of size {size:,}")
+            verifier.check_expected()
+            return verifier.report()
+        except BadRecord as error:
+            where = "" if error.position is None else f", position {error.position}"
+            error.message = f"the store at {core.database.name}{where}: {error.message}"
+            raise
 
 
 def party_page(core: Core, agent: str, start: int, limit: int = 200) -> tuple[list[Record], bool]:

@@ -68,6 +68,7 @@ class Forwarder:
     def put(self, forward: str) -> Verdict:
         """The host's verdict, which is noted at home on return. Raises `HostUnavailable`."""
         database = self._core.database
+        database.commit_so_far()
         row = database.read(lambda tx: forwards.get(tx, id=forward))
         if row.state is ForwardState.SENT:
             return Verdict(outcome="allow", id=row.envelope_id)

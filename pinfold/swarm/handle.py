@@ -60,7 +60,7 @@ class AgentHandle:
         draft = verbs.draft(to, payload, options, self._core.settings)
         step = _step(idempotency_key)
         send = partial(self._actor.send, draft, step, None, cannot_wait=None if step else True)
-        verdict = await with_facts(send, None, self._core.settings)
+        verdict = await with_facts(send, None, self._core.settings, self._core.lane(self.name, may_leave=True))
         return cast(str, verdict.or_raise().id)
 
     async def call(self, tool: object, /, **arguments: Any) -> Any:

@@ -16,7 +16,7 @@ from pinfold.model.facts import Answer, FactRecord, FactsNeeded, Failure
 from pinfold.model.settings import Settings
 from pinfold.model.times import format_duration
 from pinfold.rules.constitution import can_hold
-from pinfold.swarm.patience import patiently
+from pinfold.swarm.patience import Runner, patiently
 
 T = TypeVar("T")
 logger = logging.getLogger("pinfold")
@@ -25,7 +25,7 @@ _running: set[asyncio.Task[Answer]] = set()
 
 
 async def with_facts(
-    submit: Callable[[Content | None], T], catalog: Catalog | None, settings: Settings, patience: float = 0
+    submit: Callable[[Content | None], T], catalog: Catalog | None, settings: Settings, run: Runner, patience: float = 0
 ) -> T:
     """`submit` blocks, and is first called with no facts. So a repeat, or a stopped agent, needs no provider."""
     deadline = time.monotonic() + patience
@@ -33,7 +33,7 @@ async def with_facts(
     while True:
         try:
             # Answers are used once. After a wait for the store they may be out of date, and are asked for again.
-            return await patiently(lambda: submit(fresh.pop() if fresh else None), deadline - time.monotonic())
+            return await patiently(lambda: submit(fresh.pop() if fresh else None), deadline - time.monotonic(), run)
         except FactsNeeded as error:
             needed = error
         answers = await asyncio.gather(*(_Inquiry(fact, needed, catalog, settings).answer() for fact in needed.facts))

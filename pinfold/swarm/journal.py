@@ -13,6 +13,7 @@ from pinfold.model.runs import RunStatus
 from pinfold.model.steps import Entry
 from pinfold.store import chunks, tables
 from pinfold.store.records import StepRow
+from pinfold.store.steps import entry_of
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.patience import patiently
@@ -38,7 +39,7 @@ class Journal:
 
         def read(tx: Transaction) -> dict[str, Entry]:
             rows = (tables.steps.find(tx, run=self._run, id=step) for step in wanted)
-            found = {row.id: _entry(tx, row) for row in rows if row}
+            found = {row.id: entry_of(tx, row) for row in rows if row}
             if len(found) < len(wanted):
                 self._check_not_erased(tx)
             return found
@@ -64,7 +65,7 @@ class Journal:
                 tree.put(tx, self._run)
             tables.steps.insert(tx, row)
             first = tables.steps.get(tx, run=self._run, id=step)
-            return Entry(**json.loads(data)) if first == row else _entry(tx, first)
+            return Entry(**json.loads(data)) if first == row else entry_of(tx, first)
 
         return await patiently(partial(self._database.write, write))
 
@@ -103,8 +104,3 @@ class Journal:
         if tables.runs.find(tx, id=self._run, intent=ERASED):
             advice = "Its steps cannot be taken again. If a graph's thread stopped in it, delete that thread."
             raise Erased(f"the run {self._run} has been erased", advice)
-
-
-def _entry(tx: Transaction, row: StepRow) -> Entry:
-    kept = json.loads(row.entry)
-    return Entry(**(json.loads(chunks.joined(tx, kept)) if isinstance(kept, str) else kept))

@@ -3,20 +3,22 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, cast
 
 from pinfold.model.errors import Unavailable
 
 T = TypeVar("T")
+Runner = Callable[[Callable[[], Any]], Awaitable[Any]]
+"""Does blocking work off the event loop."""
 
 
-async def patiently(work: Callable[[], T], seconds: float = math.inf) -> T:
+async def patiently(work: Callable[[], T], seconds: float = math.inf, run: Runner = asyncio.to_thread) -> T:
     """Does blocking work on a thread, again and again while it is `Unavailable` and there is time."""
     deadline, pause = time.monotonic() + seconds, 0.05
     while True:
         try:
-            return await asyncio.to_thread(work)
+            return cast(T, await run(work))
         except Unavailable:
             if time.monotonic() + pause > deadline:
                 raise

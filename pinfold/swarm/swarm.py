@@ -15,10 +15,10 @@ from pinfold.model.content import Content, plain_json
 from pinfold.model.documents import Request
 from pinfold.model.end_users import ANYONE
 from pinfold.model.envelope import Message
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Admission, Passport, Release, Revocation
 from pinfold.model.receipt import Receipt
-from pinfold.model.runs import InputAnswer
+from pinfold.model.runs import InputAnswer, RunStatus
 from pinfold.model.settings import Settings
 from pinfold.model.story import Story
 from pinfold.model.times import duration
@@ -182,10 +182,13 @@ class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Ro
         rows = self._read(lambda tx: tables.latest_deliveries.all(tx, agent=name, now=tx.now, limit=limit))
         return self._read(lambda tx: [tables.message(tx, row) for row in reversed(rows)])
 
-    def runs(self, limit: int = 1000, *, on_behalf_of: str | None = None) -> list[RunInfo]:
+    def runs(self, limit: int = 1000, *, on_behalf_of: str | None = None, status: str | None = None) -> list[RunInfo]:
         """The latest runs, oldest first."""
         acting_for = self._core.end_user(on_behalf_of) or ANYONE
-        rows = self._read(lambda tx: tables.latest_runs.all(tx, acting_for, limit=limit))
+        if status not in (None, *RunStatus):
+            raise Invalid(f"{str(status)[:64]!r} is not the status of a run", nearest(str(status), map(str, RunStatus)))
+        query = tables.latest_runs if status is None else tables.latest_runs_as
+        rows = self._read(lambda tx: query.all(tx, acting_for, limit=limit, status=status))
         return self._read(lambda tx: [views.run_info(tx, run) for run in reversed(rows)])
 
     def budgets(

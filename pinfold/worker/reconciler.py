@@ -99,6 +99,8 @@ class Reconciler:
             await database.awrite(partial(streams.forget, runs=runs))
 
     async def _restart(self, delivery: DeliveryRow) -> None:
+        if self._wakeups.is_held(delivery.agent):
+            return
         handle = self._temporal.get_workflow_handle(workflow_id(delivery))
         try:
             if (await handle.describe()).status is WorkflowExecutionStatus.FAILED:

@@ -5,6 +5,7 @@ Each has a stable id or says only "look again", so telling Temporal twice, or fr
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -22,6 +23,7 @@ from pinfold.store import cases, tables
 from pinfold.store.records import DeliveryRow, WakeupRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
+from pinfold.worker.backpressure import LOOK_AGAIN_SECONDS, Backpressure
 from pinfold.workflows.display import summary
 
 logger = logging.getLogger("pinfold")
@@ -45,6 +47,10 @@ class Wakeups:
         self._core = core
         self._temporal = temporal
         self._draining = asyncio.Lock()
+        self._backpressure = Backpressure(temporal, core.settings.max_backlog)
+        self._held_for: dict[str | None, str] = {}
+        """The app of each agent whose mail has been held back."""
+        self._passed_over, self._look_back_at = 0, 0.0
 
     async def run(self) -> None:
         loop, written = asyncio.get_running_loop(), asyncio.Event()
@@ -68,14 +74,22 @@ class Wakeups:
             self._core.gate.on_wakeup.remove(notify)
 
     async def drain(self) -> None:
-        """Hands over every waiting wake-up. One that fails stays, and holds up no other."""
-        database, after, failure = self._core.database, 0, None
+        """Hands over every waiting wake-up. One that fails or is held back stays, and holds up no other."""
+        database, failure = self._core.database, None
         async with self._draining:
+            # What is held back may be much, and so is not read again for each new wake-up.
+            after = self._passed_over = self._passed_over if time.monotonic() < self._look_back_at else 0
             while batch := await database.aread(partial(tables.next_wakeups.all, after=after, limit=_BATCH)):
-                results = await asyncio.gather(*map(self._hand_over, batch), return_exceptions=True)
-                heard = [wakeup for wakeup, result in zip(batch, results, strict=True) if result is None]
-                await database.awrite(partial(_forget, heard))
-                after, failure = batch[-1].seq or 0, failure or next(filter(None, results), None)
+                due = [each for each in batch if not (each.kind == "delivery" and self.is_held(each.agent))]
+                results = await asyncio.gather(*map(self._hand_over, due), return_exceptions=True)
+                if heard := [wakeup for wakeup, result in zip(due, results, strict=True) if result is True]:
+                    await database.awrite(partial(_forget, heard))
+                after = batch[-1].seq or 0
+                failure = failure or next((each for each in results if isinstance(each, BaseException)), None)
+                if len(due) < len(batch) or False in results:
+                    if not self._passed_over:
+                        self._look_back_at = time.monotonic() + LOOK_AGAIN_SECONDS
+                    self._passed_over = after
         if failure:
             raise failure
 
@@ -93,13 +107,18 @@ class Wakeups:
                 ),
             )
 
-    async def start_run(self, envelope_id: str, agent: str | None) -> None:
+    async def start_run(self, envelope_id: str, agent: str | None) -> bool:
+        """False if it is held back."""
+
         def if_due(tx: Transaction) -> DeliveryRow | None:
             delivery = tables.deliveries.get(tx, envelope_id=envelope_id, agent=agent)
             return delivery if cases.may_start_run(tx, delivery) else None
 
         delivery = await self._core.database.aread(if_due)
         if delivery and delivery.waiting_for_app:
+            if not await self._backpressure.admits(delivery.waiting_for_app):
+                self._held_for[delivery.agent] = delivery.waiting_for_app
+                return False
             with suppress(WorkflowAlreadyStartedError):
                 await self._temporal.start_workflow(
                     "AgentRun",
@@ -109,13 +128,18 @@ class Wakeups:
                     id_reuse_policy=_UNLESS_COMPLETED,
                     static_summary=summary("{} reads an envelope from {}", delivery.agent, delivery.heading.sender),
                 )
+        return True
 
-    async def _hand_over(self, wakeup: WakeupRow) -> None:
+    def is_held(self, agent: str | None) -> bool:
+        """Whether mail for this agent is known to be held back just now."""
+        return self._backpressure.is_full(self._held_for.get(agent, ""))
+
+    async def _hand_over(self, wakeup: WakeupRow) -> bool:
         read = self._core.database.aread
         try:
             if wakeup.kind == "delivery":
-                await self.start_run(wakeup.target, wakeup.agent)
-            elif wakeup.kind == "turn":
+                return await self.start_run(wakeup.target, wakeup.agent)
+            if wakeup.kind == "turn":
                 await self._temporal.get_workflow_handle(wakeup.target).signal("wake")
             elif wakeup.kind == "chain":
                 chain = await read(partial(tables.chains.get, id=wakeup.target))
@@ -127,7 +151,7 @@ class Wakeups:
             else:
                 run = await read(partial(tables.runs.get, id=wakeup.target))
                 if host_execution(run.execution):
-                    return  # The workflow is the user's own, and not ours to signal.
+                    return True  # The workflow is the user's own, and not ours to signal.
                 handle = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.execution)
                 if wakeup.kind == "reply":
                     await handle.signal("wake")
@@ -136,6 +160,7 @@ class Wakeups:
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:  # The workflow has ended, so there is nobody to tell.
                 raise
+        return True
 
 
 def _why_cancelled(name: str | None, end_user: str | None, tx: Transaction) -> str:

@@ -82,7 +82,7 @@ class Rig:
         self.provider.script = lambda _: "Done."
         (self.folder / "effects").write_text("")
         self.temporal = await connect_to(core_of(self.swarm), {"target_host": self._address})
-        self._client = pinfold.Client(self.swarm, self.temporal, None)
+        self.client = pinfold.Client(self.swarm, self.temporal, None)
         self._earlier = {receipt.id for receipt in self.swarm.receipts()}
 
     async def end(self):
@@ -92,7 +92,7 @@ class Rig:
             hold.unlink()
         for run in self.swarm.runs():
             if run.finished_at is None:
-                await (await self._client.attach(run.id)).cancel()
+                await (await self.client.attach(run.id)).cancel()
         for agent in self.swarm.agents():
             if agent.chains:
                 self.swarm.release(agent.name)
@@ -110,7 +110,7 @@ class Rig:
             self.swarm.activate(SHOP / "constitution.cedar", SHOP / "engine.yaml")
 
     async def start(self, input="Help the customer.", **options):
-        return await self._client.start("clerk", input, **options)
+        return await self.client.start("clerk", input, **options)
 
     async def run(self, *answers):
         """Gives the run's output, with the model answering as told."""

@@ -14,12 +14,13 @@ from benchmarks import first_token, send
 def test_the_exit_code_says_whether_the_target_was_met(tmp_path, monkeypatch, capsys, target, exit_code):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PINFOLD_DATABASE_URL", "must not be used")
-    monkeypatch.setattr(sys, "argv", ["benchmarks", "send", "--quick", "--json"])
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "send", "--quick", "--json", "--strict"])
     monkeypatch.setattr(send, "QUICK_SAMPLES", 10)
     monkeypatch.setattr(send, "TARGET_RATIO", target)
     assert command.main() == exit_code
-    (row,) = json.loads(capsys.readouterr().out)["rows"]
-    assert (row["name"], row["samples"], row["ratio"]) == ("send", 10, row["median_ms"] / row["floor_ms"])
+    row, ratios = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (row["name"], row["samples"], row["ratio"]) == ("send", 10, row["figure"] / row["compared"])
+    assert ratios == {"send": round(row["ratio"], 3)}
     assert list(tmp_path.iterdir()) == []
 
 
@@ -29,6 +30,6 @@ def test_both_first_tokens_wait_for_the_model(tmp_path, monkeypatch):
     row = first_token.measure(tmp_path, 2)
 
     assert (row.name, row.samples) == ("first_token", 2)
-    assert min(row.median_ms, row.floor_ms) >= 300
+    assert min(row.figure, row.compared) >= 300
     with pinfold.Swarm.open(tmp_path / ".pinfold") as swarm:
         assert [run.status for run in swarm.runs()] == ["completed"] * 2

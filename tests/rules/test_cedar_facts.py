@@ -40,7 +40,7 @@ def check(text, facts=FACTS):
 def payment(amount=5, failed=(), **values):
     answers = {name: {"value": value} for name, value in values.items()}
     answers |= {name: {"failure": "raised"} for name in failed}
-    question = tool_question(SITUATION, "pay", TOOLS["pay"], {"amount": amount, "payee": {"country": "NO"}})
+    question = tool_question(SITUATION, "pay", json.dumps(TOOLS["pay"]), {"amount": amount, "payee": {"country": "NO"}})
     pairs = [(FACTS[name], Answer(declaration=FACTS[name].digest, **answer)) for name, answer in answers.items()]
     return with_answers(question, pairs) if pairs else question
 
@@ -130,5 +130,5 @@ def test_only_the_facts_of_rules_that_reach_one_are_needed():
     rules = policy(f'context.args.amount.greaterThan(decimal("9.0")) && ({OWNS} || {OVER})', "context.facts.frozen")
     assert rules.facts_needed(payment(9)) == {"frozen"}
     assert rules.facts_needed(payment(10)) == {"frozen", "owner", "account"}
-    assert rules.facts_needed(tool_question(SITUATION, "search", TOOLS["search"], {"query": ""})) == set()
+    assert rules.facts_needed(tool_question(SITUATION, "search", json.dumps(TOOLS["search"]), {"query": ""})) == set()
     assert reason(rules, payment(9, frozen=False)) is None

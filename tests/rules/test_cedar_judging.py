@@ -57,7 +57,7 @@ def reason(policy, question):
 
 def call(condition, parameters, arguments):
     policy = activate(forbid(condition, 'action == Yutha::Action::"tool:t"') + PERMIT_ALL, {"t": parameters})
-    return reason(policy, tool_question(SITUATION, "t", parameters, arguments))
+    return reason(policy, tool_question(SITUATION, "t", json.dumps(parameters), arguments))
 
 
 def one(schema, **rest):
@@ -159,7 +159,7 @@ def test_a_denial_carries_the_advice_of_its_rule():
 @pytest.mark.parametrize("value", [4611686018427387904, 46116860184273879040], ids=["overflow", "unreadable"])
 def test_a_denial_holds_no_argument(value):
     policy = activate(forbid("context.args.x * 4 > 0", 'action in Yutha::Action::"CallTool"'), {"t": typed(int)})
-    denial = policy.judge(tool_question(SITUATION, "t", typed(int), {"x": value}))
+    denial = policy.judge(tool_question(SITUATION, "t", json.dumps(typed(int)), {"x": value}))
     assert denial.deny_reason == ERROR
     assert "4611" not in denial.message
 
@@ -180,12 +180,12 @@ SCOPES = {
 @pytest.mark.parametrize(("scope", "expected"), SCOPES.values(), ids=SCOPES)
 def test_a_scope_selects_tools(scope, expected):
     policy = activate(f"forbid (principal, {scope}); {PERMIT_ALL}", {"a": {}, "b": {}})
-    assert reason(policy, tool_question(SITUATION, "a", {}, {})) == expected
+    assert reason(policy, tool_question(SITUATION, "a", json.dumps({}), {})) == expected
 
 
 def test_the_group_holds_a_tool_recorded_after_activation():
     policy = activate(forbid('action in Yutha::Action::"CallTool"') + PERMIT_ALL)
-    assert reason(policy, tool_question(SITUATION, 'new "tool"', {}, {})) == FORBIDDEN
+    assert reason(policy, tool_question(SITUATION, 'new "tool"', json.dumps({}), {})) == FORBIDDEN
     assert reason(policy, SEND) is None
 
 
@@ -325,7 +325,7 @@ def test_an_argument_is_judged_exactly_or_not_at_all(parameters, value, conditio
 def test_an_unreadable_argument_does_not_hide_another_offence():
     calls = 'action in Yutha::Action::"CallTool"'
     policy = activate(forbid(HIGH, calls) + forbid(f'{X}.name == "a"', calls, "real"), {"t": typed(Place)})
-    denial = policy.judge(tool_question(SITUATION, "t", typed(Place), {"x": ODD_PLACE}))
+    denial = policy.judge(tool_question(SITUATION, "t", json.dumps(typed(Place)), {"x": ODD_PLACE}))
     assert (denial.deny_reason, denial.rule_ids) == (FORBIDDEN, ("real",))
 
 
@@ -333,7 +333,7 @@ def test_an_unreadable_argument_does_not_hide_another_offence():
 def test_a_rule_for_all_tools_cannot_be_passed_through_a_loosely_typed_one(parameters):
     text = forbid(f"context.args has x && {OVER_100}", 'action in Yutha::Action::"CallTool"') + PERMIT_ALL
     policy = activate(text, {"strict": typed(float), "loose": parameters})
-    assert reason(policy, tool_question(SITUATION, "loose", parameters, {"x": 500})) == ERROR
+    assert reason(policy, tool_question(SITUATION, "loose", json.dumps(parameters), {"x": 500})) == ERROR
 
 
 def test_a_signature_that_multiplies_keeps_its_first_levels():
@@ -379,6 +379,6 @@ def test_amounts_compare_as_they_do_in_python(amount):
 
 def test_one_policy_serves_many_threads():
     policy = activate(forbid(OVER_100, 'action in Yutha::Action::"CallTool"') + PERMIT_ALL, {"t": typed(float)})
-    questions = [tool_question(SITUATION, "t", typed(float), {"x": x}) for x in (1, 101, 0.00001)]
+    questions = [tool_question(SITUATION, "t", json.dumps(typed(float)), {"x": x}) for x in (1, 101, 0.00001)]
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda each: reason(policy, each), questions * 50)) == [None, FORBIDDEN, ERROR] * 50

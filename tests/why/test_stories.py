@@ -99,7 +99,10 @@ async def test_a_providers_answer_is_shown_until_it_is_erased(rig):
     request, arguments = rig.call_request()
     actor = rig.core.actor("alice")
     claim = await with_facts(
-        lambda held: rig.gate.call(actor.informed(request, held), arguments, held), app.catalog(), rig.core.settings
+        lambda held: rig.gate.call(actor.informed(request, held), arguments, held),
+        app.catalog(),
+        rig.core.settings,
+        asyncio.to_thread,
     )
     denial = last(claim.verdict)
     assert facts(rig.swarm.why(denial)) == {

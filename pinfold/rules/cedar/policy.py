@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+import orjson
 from cedarpy import AuthzResult, Entities, PolicySet, is_authorized, pst
 
 from pinfold.model.approvals import AskFirst
@@ -18,6 +19,7 @@ from pinfold.rules.cedar.tokens import split_statements
 _MOST_RULE_IDS = 16
 _MOST_RULES_IN_MESSAGE = 3
 _LONGEST_ADVICE = 300
+_LONGEST_REMEMBERED = 512
 _FAILED_RULE = re.compile(r"error while evaluating policy `(\d+)`")
 _DEEDS = {ISSUE: "issuing this capability", ATTENUATE: "narrowing this capability", REVOKE: "revoking this capability"}
 _GRAVEST_FIRST = (
@@ -127,14 +129,11 @@ class _Slice:
             context = {FACTS: {}, **context}
             unreadable += tuple((FACTS, name) for name in self._unanswered(question))
         spoilt = spoilt_reads(self.reads, unreadable) if unreadable else frozenset()
-        request = {
-            "principal": question.principal,
-            "action": question.action,
-            "resource": question.resource,
-            # Parsing the context is much of Cedar's work, so it gets only what a rule reads.
-            "context": only_read(context, self.parts_read),
-        }
-        return is_authorized(request, self.compiled(spoilt, approved), _entities(question.entities)), spoilt
+        # Parsing the context is much of Cedar's work, so it gets only what a rule reads.
+        read = orjson.dumps(only_read(context, self.parts_read)).decode()
+        uids = (tuple(uid.items()) for uid in (question.principal, question.action, question.resource))
+        ask = _ask_again if len(read) <= _LONGEST_REMEMBERED else _ask
+        return ask(self.compiled(spoilt, approved), question.entities, read, *uids), spoilt
 
     def _failed(self, errors: Sequence[str]) -> list[Rule]:
         return self._rules_at(found[1] for error in errors if (found := _FAILED_RULE.match(error)))
@@ -169,6 +168,15 @@ class _Slice:
 
     def _rules_at(self, positions: Iterable[str]) -> list[Rule]:
         return [self.rules[position] for position in sorted(set(map(int, positions)))]
+
+
+def _ask(policies: PolicySet, entities: tuple[str, ...], context: str, *uids: Iterable[tuple[str, str]]) -> AuthzResult:
+    request = dict(zip(("principal", "action", "resource"), map(dict, uids), strict=True))
+    return is_authorized({**request, "context": context}, policies, _entities(entities))
+
+
+# Cedar's answer depends on nothing else, and rules often read only what many requests share, such as tags.
+_ask_again = lru_cache(maxsize=1024)(_ask)
 
 
 @lru_cache(maxsize=4096)

@@ -1,10 +1,11 @@
 """Builds the complete Cedar input for one request."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
+
+import orjson
 
 from pinfold.model.facts import Answer, FactRecord
 from pinfold.model.times import EPOCH, MICROSECOND, format_time
@@ -14,7 +15,6 @@ from pinfold.rules.cedar.values import Path, cedar_decimal, cedar_value
 from pinfold.rules.facts import AgentFacts, CapabilityFacts, Situation
 
 Uid = dict[str, str]
-_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ def send_question(
     return _question(situation, schema.SEND, _uid(schema.AGENT, recipient.name), context | foreign, entities)
 
 
-def tool_question(situation: Situation, tool: str, parameters: dict[str, Any], arguments: dict[str, Any]) -> Question:
-    """`arguments` are those that the tool receives, as JSON, and `parameters` is their JSON Schema."""
+def tool_question(situation: Situation, tool: str, parameters: str, arguments: dict[str, Any]) -> Question:
+    """`arguments` are those that the tool receives, as JSON, and `parameters` is the text of their JSON Schema."""
     unreadable: list[Path] = []
-    held = cedar_value(recorded_shape(json.dumps(parameters)), arguments, ("args",), unreadable)
+    held = cedar_value(recorded_shape(parameters), arguments, ("args",), unreadable)
     context = {} if held is None else {"args": held}
     context["foreign_labels"] = situation.givers.foreign_to_tool(situation.labels, tool)
     action = schema.TOOL_PREFIX + tool
@@ -175,7 +175,7 @@ def _entity(uid: Uid, attributes: Mapping[str, Any], *parents: Uid) -> str:
 
 
 def _encode(entity: Mapping[str, Any]) -> str:
-    return _ENCODER.encode(entity)
+    return orjson.dumps(entity, option=orjson.OPT_SORT_KEYS).decode()
 
 
 def _uid(entity_type: str, name: str) -> Uid:

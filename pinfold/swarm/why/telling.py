@@ -5,10 +5,11 @@ from typing import Any
 
 from pinfold.model.calls import CallState
 from pinfold.model.end_users import ANYONE
+from pinfold.model.guests import host_execution
 from pinfold.model.holdings import in_words
 from pinfold.model.identity import Standing
 from pinfold.model.receipt import ReceiptKind as Kind
-from pinfold.model.runs import RunStatus
+from pinfold.model.runs import RETRIABLE, RunStatus
 from pinfold.model.showing import counted, short
 from pinfold.model.story import Fact, Moment, Remedy, RuleText, Story
 from pinfold.model.summaries import summary
@@ -121,6 +122,8 @@ class Teller:
             fixes.append(
                 Remedy(words="It waits for a person's answer", command=f"pinfold answer {short(prompt.id)} TEXT")
             )
+        if run and run.status in RETRIABLE and not host_execution(run.execution):
+            fixes.append(Remedy(words="Once that is mended, have it go on", command=f"pinfold retry {short(run.id)}"))
         told = {"about": "run", "id": run_id, "run": run_id, "headline": headline}
         return story.model_copy(update={**told, "now": tuple(now), "remedies": tuple(fixes)})
 

@@ -46,7 +46,7 @@ class Desk:
         def decide(facts: Content | None) -> Verdict:
             return self._signing(lambda: self.core.gate.submit_from_outside(request, content, facts, last))
 
-        return await with_facts(decide, self._catalog, self.core.settings)
+        return await with_facts(decide, self._catalog, self.core.settings, asyncio.to_thread)
 
     async def holdings(self, caller: Caller, after: str | None) -> wire.Holdings:
         def read(tx: Transaction) -> wire.Holdings:

@@ -440,6 +440,7 @@ def upgrade() -> None:
         sa.Column("labelled", sa.Boolean),
         sa.Column("log_key_id", sa.Text),
         sa.Column("operator_key_id", sa.Text),
+        sa.Column("upgraded_to", sa.Text),
         sa.UniqueConstraint("sole", name="one_swarm"),
     )
     op.create_table(

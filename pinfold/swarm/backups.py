@@ -1,0 +1,146 @@
+"""Backups, which are homes of their own, and the move from SQLite to PostgreSQL."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from pinfold.audit.bundle import Progress
+from pinfold.audit.report import Report
+from pinfold.model.documents import LOG, OPERATOR
+from pinfold.model.errors import Invalid, Unavailable
+from pinfold.model.settings import Settings
+from pinfold.remote.folders import Folder, joined_names
+from pinfold.store import copying, tables
+from pinfold.store.database import Database
+from pinfold.store.migrate import revision
+from pinfold.store.transaction import Transaction
+from pinfold.swarm.core import STORE, Core, home_of, keyring_of, location_of
+from pinfold.swarm.exporting import verify
+from pinfold.swarm.keyring import opened_folder
+
+
+def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None) -> int:
+    """Whole or not at all, and on disk on return. Returns how many receipts it has."""
+    if os.path.lexists(folder):
+        raise Invalid(f"{folder} exists already", "Name a new folder.")
+    secrets = _secrets(core.settings) if with_keys else {}
+    if any(folder.resolve().is_relative_to(source) for source in secrets.values()):
+        raise Invalid(f"{folder} is among the swarm's own keys", "Name another.")
+    core.sequencer.catch_up()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        (draft := Path(scratch, "backup")).mkdir(mode=0o700)
+        with closing(Database(draft / STORE)) as target:
+            copying.copy(core.database, target, progress)
+        # After the store, since a key is on disk before the store names it.
+        with ExitStack() as locks:
+            for name in joined_names(core.home):
+                locks.enter_context(Folder(core.home, name).locked("log"))
+            for name, source in secrets.items():
+                _copy_secrets(source, draft / name)
+        with _opened(draft) as kept:
+            size = kept.sequencer.catch_up()
+            _check_keys(kept)
+        for lock in (f"{STORE}.lock", f"{STORE}.queue"):
+            (draft / lock).unlink(missing_ok=True)
+        (draft / ".gitignore").write_text("*\n")
+        _sync(draft)
+        draft.rename(folder)
+    _sync(folder.parent)
+    return size
+
+
+def restore(folder: Path, settings: Settings, progress: Progress | None) -> Report:
+    """Into a home or a database that has no swarm. Nothing is restored unless the backup's log verifies."""
+    if not (folder / STORE).is_file():
+        raise Invalid(f"{folder} is not a backup: it has no {STORE}", "Name a folder that `pinfold backup` made.")
+    home = home_of(settings)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (
+        closing(Database(location_of(settings))) as target,
+        tempfile.TemporaryDirectory(prefix=".restoring-", dir=home) as scratch,
+    ):
+        if revision(target) and target.read(tables.swarm.find):
+            raise Invalid(f"there is already a swarm at {target.name}", "Restore into an empty folder or database.")
+        # A copy, since an older backup is migrated when it is opened.
+        for file in folder.glob(f"{STORE}*"):
+            shutil.copyfile(file, Path(scratch, file.name))
+        with _opened(Path(scratch)) as kept:
+            try:
+                report = verify(kept, progress=progress)
+            except Invalid as error:
+                raise Invalid(error.message.replace(scratch, str(folder)), "Nothing was restored.") from None
+            for name, place in _secrets(settings).items():
+                _copy_secrets(folder / name, place)
+            copying.copy(kept.database, target, progress)
+    return report
+
+
+def move(core: Core, url: str, progress: Progress | None) -> Report:
+    """Decisions wait meanwhile. The SQLite file is retired only once the copy has verified."""
+    if not core.database.is_sqlite:
+        raise Invalid("this swarm is on PostgreSQL already", "To take it elsewhere, use `backup` and `restore`.")
+
+    def copy_and_retire(tx: Transaction) -> Report:
+        with closing(Database(url)) as target:
+            copying.copy(core.database, target, progress)
+        with closing((moved := Core.open(core.settings.model_copy(update={"database_url": url}))).database):
+            report = verify(moved, progress=progress)
+        copying.retire(tx)
+        return report
+
+    core.sequencer.catch_up()
+    # Not the core's own, whose commit would set its sequencer going.
+    with closing(Database(Path(core.database.name))) as source:
+        return source.write(copy_and_retire)
+
+
+@contextmanager
+def _opened(home: Path) -> Iterator[Core]:
+    core = Core.open(Settings.load(home=home, database_url="", keys_dir=home / "keys", tracing=False))
+    with closing(core.database):
+        yield core
+
+
+def _secrets(settings: Settings) -> dict[str, Path]:
+    """By their folder in a backup."""
+    home = home_of(settings)
+    return {"keys": keyring_of(settings).folder, "people": home / "people", "joined": home / "joined"}
+
+
+def _check_keys(kept: Core) -> None:
+    for signer in (LOG, OPERATOR):
+        if kept.keyring.file_of(signer, "").exists():
+            try:
+                kept.authors.current(signer)
+            except Invalid:
+                raise Unavailable(f"the {signer}'s key here is not the one in the store", "Back up again.") from None
+
+
+def _copy_secrets(source: Path, target: Path) -> None:
+    """Follows links, as in a mounted secret, whose own bookkeeping starts with a dot. Replaces nothing."""
+    for file in sorted(source.iterdir()) if source.is_dir() else ():
+        copied = target / file.name
+        if file.name.startswith(".") or file.suffix == ".lock":
+            continue
+        if file.is_dir():
+            _copy_secrets(file, copied)
+        elif not copied.exists():
+            for each in [*reversed(target.parents), target]:
+                each.mkdir(mode=0o700, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=target, prefix=".") as draft, file.open("rb") as original:
+                shutil.copyfileobj(original, draft)
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, copied)
+            _sync(target)
+        elif copied.read_bytes() != file.read_bytes():
+            raise Invalid(f"{copied} is there already, and differs from the backup's", "Restore into an empty folder.")
+
+
+def _sync(folder: Path) -> None:
+    with opened_folder(folder) as descriptor:
+        os.fsync(descriptor)
