@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALLED := .venv/.installed
 FOR_DEMO := .venv/.installed-for-demo
 
-.PHONY: demo test lint check-install bench newest install temporal venv
+.PHONY: demo test lint check-install faults bench newest install temporal venv
 
 demo: $(FOR_DEMO)
 	$(BIN)/python -m examples.research_crew
@@ -24,6 +24,9 @@ lint: install
 
 check-install: install
 	bash .ci/check-install
+
+faults: temporal
+	$(BIN)/python -m tests.faults $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks --publish $(ARGS)

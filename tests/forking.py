@@ -14,14 +14,18 @@ from pathlib import Path
 import psutil
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [
-        *("pinfold.cli", "pinfold.worker.up", "pinfold.testing", "fastapi", "uvicorn", "psutil", "rich.console"),
-        *("agents", "temporalio.openai_agents"),
-    ]
-)
+_PRELOADED = [
+    *("pinfold.cli", "pinfold.worker.up", "pinfold.testing", "fastapi", "uvicorn", "psutil", "rich.console"),
+    *("agents", "temporalio.openai_agents"),
+]
+_context.set_forkserver_preload(_PRELOADED)
 # The interpreter reads these as it starts.
 _NEEDS_A_NEW_INTERPRETER = ("PYTHON", "LC_", "LANG")
+
+
+def preload(*modules):
+    """Before the first process is started."""
+    _context.set_forkserver_preload([*_PRELOADED, *modules])
 
 
 def started(module, arguments, out, err, cwd, env):

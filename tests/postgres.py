@@ -10,10 +10,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+import psutil
 import psycopg
 import pytest
 
@@ -83,6 +84,15 @@ class Postgres:
             self._process.kill()
             self._process = None
 
+    def kill(self):
+        """Every process of it, with SIGKILL. Each has a session of its own, so none would go with its parent."""
+        with suppress(psutil.NoSuchProcess):
+            for each in reversed(psutil.Process(self._process._guardian.pid).children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+        self._process.kill()
+        self._process = None
+
     def _url(self, database):
         return f"postgresql://pinfold@{LOOPBACK}:{self.port}/{database}"
 
@@ -100,10 +110,10 @@ class Postgres:
 
 
 @contextmanager
-def throwaway_postgres(synced=False):
+def throwaway_postgres(synced=False, within=None):
     """A running server. Without PostgreSQL the test is skipped, except in CI, where it fails."""
     programs = _installed_programs() or _conda_forge_programs()
-    with tempfile.TemporaryDirectory(prefix="pinfold-postgres-") as folder:
+    with tempfile.TemporaryDirectory(prefix="pinfold-postgres-", dir=within) as folder:
         server = Postgres(programs, Path(folder), synced)
         try:
             server.start()

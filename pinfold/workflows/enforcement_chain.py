@@ -28,7 +28,7 @@ class EnforcementChain:
         what = "Read the chain"
         while True:
             self._woken = False
-            progress: ChainProgress = await workflow.execute_activity_method(
+            progress: ChainProgress = await workflow.execute_local_activity_method(
                 ChainActivities.advance,
                 input,
                 summary=what,

@@ -1,0 +1,154 @@
+"""python -m tests.faults: mixed traffic under faults, and then the guarantees. Exits 1 if one is broken.
+
+The seed fixes which faults come in what order. Where each lands is up to the machine.
+"""
+
+import argparse
+import asyncio
+import json
+import logging
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pinfold
+from pinfold.store import pressure, tables
+from pinfold.swarm.swarm import core_of
+from tests import forking
+from tests.faults import faults
+from tests.faults.checks import Aftermath
+from tests.faults.sabotage import SABOTAGE
+from tests.faults.site import Site, cancelled
+from tests.faults.traffic import Traffic, until_answered
+from tests.provider import serving
+
+STORES = ("postgresql", "sqlite")
+LEAST_ORDERS = 6
+RECOVERY_SECONDS = 30
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
+    parser.add_argument("--store", choices=STORES, help="otherwise one after the other")
+    parser.add_argument("--faults", type=int, default=200, metavar="N")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--sabotage", nargs="+", choices=SABOTAGE, default=[], help="break these guarantees")
+    parser.add_argument("--prove", action="store_true", help="break each guarantee in turn, and see its check fail")
+    parser.add_argument("--patience", type=float, default=180, metavar="SECONDS", help="for all to end afterwards")
+    options = parser.parse_args()
+    if options.prove:
+        return int(not all([_is_caught(name) for name in SABOTAGE]))  # noqa: C419 - each is run
+    if options.store is None:
+        return max(subprocess.call([*_COMMAND, *sys.argv[1:], "--store", store]) for store in STORES)
+    folder = Path(tempfile.mkdtemp(prefix="pinfold-faults-"))
+    folder.chmod(0o755)  # For PostgreSQL's own user.
+    found = _run(folder, options)
+    print(json.dumps(found, indent=1))
+    if any(found["broken"].values()) or found["crashes"]:
+        print(f"The logs are in {folder}", file=sys.stderr)
+        return 1
+    shutil.rmtree(folder)
+    return 0
+
+
+_COMMAND = [sys.executable, "-m", "tests.faults"]
+
+
+def _is_caught(name):
+    arguments = ["--store", "sqlite", "--faults", "2", "--patience", "25", "--sabotage", name]
+    broken = json.loads(subprocess.run([*_COMMAND, *arguments], capture_output=True).stdout)["broken"]
+    print(f"{name}: {f'caught, as in: {broken[name][0]}' if broken[name] else 'NOT CAUGHT'}", flush=True)
+    return bool(broken[name])
+
+
+def _run(folder, options):
+    with serving() as provider:
+        for name in [name for name in os.environ if name.startswith(("PINFOLD_", "TEMPORAL_", "OPENAI_"))]:
+            del os.environ[name]
+        os.environ |= {
+            **provider.environment,
+            "TEMPORAL_CONFIG_FILE": os.devnull,
+            "CREWAI_DISABLE_TELEMETRY": "true",
+            "CREWAI_STORAGE_DIR": str(folder / "crewai"),
+            "FAULTS_EFFECTS": str(folder / "effects"),
+            "FAULTS_SUSPECTS": str(2 * options.faults + 10),
+            "FAULTS_SABOTAGE": " ".join(options.sabotage),
+        }
+        (folder / "effects").touch()
+        logging.basicConfig(filename=folder / "callers.log")
+        forking.preload("crewai", "langchain.agents", "langchain_openai")
+        from tests.faults import app
+
+        provider.script = app.script
+        return asyncio.run(_under_faults(Site(folder, options.store), app, options))
+
+
+async def _under_faults(site, app, options):
+    chance, struck = random.Random(options.seed), Counter()
+    async with site:
+        await site.start(app.app)
+        traffic = Traffic(site, random.Random(options.seed), app.CLERKS, app.SUSPECTS)
+        callers = await traffic.start()
+        site.push_async_callback(cancelled, *callers)
+        kinds = [getattr(faults, SABOTAGE[name][1]) for name in options.sabotage] or faults.possible(site)
+        kinds, coming = list(dict.fromkeys(kinds)), []
+        while struck.total() < options.faults:
+            # In rounds, so that even a short run has every kind.
+            coming = coming or chance.sample(kinds, len(kinds))
+            await _until_work_is_done(site)
+            await asyncio.sleep(chance.uniform(0, 1))
+            fault = coming.pop()
+            if await fault(site, random.Random(chance.random())) != "missed" or options.sabotage:
+                struck[fault.__name__] += 1
+                print(f"{struck.total()} {fault.__name__}", file=sys.stderr, flush=True)
+        with suppress(TimeoutError):  # The checks then say what never ended.
+            async with asyncio.timeout(options.patience):
+                while len(traffic.runs) < LEAST_ORDERS:
+                    await asyncio.sleep(0.1)
+                traffic.is_over = True
+                await asyncio.wait(callers)
+                while await until_answered(lambda: asyncio.to_thread(_is_busy, site, traffic)):
+                    await asyncio.sleep(0.2)
+                with suppress(pinfold.PinfoldError):
+                    await traffic.vendor.sync()
+        errors = [repr(each.exception()) for each in callers if each.done() and each.exception()]
+        return await asyncio.to_thread(_findings, site, traffic, struck, errors)
+
+
+async def _until_work_is_done(site):
+    """So that each fault strikes a site that has got going again."""
+    wanted = len(site.effects()) + 3
+    with suppress(TimeoutError):
+        async with asyncio.timeout(RECOVERY_SECONDS):
+            while len(site.effects()) < wanted:
+                await asyncio.sleep(0.1)
+
+
+def _is_busy(site, traffic):
+    def waits(tx):
+        unstarted = (run for run in traffic.runs if not tables.runs.find(tx, id=run))
+        mail = pressure.mail_for_runs.one(tx, now=tx.now)
+        return mail or tables.open_runs.all(tx) or tables.open_chains.all(tx) or any(unstarted)
+
+    return core_of(site.swarm).database.read(waits)
+
+
+def _findings(site, traffic, struck, errors):
+    aftermath = Aftermath(site, traffic)
+    return {
+        "store": site.store,
+        "faults": struck,
+        "checked": aftermath.tally(),
+        "broken": {name: list(getattr(aftermath, name)())[:5] for name in SABOTAGE},
+        "crashes": [*errors, *(said for each in (*site.workers, site.gateway) for said in each.crashes)],
+    }
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""A clerk in each framework, a bookkeeper who listens, and suspects who act until they are stopped.
+
+Each tool writes its effect to a file that Pinfold knows nothing of, and then lingers so that a kill can catch it.
+"""
+
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+import agents
+import crewai
+from crewai.tools import tool as crew_tool
+from langchain.agents import create_agent
+from langchain_core.tools import tool as graph_tool
+from langchain_openai import ChatOpenAI
+
+import pinfold
+from tests.faults import sabotage
+from tests.provider import calling
+
+EFFECTS = Path(os.environ["FAULTS_EFFECTS"])
+SUSPECTS = [f"suspect-{number}" for number in range(int(os.environ["FAULTS_SUSPECTS"]))]
+CLERKS = ["openai-clerk", "graph-clerk", "crew-clerk"]
+MODEL = "gpt-4.1"
+sabotage.apply(os.environ["FAULTS_SABOTAGE"].split())
+
+
+def act(tool, order, amount=0):
+    me = pinfold.current()
+    effect = {"tool": tool, "order": order, "amount": amount, "call": me.idempotency_key, "for": me.on_behalf_of}
+    with EFFECTS.open("a") as effects:
+        effects.write(json.dumps({**effect, "pid": os.getpid()}) + "\n")
+    time.sleep(0.2)
+    return f"{tool} is done"
+
+
+def tools_for(framework, wrap):
+    """Rules know a tool by its name, so each framework's have names of their own."""
+
+    def pay(order: str, amount: int) -> str:
+        """Pays for an order."""
+        return act("pay", order, amount)
+
+    def stock(order: str) -> str:
+        """Sets an order's goods aside."""
+        return act("stock", order)
+
+    async def notify(order: str) -> str:
+        """Tells the bookkeeper."""
+        return await pinfold.send("bookkeeper", order)
+
+    for function in (pay, stock, notify):
+        function.__name__ += f"_{framework}"
+    paying, stocking, notifying = map(wrap, (pay, stock, notify))
+    app.tool(stocking, idempotent=True)
+    return [paying, stocking, notifying]
+
+
+def book(order: str) -> str:
+    return act("book", order)
+
+
+def script(request):
+    """The model. After an unknown outcome it tries to pay again, as a real one might."""
+    order, results = re.search(r"order-\d+", request.prompt)[0], request.results
+    notify, pay, stock = sorted(request.tools)
+    moves = [calling(pay, order=order, amount=30), calling(stock, order=order), calling(notify, order=order)]
+    if results and "cut off" in results[0]:
+        moves.insert(1, calling(pay, order=order, amount=31))
+    return moves[len(results)] if len(results) < len(moves) else "Done."
+
+
+async def bookkeeper(order: str) -> None:
+    try:
+        await pinfold.call(book, order=order)
+    except pinfold.Denied as denied:
+        if denied.deny_reason != "outcome_unknown":
+            raise
+
+
+async def suspect() -> None:
+    for number in range(1000):
+        try:
+            await pinfold.call(book, order=f"{pinfold.current().agent}/{number}")
+        except pinfold.Denied:
+            return
+        await pinfold.sleep("1s")
+
+
+app = pinfold.App("faults", tools=[book])
+app.agent(bookkeeper, listens=True)
+for name in SUSPECTS:
+
+    async def each() -> None:
+        await suspect()
+
+    app.agent(each, name=name)
+
+crew_tools = tools_for("crew", crew_tool)
+app.agent(agents.Agent("openai-clerk", model=MODEL, tools=tools_for("openai", agents.function_tool)))
+app.agent(create_agent(ChatOpenAI(model=MODEL), tools_for("graph", graph_tool), name="graph-clerk"))
+worker = crewai.Agent(role="crew-clerk", goal="Fill the order.", backstory="A clerk.", llm=MODEL, tools=crew_tools)
+task = crewai.Task(description="{input}", expected_output="What was done.", agent=worker)
+app.agent(crewai.Crew(agents=[worker], tasks=[task]), name="crew-clerk")

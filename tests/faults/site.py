@@ -1,0 +1,124 @@
+"""A whole deployment, whose parts are started again when they die, as a supervisor would."""
+
+import asyncio
+import json
+import os
+import subprocess
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+import pinfold
+from pinfold.client.connection import connect_to
+from pinfold.swarm.swarm import core_of
+from pinfold.worker.ports import LOOPBACK, free_port
+from pinfold.worker.server import embedded_server
+from tests.cli.harness import Process
+from tests.faults.wires import Wire
+from tests.postgres import throwaway_postgres
+
+ROOT = Path(__file__).parents[2]
+DISK_MB = 1000
+SETTINGS = {
+    "heartbeat_timeout": "5s",
+    "reconcile_interval": "1s",
+    # A model call that a fault cuts off is tried again, and there are many faults.
+    "model_attempts": "100",
+}
+
+
+class Supervised:
+    def __init__(self, arguments, logs):
+        self.process = None
+        self.crashes = []
+        """What it said, each time that it ended by itself after it was ready."""
+        self._arguments, self._logs, self._starts = arguments, logs, 0
+
+    @property
+    def is_ready(self):
+        return bool(self.process and self.process.popen.poll() is None and "home" in self.process.out)
+
+    async def keep_running(self):
+        try:
+            while True:
+                self._starts += 1
+                self.process = Process([*self._arguments, "--json"], self._logs / str(self._starts), ROOT)
+                while (code := self.process.popen.poll()) is None:
+                    await asyncio.sleep(0.1)
+                if code != -9 and "home" in self.process.out:
+                    self.crashes.append(self.process.err[-1000:])
+                await asyncio.sleep(0.3)
+        finally:
+            self.kill()
+
+    def kill(self):
+        if self.process and self.process.popen.poll() is None:
+            self.process.popen.kill()
+
+
+class Site(AsyncExitStack):
+    def __init__(self, folder, store):
+        super().__init__()
+        self.folder, self.store = folder, store
+        self.disk = folder / "disk"
+        self.postgres = self.database_wire = None
+        self._temporal_port, self._temporal = free_port(), AsyncExitStack()
+
+    async def start(self, app):
+        self.has_own_disk = self.enter_context(_small_disk(self.disk))
+        self.push_async_callback(self._temporal.aclose)
+        await self.start_temporal()
+        gateway_port = free_port()
+        self.temporal_wire = await self.enter_async_context(Wire(self._temporal_port).serving())
+        self.gateway_wire = await self.enter_async_context(Wire(gateway_port).serving())
+        settings = {**SETTINGS, "home": str(self.disk / "swarm")}
+        if self.store == "postgresql":
+            self.postgres = self.enter_context(throwaway_postgres(within=self.disk))
+            self.database_wire = await self.enter_async_context(Wire(self.postgres.port).serving())
+            url = self.postgres.new_database()
+            settings["database_url"] = url.replace(f":{self.postgres.port}/", f":{self.database_wire.port}/")
+        os.environ |= {f"PINFOLD_{name.upper()}": value for name, value in settings.items()}
+        os.environ["TEMPORAL_ADDRESS"] = f"{LOOPBACK}:{self.temporal_wire.port}"
+
+        # On threads, since the wires are on this loop.
+        self.swarm = await asyncio.to_thread(pinfold.Swarm.create)
+        self.push_async_callback(asyncio.to_thread, self.swarm.close)
+        await asyncio.to_thread(self.swarm.apply, app)
+        self.temporal = await connect_to(core_of(self.swarm), {"target_host": os.environ["TEMPORAL_ADDRESS"]})
+        self.client = pinfold.Client(self.swarm, self.temporal, None)
+        count = 3 if self.postgres else 1
+        self.workers = [Supervised(["worker", "tests.faults.app"], self.folder / f"worker-{n}") for n in range(count)]
+        self.gateway = Supervised(["serve", "--port", gateway_port], self.folder / "gateway")
+        for each in (*self.workers, self.gateway):
+            self.push_async_callback(cancelled, asyncio.create_task(each.keep_running()))
+        while not all(each.is_ready for each in (*self.workers, self.gateway)):
+            assert self.workers[0]._starts < 3, self.workers[0].process.err
+            await asyncio.sleep(0.1)
+
+    async def start_temporal(self):
+        server = embedded_server(self.disk / "temporal", port=self._temporal_port, ui=False)
+        await self._temporal.enter_async_context(server)
+
+    async def kill_temporal(self):
+        await self._temporal.aclose()
+
+    def effects(self):
+        return [json.loads(line) for line in (self.folder / "effects").read_text().split("\n")[:-1]]
+
+
+async def cancelled(*tasks):
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@contextmanager
+def _small_disk(folder):
+    """Says whether it could be given a file system of its own, which takes root."""
+    folder.mkdir()
+    mounting = ["mount", "-t", "tmpfs", "-o", f"size={DISK_MB}m,mode=755", "tmpfs", folder]
+    is_mounted = os.geteuid() == 0 and subprocess.run(mounting, capture_output=True).returncode == 0
+    try:
+        yield is_mounted
+    finally:
+        if is_mounted:
+            subprocess.run(["umount", "--lazy", folder], check=True)
