@@ -1,12 +1,8 @@
 import gzip
 import itertools
 import threading
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 import pinfold
 from pinfold.model import wire
@@ -14,6 +10,7 @@ from pinfold.model.invitations import Token
 from pinfold.model.keys import PrivateKey
 from pinfold.remote import link
 from pinfold.remote.connection import checked_url
+from tests.certificates import private_authority
 from tests.remote.support import Host
 
 
@@ -103,26 +100,9 @@ def test_plain_http_beyond_loopback_must_be_chosen():
         assert "hidden" not in str(refused.value)
 
 
-def certificate(name, key, signing_key, *extensions):
-    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={each}") for each in (name, "authority"))
-    now, day = datetime.now(UTC), timedelta(days=1)
-    builder = x509.CertificateBuilder(issuer, subject, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
-    builder = builder.add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signing_key.public_key()), False)
-    for extension in extensions:
-        builder = builder.add_extension(extension, True)
-    return builder.sign(signing_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-
-
 async def test_a_private_authority_is_trusted_only_when_named_and_is_then_remembered(tmp_path):
-    root, leaf = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
-    signs_certificates = x509.KeyUsage(*[False] * 5, True, *[False] * 3)
-    authority = certificate("authority", root, root, x509.BasicConstraints(True, None), signs_certificates)
+    authority, served, private = private_authority()
     (ca := tmp_path / "ca.pem").write_bytes(b"\xef\xbb\xbf" + authority.replace(b"\n", b" \r\n"))
-    private = leaf.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    served = certificate("host", leaf, root, x509.SubjectAlternativeName([x509.DNSName("localhost")]))
     (tmp_path / "host.pem").write_bytes(served + private)
 
     with Host(tmp_path / "host", certificate=tmp_path / "host.pem") as host:
