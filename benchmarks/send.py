@@ -1,19 +1,18 @@
 """One send through the gate, on default settings."""
 
+import asyncio
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from cedarpy import Entities, PolicySet, is_authorized
 from nacl.signing import SigningKey
 
-from benchmarks.timing import Row, compare, milliseconds
-from pinfold import Recipient, Scope, Swarm
-from pinfold.app.verbs import draft
-from pinfold.model.settings import Settings
-from pinfold.swarm.swarm import core_of
+from benchmarks.timing import Row, awaited_milliseconds, milliseconds
+from pinfold import Scope, Swarm
 
 TARGET_RATIO = 2
 SAMPLES, QUICK_SAMPLES, WARM_UP = 5000, 300, 50
@@ -39,25 +38,23 @@ DOCUMENT_BYTES = 700
 def measure(folder: Path, samples: int) -> Row:
     with Swarm.create(folder / "swarm") as swarm, closing(sqlite3.connect(folder / "floor.db")) as connection:
         send, floor = _send(swarm, folder), _floor(connection)
-        return compare("send", lambda: milliseconds(send), lambda: milliseconds(floor), samples, WARM_UP, TARGET_RATIO)
+
+        async def in_turns() -> list[tuple[float, float]]:
+            return [(await awaited_milliseconds(send()), milliseconds(floor)) for _ in range(WARM_UP + samples)]
+
+        pairs = asyncio.run(in_turns())
+        assert sum(swarm.receipt_counts().values()) >= RECEIPTS * len(pairs)
+        return Row.of("send", pairs[WARM_UP:], TARGET_RATIO)
 
 
-def _send(swarm: Swarm, folder: Path) -> Callable[[], None]:
+def _send(swarm: Swarm, folder: Path) -> Callable[[], Awaitable[str]]:
     (folder / "constitution.cedar").write_text(POLICY)
     (folder / "engine.yaml").write_text(ENGINE)
     swarm.activate(folder / "constitution.cedar", folder / "engine.yaml")
-    swarm.add_agent("sender")
+    sender = swarm.add_agent("sender")
     swarm.add_agent("recipient")
     capability = swarm.issue("sender", Scope.for_action("envelope.send", recipients=["recipient"]))
-    sender, settings = core_of(swarm).actor("sender"), Settings()
-
-    def send() -> None:
-        envelope = draft(Recipient.for_agent("recipient"), PAYLOAD, {"tags": TAGS, "capability": capability}, settings)
-        verdict = sender.send(envelope, None, None)
-        assert verdict.allowed
-        assert len(verdict.receipts) == RECEIPTS
-
-    return send
+    return partial(sender.send, "recipient", PAYLOAD, tags=TAGS, capability=capability)
 
 
 def _floor(connection: sqlite3.Connection) -> Callable[[], None]:

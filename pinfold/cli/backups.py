@@ -18,7 +18,7 @@ def backup(
     no_keys: Annotated[bool, typer.Option("--no-keys", help="Leave out every private key.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Copy the store and the keys, while the swarm runs."""
+    """Copy the store and the keys while the swarm runs, and verify the copy."""
     from pinfold.swarm import backups
     from pinfold.swarm.swarm import core_of
 
@@ -38,22 +38,23 @@ def restore(
     """Verify a backup, and make it the swarm of a home or database that has none."""
     from pinfold.model.settings import Settings
     from pinfold.swarm import backups
-    from pinfold.swarm.core import home_of
+    from pinfold.swarm.core import home_of, keyring_of
 
     settings = Settings.load()
     with progress_bar("Restoring") as progress:
         report = backups.restore(folder, settings, progress)
     with suppress(FileExistsError), (home_of(settings) / ".gitignore").open("x") as ignored:
         ignored.write("*\n")
+    keys = "" if (folder / "keys").is_dir() else f" The backup has no keys: put them in {keyring_of(settings).folder}."
     Output(as_json).result(
         {"id": report.swarm, "receipts": report.size},
-        f"Verified and restored {counted(report.size, 'receipt')}.",
+        f"Verified and restored {counted(report.size, 'receipt')}.{keys}",
         "Whatever was decided after the backup is not known here. Check it before you start a worker.",
     )
 
 
 def move(url: Annotated[str, argument("URL", "An empty PostgreSQL database.")], as_json: Json = False) -> None:
-    """Move the store from SQLite to PostgreSQL. Decisions wait until their process has the new address."""
+    """Move the store from SQLite to PostgreSQL. Stop the workers first; their runs go on afterwards."""
     from pinfold.swarm import backups
     from pinfold.swarm.swarm import core_of
 

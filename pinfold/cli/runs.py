@@ -99,13 +99,19 @@ def _run_table(out: Output, runs: "list[RunInfo]") -> None:
     out.table(list(columns), list(zip(*columns.values(), strict=True)), "There are no runs.")
 
 
-def retry(run: Annotated[str, argument("RUN", "The run's id, from `pinfold runs`.")], as_json: Json = False) -> None:
-    """Have a failed, denied or lost run go on from where it stopped. No tool call or send is repeated."""
+def retry(
+    run: Annotated[str, argument("RUN", "The run's id, from `pinfold runs`.")],
+    rerun_tool: Annotated[
+        bool, typer.Option("--rerun-tool", help="Call the tool that failed anew, though it is not idempotent.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Have a failed, denied or lost run go on from the step that ended it. No earlier step is repeated."""
     import asyncio
 
     async def reset() -> pinfold.RunHandle:
         async with await pinfold.connect() as client:
-            return await client.retry(run)
+            return await client.retry(run, rerun_tool=rerun_tool)
 
     handle = asyncio.run(reset())
     Output(as_json).result(

@@ -126,11 +126,14 @@ class Client:
             return RunHandle(self, run.workflow_id, run.execution, id_reused=bool(latest and latest.id != run.id))
         return self._handle_of(await self._describe(id))
 
-    async def retry(self, id: str) -> RunHandle:
-        """Has a failed, denied or lost run go on from where it stopped. This needs the operator's key."""
+    async def retry(self, id: str, *, rerun_tool: bool = False) -> RunHandle:
+        """Has a failed, denied or lost run go on from where it stopped. This needs the operator's key.
+
+        With `rerun_tool`, a tool whose error ended the run is called anew even if it is not idempotent.
+        """
         if (run := await self._find(id)) is None:
             raise views.no_such_run(id)
-        await retry(self._core, self._temporal, run)
+        await retry(self._core, self._temporal, run, rerun_tool)
         return RunHandle(self, run.workflow_id, run.execution)
 
     def _request(self, agent: object, input: Any, fields: dict[str, Any]) -> RunInput:

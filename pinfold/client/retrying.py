@@ -19,16 +19,18 @@ from pinfold.swarm import orders
 from pinfold.swarm.core import Core
 
 
-async def retry(core: Core, temporal: TemporalClient, run: RunRow) -> None:
+async def retry(core: Core, temporal: TemporalClient, run: RunRow, rerun_tool: bool) -> None:
     """If Temporal fails after the store has opened the run, the reconciler closes it again."""
     check_retriable(run)
     with reaching_temporal():
         execution, events = await _history(temporal, run)
-        await asyncio.to_thread(lambda: core.gate.submit(orders.order(core, RunRetry, retried=run.id)))
+        fields = {"retried": run.id, "rerun_tool": rerun_tool or None}
+        verdict = await asyncio.to_thread(lambda: core.gate.submit(orders.order(core, RunRetry, **fields)))
+        asking = await _tasks_that_asked(temporal, events, set(verdict.receipts[0].evidence.get("asked_again", ())))
         request = ResetWorkflowExecutionRequest(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=run.workflow_id, run_id=execution),
-            workflow_task_finish_event_id=_task_to_redo(events),
+            workflow_task_finish_event_id=min([_task_to_redo(events), *asking]),
             reason="pinfold retry",
             request_id=fresh_id()[:32],
         )
@@ -46,6 +48,26 @@ async def _history(temporal: TemporalClient, run: RunRow) -> tuple[str, Sequence
         if error.status is not RPCStatusCode.NOT_FOUND:
             raise
     raise Invalid(f"Temporal no longer has the history of the run {run.id[:12]}", "Start a new run.")
+
+
+async def _tasks_that_asked(temporal: TemporalClient, events: Sequence[HistoryEvent], receipts: set[str]) -> list[int]:
+    """For the steps that got these receipts. None from before a model's answer, which could come out otherwise."""
+    tasks = []
+    for event in reversed(events) if receipts else ():
+        if event.HasField("activity_task_completed_event_attributes"):
+            done = event.activity_task_completed_event_attributes
+            scheduled = events[done.scheduled_event_id - 1].activity_task_scheduled_event_attributes
+            if scheduled.activity_type.name != "call_tool":
+                break
+            task, result = scheduled.workflow_task_completed_event_id, done.result
+        elif "result" in (marker := event.marker_recorded_event_attributes).details:  # A local activity's.
+            task, result = marker.workflow_task_completed_event_id, marker.details["result"]
+        else:
+            continue
+        for answer in await temporal.data_converter.decode(result.payloads):
+            if isinstance(answer, dict) and receipts.intersection(each["id"] for each in answer.get("receipts", ())):
+                tasks.append(task)
+    return tasks
 
 
 def _task_to_redo(events: Sequence[HistoryEvent]) -> int:

@@ -28,6 +28,7 @@ from pinfold.model.content import Content
 from pinfold.model.documents import Request
 from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Invalid
+from pinfold.model.retries import SET_ASIDE, SetAside
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason, Verdict
 from pinfold.store import approvals, cases, tables
@@ -232,6 +233,8 @@ def _decide(procedure: Procedure[Any], recall: bool = False) -> Verdict:
     if first and first.verdict:
         if first.intent == ERASED:
             raise Erased.of("the content of the request with this idempotency key")
+        if first.intent == SET_ASIDE:
+            raise SetAside
         if first.intent != intent:
             raise Invalid("the idempotency key was already used for a different request", "Use a new key for each.")
         verdict = procedure.repeat(first.verdict)

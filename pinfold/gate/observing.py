@@ -10,6 +10,7 @@ from pinfold.model.approvals import ProposedBefore
 from pinfold.model.calls import Claim
 from pinfold.model.documents import Request
 from pinfold.model.facts import FactsNeeded
+from pinfold.model.retries import SetAside
 from pinfold.model.verdict import Verdict
 from pinfold.store.database import Database
 
@@ -58,7 +59,7 @@ def observed(observers: Sequence[Observer], database: Database, request: Request
     began = time.perf_counter()
     try:
         answer = decide()
-    except (FactsNeeded, ProposedBefore):
+    except (FactsNeeded, ProposedBefore, SetAside):
         raise  # It is made again at once.
     except Exception:
         _tell(observers, Observation(request, None, time.perf_counter() - began))

@@ -97,6 +97,8 @@ class RunRetry(Request):
 
     type: Literal["pinfold.run_retry"] = "pinfold.run_retry"
     retried: Name
+    rerun_tool: Literal[True] | None = None
+    """A tool whose error ended it may be called anew, though it is not idempotent."""
 
 
 class GuardrailTrip(Request):

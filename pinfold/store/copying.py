@@ -46,9 +46,15 @@ def copy(source: Database, target: Database, progress: Callable[[int, int], None
 
 
 def retire(tx: Transaction) -> None:
-    """A process that still has the file open can then decide nothing, and waits as it would in an outage."""
+    """A process that still has the file open can then read and write nothing, and waits as it would in an outage."""
     tx.execute(Statement(text(f"UPDATE {VERSION_TABLE} SET version_num = '{MOVED}'")), {})
-    tx.execute(Statement(text("ALTER TABLE swarm RENAME TO moved_swarm")), {})
+    for table in metadata.tables:
+        tx.execute(Statement(text(f"ALTER TABLE {table} RENAME TO moved_{table}")), {})
+
+
+def discard(copied: Database) -> None:
+    with copied.reachable(), copied.engine.connect() as connection:
+        connection.exec_driver_sql(f"TRUNCATE {', '.join(metadata.tables)}")
 
 
 def _close_holes(copied: Connection) -> None:

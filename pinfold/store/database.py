@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -84,7 +83,8 @@ class Database:
     def once_settled(self, callback: Callable[[bool], None]) -> None:
         """Calls it when the thread's writes so far are on disk, or with False when they are known to have failed."""
         if group := self._thread.group:
-            group.listeners.append(partial(contextvars.copy_context().run, callback))
+            context = contextvars.copy_context()
+            group.listeners.append(lambda is_synced: context.run(callback, is_synced))
         else:
             callback(True)
 

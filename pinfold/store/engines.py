@@ -41,8 +41,8 @@ def postgres_engine(address: str) -> Engine:
         url = None
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
         raise Invalid(
-            "PINFOLD_DATABASE_URL is not a PostgreSQL URL",
-            "Write postgresql://USER:PASSWORD@HOST/DATABASE, or unset it to use SQLite.",
+            "the database's address is not a PostgreSQL URL",
+            "Write postgresql://USER:PASSWORD@HOST/DATABASE. Without PINFOLD_DATABASE_URL, a swarm is on SQLite.",
         )
     try:
         engine = create_engine(

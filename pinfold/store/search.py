@@ -6,6 +6,7 @@ from functools import partial
 
 from sqlalchemy import ColumnElement, bindparam, func, select
 
+from pinfold.model.receipt import Receipt
 from pinfold.store import log
 from pinfold.store.database import Database
 from pinfold.store.records import DeliveryRow, ReceiptRow
@@ -60,6 +61,11 @@ def latest(tx: Executor, only: ReceiptFilter, end: int, limit: int) -> list[log.
     leaf, seq = log.leaves.c, receipts.c.seq
     found = select(leaf.position).where(leaf.receipt_seq == seq, leaf.position < end, *only.conditions())
     return log.entries_at(tx, sorted(Query(int, found.order_by(seq.desc()).limit(limit)).all(tx)))[::-1]
+
+
+def of_run_backwards(tx: Executor, run: str) -> list[Receipt]:
+    found = receipts.query(receipts.select(receipts.c.run == run).order_by(receipts.c.seq.desc()))
+    return [row.document for row in found.all(tx)]
 
 
 def counts(tx: Executor, only: ReceiptFilter) -> dict[str, int]:

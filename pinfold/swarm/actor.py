@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from pinfold.app.messaging import Messaging
-from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.model.documents import Author, Request, fresh_id
 from pinfold.model.envelope import Draft, Envelope
 from pinfold.model.errors import NotAuthentic
 from pinfold.model.keys import Signer
 from pinfold.model.relay import Forward
+from pinfold.model.retries import SetAside, next_name, request_id
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.forwarding import Forwarder
 
@@ -28,11 +28,9 @@ class Actor:
 
     def sign(self, kind: type[Q], step: str | None, /, **fields: Any) -> Q:
         """One step is one request, however often it is signed. Without a step, each is new."""
-        # The step stays out of the receipts: it seeds the ids of the steps inside it, which derive from content.
-        request_id = fingerprint("request", step) if step else fresh_id()
         if "time" not in fields:
             fields["time"] = self._gate.now()
-        return self._author.sign(kind, request_id=request_id, **fields)
+        return self._author.sign(kind, request_id=request_id(step) if step else fresh_id(), **fields)
 
     def informed(self, request: Q, facts: Content | None) -> Q:
         """The request, signed over the facts too. It keeps its nonce, and so is still the same attempt."""
@@ -52,7 +50,10 @@ class Actor:
     ) -> Verdict:
         if facts:
             fields["facts_digest"] = facts.digest
-        return self.with_current_key(lambda: self._gate.submit(self.sign(kind, step, **fields), content, facts))
+        try:
+            return self.with_current_key(lambda: self._gate.submit(self.sign(kind, step, **fields), content, facts))
+        except SetAside:
+            return self.submit(kind, next_name(cast(str, step)), content, facts, **fields)
 
     def send(
         self, draft: Draft, step: str | None, run: str | None, facts: Content | None = None, **more: Any

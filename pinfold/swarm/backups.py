@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pinfold.audit.bundle import Progress
 from pinfold.audit.report import Report
+from pinfold.model.calls import CallState
 from pinfold.model.documents import LOG, OPERATOR
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.settings import Settings
@@ -23,13 +24,18 @@ from pinfold.swarm.keyring import opened_folder
 
 
 def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None) -> int:
-    """Whole or not at all, and on disk on return. Returns how many receipts it has."""
+    """Whole or not at all, and on disk on return. Returns how many receipts it has.
+
+    A copy of a damaged store is kept too, since it may be all that is left, but raises.
+    """
     if os.path.lexists(folder):
         raise Invalid(f"{folder} exists already", "Name a new folder.")
     secrets = _secrets(core.settings) if with_keys else {}
     if any(folder.resolve().is_relative_to(source) for source in secrets.values()):
         raise Invalid(f"{folder} is among the swarm's own keys", "Name another.")
     core.sequencer.catch_up()
+    if not (nearest := next(each for each in folder.parents if os.path.lexists(each))).is_dir():
+        raise Invalid(f"{nearest} is not a folder", "Name another place for the backup.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         (draft := Path(scratch, "backup")).mkdir(mode=0o700)
@@ -42,14 +48,20 @@ def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None
             for name, source in secrets.items():
                 _copy_secrets(source, draft / name)
         with _opened(draft) as kept:
-            size = kept.sequencer.catch_up()
+            size, damage = kept.sequencer.catch_up(), None
             _check_keys(kept)
+            try:
+                verify(kept, progress=progress)
+            except Invalid as error:
+                damage = error.message.replace(str(draft.resolve()), str(folder))
         for lock in (f"{STORE}.lock", f"{STORE}.queue"):
             (draft / lock).unlink(missing_ok=True)
         (draft / ".gitignore").write_text("*\n")
         _sync(draft)
         draft.rename(folder)
     _sync(folder.parent)
+    if damage:
+        raise Invalid(damage, "The swarm's own store is damaged. The copy is kept, but `restore` will refuse it.")
     return size
 
 
@@ -68,11 +80,13 @@ def restore(folder: Path, settings: Settings, progress: Progress | None) -> Repo
         # A copy, since an older backup is migrated when it is opened.
         for file in folder.glob(f"{STORE}*"):
             shutil.copyfile(file, Path(scratch, file.name))
-        with _opened(Path(scratch)) as kept:
+        with ExitStack() as opened:
             try:
+                kept = opened.enter_context(_opened(Path(scratch)))
                 report = verify(kept, progress=progress)
-            except Invalid as error:
-                raise Invalid(error.message.replace(scratch, str(folder)), "Nothing was restored.") from None
+            except (Invalid, Unavailable) as error:
+                advice = "Nothing was restored. Name a sound folder that `pinfold backup` made."
+                raise Invalid(error.message.replace(scratch, str(folder)), advice) from None
             for name, place in _secrets(settings).items():
                 _copy_secrets(folder / name, place)
             copying.copy(kept.database, target, progress)
@@ -85,17 +99,33 @@ def move(core: Core, url: str, progress: Progress | None) -> Report:
         raise Invalid("this swarm is on PostgreSQL already", "To take it elsewhere, use `backup` and `restore`.")
 
     def copy_and_retire(tx: Transaction) -> Report:
-        with closing(Database(url)) as target:
-            copying.copy(core.database, target, progress)
-        with closing((moved := Core.open(core.settings.model_copy(update={"database_url": url}))).database):
-            report = verify(moved, progress=progress)
-        copying.retire(tx)
+        _check_no_tool_runs(tx, core.settings)
+        with ExitStack() as undoing:
+            try:
+                copying.copy(core.database, target, progress)
+                undoing.callback(copying.discard, target)  # Or two swarms would sign with one key.
+                with closing((moved := Core.open(core.settings.model_copy(update={"database_url": url}))).database):
+                    report = verify(moved, progress=progress)
+            except (Invalid, Unavailable) as error:
+                advice = "Nothing was moved. It takes an empty database, and a store that passes `pinfold verify`."
+                raise Invalid(error.message, advice) from None
+            copying.retire(tx)
+            undoing.pop_all()
         return report
 
     core.sequencer.catch_up()
     # Not the core's own, whose commit would set its sequencer going.
-    with closing(Database(Path(core.database.name))) as source:
+    with closing(Database(url)) as target, closing(Database(Path(core.database.name))) as source:
         return source.write(copy_and_retire)
+
+
+def _check_no_tool_runs(tx: Transaction, settings: Settings) -> None:
+    """Its outcome could be recorded nowhere."""
+    for call in tables.calls.all(tx, state=CallState.CLAIMED):
+        tool = tables.tools.find(tx, name=call.tool)
+        timeout = (tool and tool.record.timeout) or settings.tool_timeout
+        if call.on_retry == "refuse" and tx.now < call.started_at + timeout:
+            raise Invalid(f"{call.agent} is calling {call.tool}", "Stop the workers first; they wait for their tools.")
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from pinfold.model.documents import Request, fresh_id
 from pinfold.model.envelope import Draft, Message
 from pinfold.model.errors import Invalid, PinfoldError, error_text
 from pinfold.model.receipt import Stub
+from pinfold.model.retries import SetAside, next_name
 from pinfold.model.runs import GuardrailTrip
 from pinfold.model.steps import Entry
 from pinfold.model.tags import Attestation
@@ -143,6 +144,9 @@ class Direct(Stepping):
     async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
         try:
             return await self._claim(tool, use, resumable, recall=True)
+        except SetAside:
+            # The steps inside the tool keep their names, so what it had sent or called is not repeated.
+            return await self.claim(tool, use.model_copy(update={"step": next_name(use.step)}), resumable)
         except ProposedBefore as before:
             use = as_proposed(tool, use, before.arguments, self.settings)
         return await self._claim(tool, use, resumable, recall=False)

@@ -5,7 +5,7 @@ import contextvars
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,6 +32,11 @@ class _Job:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     result: Any = None
     error: BaseException | None = None
+
+    @property
+    def is_denied(self) -> bool:
+        verdict = self.result.verdict if isinstance(self.result, Claim) else self.result
+        return isinstance(verdict, Verdict) and verdict.denial is not None
 
 
 class Lanes:
@@ -64,28 +69,34 @@ class Lanes:
                 self._threads.submit(self._work)
                 self._working += 1
         result: T = await job.future
-        verdict = result.verdict if isinstance(result, Claim) else result
-        if isinstance(verdict, Verdict) and verdict.denial:
+        if job.is_denied:
             await self._brake.hold(agent)
         return result
 
     def _work(self) -> None:
-        while first := self._next(or_leave=True):
-            jobs = [first]
+        while job := self._next(or_leave=True):
+            jobs: list[_Job] = []
+            agents: set[str] = set()
+            denied: set[str] = set()
             try:
                 with self._database.grouped():
-                    self._do(first)
-                    while len(jobs) < self._most_together and (job := self._next()):
+                    while job:
                         jobs.append(job)
                         self._do(job)
+                        agents.add(job.agent)
+                        if job.is_denied:
+                            denied.add(job.agent)
+                        # Nobody's commit waits for a run of another agent's denials.
+                        ending_at = denied if len(agents) > 1 else ()
+                        job = self._next(ending_at) if len(jobs) < self._most_together else None
             except BaseException as error:
                 for each in jobs:
                     each.error = error
             _answer(jobs)
 
-    def _next(self, or_leave: bool = False) -> _Job | None:
+    def _next(self, unless_of: Container[str] = (), or_leave: bool = False) -> _Job | None:
         with self._lock:
-            if self._turns:
+            if self._turns and self._turns[0] not in unless_of:
                 return self._lanes[self._turns.popleft()].popleft()
             self._working -= or_leave
             return None

@@ -5,8 +5,6 @@ from tests.provider import calling, failing
 
 
 async def test_a_failed_run_goes_on_from_where_it_failed(rig):
-    if not rig.framework.has_models:
-        pytest.skip("its model is a tool, and a tool's outcome stands")
     rig.provider.script = lambda request: failing(401) if request.results else calling("refund", order="A1", amount=5)
     run = await rig.start()
     with pytest.raises(pinfold.RunFailed):
@@ -15,7 +13,10 @@ async def test_a_failed_run_goes_on_from_where_it_failed(rig):
     rig.provider.reset()
     rig.provider.script = lambda _: "Done."
 
-    assert await rig.result(await rig.client.retry(run.run_id[:12])) == "Done."
+    # A plain agent's model is a tool.
+    retried = await rig.client.retry(run.run_id[:12], rerun_tool=not rig.framework.has_models)
+
+    assert await rig.result(retried) == "Done."
 
     assert rig.effects == [("refund", "A1", "clerk")]
     assert [request.results for request in rig.requests] == [["Refunded A1."]]

@@ -107,9 +107,10 @@ async def _under_faults(site, app, options):
             if await fault(site, random.Random(chance.random())) != "missed" or options.sabotage:
                 struck[fault.__name__] += 1
                 print(f"{struck.total()} {fault.__name__}", file=sys.stderr, flush=True)
-        with suppress(TimeoutError):  # The checks then say what never ended.
+        errors = []
+        try:
             async with asyncio.timeout(options.patience):
-                while len(traffic.runs) < LEAST_ORDERS:
+                while len(traffic.runs) < LEAST_ORDERS or len(traffic.stopped) < 2:
                     await asyncio.sleep(0.1)
                 traffic.is_over = True
                 await asyncio.wait(callers)
@@ -117,7 +118,9 @@ async def _under_faults(site, app, options):
                     await asyncio.sleep(0.2)
                 with suppress(pinfold.PinfoldError):
                     await traffic.vendor.sync()
-        errors = [repr(each.exception()) for each in callers if each.done() and each.exception()]
+        except TimeoutError:  # The checks say more of what never ended.
+            errors.append(f"the site was still busy {options.patience:g} s after the last fault")
+        errors += [repr(each.exception()) for each in callers if each.done() and each.exception()]
         return await asyncio.to_thread(_findings, site, traffic, struck, errors)
 
 

@@ -3,6 +3,7 @@
 Each tool writes its effect to a file that Pinfold knows nothing of, and then lingers so that a kill can catch it.
 """
 
+import asyncio
 import json
 import os
 import re
@@ -49,7 +50,8 @@ def tools_for(framework, wrap):
 
     async def notify(order: str) -> str:
         """Tells the bookkeeper."""
-        return await pinfold.send("bookkeeper", order)
+        await pinfold.send("bookkeeper", order)
+        return await asyncio.to_thread(act, "notify", order)
 
     for function in (pay, stock, notify):
         function.__name__ += f"_{framework}"

@@ -29,15 +29,21 @@ class Aftermath:
         for payload, ids in self.traffic.sends.items():
             if len(ids) != 1 or payloads[payload] != 1 or any(sent[id] != 1 or delivered[id] != 1 for id in ids):
                 yield f"{payload} was acknowledged as {sorted(ids)}, and is in the inbox {payloads[payload]} times"
+        for order in (each["order"] for each in self.effects if each["tool"] == "notify"):
+            if payloads[order] != 1:
+                yield f"a tool's send of {order} was acknowledged, and is in the inbox {payloads[order]} times"
         started, finished = (self.count(kind, "run") for kind in ("run.start", "run.finish"))
         for run in self.traffic.runs:
             if (started[run], finished[run]) != (1, 1) or self.runs[run].status != "completed":
                 yield f"the run {run} started {started[run]} times and ended {finished[run]}: {self.runs.get(run)}"
 
     def effects_have_receipts(self):
-        allowed, ended = (self.count(kind, "call") for kind in ("tool.call", "tool.result"))
+        # An outcome that comes after its call was given up on is a correction, and marked as one.
+        results = (each.evidence for each in self.receipts if each.kind == "tool.result")
+        ended = Counter(each["call"] for each in results if "correction" not in each)
+        allowed = self.count("tool.call", "call")
         for effect in self.effects:
-            if allowed[effect["call"]] != 1 or not ended[effect["call"]]:
+            if allowed[effect["call"]] != 1 or ended[effect["call"]] != 1:
                 yield f"{effect} was allowed {allowed[effect['call']]} times, and has {ended[effect['call']]} results"
         sent = self.count("envelope.send", "envelope")
         yield from (f"{message.id} has {sent[message.id]} receipts" for message in self.mail if sent[message.id] != 1)

@@ -24,4 +24,4 @@ def test_every_guarantee_holds(request, store, faults):
     found = json.loads(done.stdout)
     assert sum(found["faults"].values()) == faults
     assert found["checked"]["runs"].keys() >= {"openai", "graph", "crew", "bookkeeper"}
-    assert all(found["checked"][name] for name in ("sends acknowledged", "effects", "chains", "checkpoints"))
+    assert [name for name, count in found["checked"].items() if not count] in ([], ["unknown outcomes"])

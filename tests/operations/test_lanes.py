@@ -89,6 +89,18 @@ async def test_an_agent_does_not_queue_behind_anothers_flood(rig):
 
 
 @on_sqlite
+async def test_an_agents_commit_does_not_wait_for_the_rest_of_a_flood(rig):
+    rig.govern(POLICY)
+    committed = []
+    rig.core.observers.append(lambda seen: seen.outcome == "allow" and committed.append(len(rig.receipts())))
+    before = len(rig.receipts())
+
+    await at_once(rig, *[sending(rig, "psst", tags=["leak"])] * 60, sending(rig, "hello", "carol"))
+
+    assert committed[0] - before < 10
+
+
+@on_sqlite
 async def test_denials_past_the_rate_are_held_only_while_others_use_the_gate(rig, monkeypatch):
     held, release, real_sleep = [], asyncio.Event(), asyncio.sleep
 

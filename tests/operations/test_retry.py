@@ -3,10 +3,11 @@ import asyncio
 import pytest
 
 import pinfold
+from pinfold.app.tools import CutOff
 from tests.cli.harness import PERMIT_ALL, write
 from tests.runs.support import until
 
-app, paid, broken = pinfold.App("retried", constitution=None), [], {}
+app, paid, tried, broken = pinfold.App("retried", constitution=None), [], [], {}
 
 
 @app.tool
@@ -25,6 +26,115 @@ async def buyer(amount: int) -> int:
     return amount
 
 
+@app.tool
+async def ship(order: str) -> str:
+    await pinfold.send("buyer", f"shipping {order}")
+    return fetch(order)
+
+
+@app.tool(idempotent=True)
+def fetch(order: str) -> str:
+    tried.append(order)
+    if broken.get(order) == "hangs":
+        raise CutOff
+    if order in broken:
+        raise ConnectionError("the backend is down")
+    return "done"
+
+
+@app.agent
+async def shipper(task: dict) -> str:
+    order, tool = task["order"], task["tool"]
+    await pinfold.call(pay, amount=1)
+    try:
+        if tool == "send":
+            await pinfold.send("buyer", order, tags=["leak"])
+            return "done"
+        return await pinfold.call({"ship": ship, "fetch": fetch}[tool], order=order)
+    except pinfold.PinfoldError:
+        await pinfold.call(pay, amount=-1)
+        raise
+
+
+@pytest.fixture
+async def client(temporal, project):
+    for each in (paid, broken, tried):
+        each.clear()
+    with pinfold.Swarm.create(reconcile_interval="200ms") as swarm:
+        async with pinfold.up(app, swarm=swarm) as client:
+            swarm.activate(write("rules.cedar", PERMIT_ALL))
+            yield client
+        assert swarm.verify().warnings == ()
+
+
+async def ended_with(error, client, tool):
+    run = await client.start(shipper, {"order": "A1", "tool": tool})
+    with pytest.raises(error):
+        await run.result()
+    return run
+
+
+def endings(client):
+    return [each.evidence["status"] for each in client.swarm.receipts(kind="run.finish")]
+
+
+async def test_an_idempotent_tool_whose_error_ended_the_run_is_called_anew_by_each_retry(client):
+    broken["A1"] = "raises"
+    run = await ended_with(pinfold.ToolFailed, client, "fetch")
+    with pytest.raises(pinfold.ToolFailed):
+        await (await client.retry(run.id)).result()
+    broken.clear()
+
+    assert await (await client.retry(run.id)).result() == "done"
+
+    assert (tried, paid, endings(client)) == (["A1"] * 3, [1, -1], ["failed", "failed", "completed"])
+
+
+async def test_another_tool_is_called_anew_only_by_order_and_its_own_sends_are_not_repeated(client, cli):
+    broken["A1"] = "raises"
+    run = await ended_with(pinfold.ToolFailed, client, "ship")
+    broken.clear()
+
+    with pytest.raises(pinfold.Invalid, match=r"ship, which is not idempotent.*--rerun-tool"):
+        await client.retry(run.id)
+    assert (tried, client.swarm.runs()[0].status) == (["A1"], "failed")
+    await asyncio.to_thread(cli, "retry", run.run_id, "--rerun-tool")
+
+    assert await run.result() == "done"
+    assert (tried, [each.payload for each in client.swarm.inbox("buyer")]) == (["A1"] * 2, ["shipping A1"])
+
+
+@pytest.mark.parametrize(("tool", "action"), [("ship", "tool:ship"), ("send", "SendEnvelope")])
+async def test_a_refusal_that_ended_the_run_is_judged_anew(client, tool, action):
+    client.swarm.activate(
+        write("no.cedar", f'forbid (principal, action == Yutha::Action::"{action}", resource);{PERMIT_ALL}')
+    )
+    run = await ended_with(pinfold.Denied, client, tool)
+    with pytest.raises(pinfold.Denied):
+        await (await client.retry(run.id)).result()
+    client.swarm.activate(write("rules.cedar", PERMIT_ALL))
+
+    assert await (await client.retry(run.id)).result() == "done"
+
+    assert (paid, endings(client)) == ([1, -1], ["denied", "denied", "completed"])
+    assert len(client.swarm.inbox("buyer")) == 1
+
+
+@pytest.mark.parametrize("happened", [True, False])
+async def test_an_unknown_outcome_is_resolved_first_and_that_decides_whether_the_tool_runs(client, happened):
+    broken["A1"] = "hangs"
+    run = await ended_with(pinfold.Denied, client, "ship")
+    broken.clear()
+    with pytest.raises(pinfold.Invalid, match="pinfold resolve"):
+        await client.retry(run.id, rerun_tool=True)
+    (unknown,) = client.swarm.unknown_outcomes()
+    client.swarm.resolve(unknown.id, happened=happened)
+
+    result = await (await client.retry(run.id)).result()
+
+    assert (result == "done", len(tried)) == ((False, 1) if happened else (True, 2))
+
+
 async def failed(client, amount, **options):
     broken[amount] = "raises"
     run = await client.start(buyer, amount, **options)
@@ -34,38 +144,35 @@ async def failed(client, amount, **options):
     return run
 
 
-async def test_runs_are_listed_and_retried_once_their_code_is_mended(cli, temporal, project):
-    with pinfold.Swarm.create(reconcile_interval="200ms") as swarm:
-        async with pinfold.up(app, swarm=swarm) as client:
-            swarm.activate(write("rules.cedar", PERMIT_ALL))
-            first, overtaken = await failed(client, 10, session="a"), await failed(client, 20, session="b")
-            await client.run(buyer, 30, session="b")
-            broken[40] = "hangs"
-            lost = await client.start(buyer, 40)
-            await until(lambda: swarm.receipt_counts(run=lost.run_id).get("tool.result"))
-            while "buyer sleeps for 1d" not in (await lost.status())["doing"]:
-                await asyncio.sleep(0.01)
-            await client._temporal.get_workflow_handle(lost.id).terminate()
-            await until(lambda: swarm.runs(status="lost"))
-            del broken[40]
+async def test_runs_are_listed_and_retried_once_their_code_is_mended(client, cli):
+    swarm = client.swarm
+    first, overtaken = await failed(client, 10, session="a"), await failed(client, 20, session="b")
+    await client.run(buyer, 30, session="b")
+    broken[40] = "hangs"
+    lost = await client.start(buyer, 40)
+    await until(lambda: swarm.receipt_counts(run=lost.run_id).get("tool.result"))
+    while "buyer sleeps for 1d" not in (await lost.status())["doing"]:
+        await asyncio.sleep(0.01)
+    await client._temporal.get_workflow_handle(lost.id).terminate()
+    await until(lambda: swarm.runs(status="lost"))
+    del broken[40]
 
-            listed = cli("runs", "--status", "Failed", "--json").objects
-            assert [each["id"] for each in listed] == [first.run_id, overtaken.run_id]
-            assert swarm.why(first.run_id).remedies[-1].command == f"pinfold retry {first.run_id[:12]}"
-            await asyncio.to_thread(cli, "retry", first.run_id[:12])
-            assert await first.result() == 10
-            assert await (await client.retry(lost.id)).result() == 40
+    listed = cli("runs", "--status", "Failed", "--json").objects
+    assert [each["id"] for each in listed] == [first.run_id, overtaken.run_id]
+    assert swarm.why(first.run_id).remedies[-1].command == f"pinfold retry {first.run_id[:12]}"
+    await asyncio.to_thread(cli, "retry", first.run_id[:12])
+    assert await first.result() == 10
+    assert await (await client.retry(lost.id)).result() == 40
 
-            with pytest.raises(pinfold.Invalid, match="is completed"):
-                await client.retry(first.id)
-            with pytest.raises(pinfold.Invalid, match="has gone on without it"):
-                await client.retry(overtaken.id)
-            stopped = await failed(client, 50)
-            swarm.revoke_agent("buyer")
-            with pytest.raises(pinfold.Denied):
-                await client.retry(stopped.id)
+    with pytest.raises(pinfold.Invalid, match="is completed"):
+        await client.retry(first.id)
+    with pytest.raises(pinfold.Invalid, match="has gone on without it"):
+        await client.retry(overtaken.id)
+    stopped = await failed(client, 50)
+    swarm.revoke_agent("buyer")
+    with pytest.raises(pinfold.Denied):
+        await client.retry(stopped.id)
 
-        assert sorted(paid) == [10, 11, 20, 30, 31, 40, 41, 50]
-        assert swarm.receipt_counts(kind="run.retry") == {"run.retry": 2}
-        assert swarm.verify().warnings == ()
+    assert sorted(paid) == [10, 11, 20, 30, 31, 40, 41, 50]
+    assert swarm.receipt_counts(kind="run.retry") == {"run.retry": 2}
     assert "Did you mean 'failed'" in cli("runs", "--status", "faild", code=1).err
