@@ -17,6 +17,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+
 import pinfold
 from pinfold.store import pressure, tables
 from pinfold.swarm.swarm import core_of
@@ -62,7 +64,9 @@ _COMMAND = [sys.executable, "-m", "tests.faults"]
 
 def _is_caught(name):
     arguments = ["--store", "sqlite", "--faults", "2", "--patience", "25", "--sabotage", name]
-    broken = json.loads(subprocess.run([*_COMMAND, *arguments], capture_output=True).stdout)["broken"]
+    done = subprocess.run([*_COMMAND, *arguments], capture_output=True, text=True)
+    assert done.stdout, done.stderr
+    broken = json.loads(done.stdout)["broken"]
     print(f"{name}: {f'caught, as in: {broken[name][0]}' if broken[name] else 'NOT CAUGHT'}", flush=True)
     return bool(broken[name])
 
@@ -82,6 +86,11 @@ def _run(folder, options):
         }
         (folder / "effects").touch()
         logging.basicConfig(filename=folder / "callers.log")
+        # Temporal's core would write its warnings among the findings.
+        to_the_log = LoggingConfig(
+            LoggingConfig.default.filter, LogForwardingConfig(logging.getLogger("temporalio.core"))
+        )
+        Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=to_the_log)))
         forking.preload("crewai", "langchain.agents", "langchain_openai")
         from tests.faults import app
 

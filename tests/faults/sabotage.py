@@ -61,7 +61,12 @@ def _skip_limits():
 
 def _hash_the_wrong_leaf():
     leaf = sequencer.receipt_leaf
-    yield patch.object(sequencer, "receipt_leaf", lambda receipt: leaf({**receipt, "time": ""}))
+
+    def wrong(receipt):
+        # Not from the start, or the vendor would refuse to join.
+        return leaf({**receipt, "time": ""} if receipt["kind"] == "tool.result" else receipt)
+
+    yield patch.object(sequencer, "receipt_leaf", wrong)
 
 
 def _hand_out_another_history():
