@@ -43,7 +43,7 @@ class Seal(Document):
     type: Literal["pinfold.seal"] = "pinfold.seal"
     records: int
     digest: Digest
-    """Of the records before it, each in canonical form and followed by a newline."""
+    """Of the records before it, each in canonical form and followed by a newline. A receipt counts as its id."""
 
 
 class Written(Frozen):
@@ -60,7 +60,8 @@ class _Tally:
 
     def add(self, record: Record) -> None:
         self.records += 1
-        self.hash.update(canonical(record) + b"\n")
+        is_receipt = record.get("type") == records.RECEIPT
+        self.hash.update((str(record.get("id")).encode() if is_receipt else canonical(record)) + b"\n")
 
 
 def write_bundle(file: Path, agent: str | None, body: Iterable[Record], author: Author, time: datetime) -> Written:
@@ -175,7 +176,7 @@ def _as_bad_record() -> Iterator[None]:
 
 
 def _lines(file: Path, progress: Progress | None) -> Generator[tuple[int, bytes], None, None]:
-    with file.open("rb") as stream:
+    with file.open("rb", buffering=1 << 20) as stream:
         total, done = os.fstat(stream.fileno()).st_size, 0
         for number, line in enumerate(iter(partial(stream.readline, records.MAX_LINE_BYTES + 1), b""), 1):
             done += len(line)
@@ -183,7 +184,7 @@ def _lines(file: Path, progress: Progress | None) -> Generator[tuple[int, bytes]
                 progress(done, total)
             if number == 1:
                 line = line.removeprefix(codecs.BOM_UTF8)
-            if line.strip() or len(line) > records.MAX_LINE_BYTES:
+            if (line and not line.isspace()) or len(line) > records.MAX_LINE_BYTES:
                 yield number, line
         if progress:
             progress(done, total)

@@ -8,7 +8,7 @@ from pinfold.audit.recollection import Recollection
 from pinfold.audit.records import BadRecord, Record
 from pinfold.audit.signers import Signers
 from pinfold.audit.succession import succession_in
-from pinfold.model.canonical import canonical, sha256
+from pinfold.model.canonical import Writer, canonical, canonical_and_writer, sha256
 from pinfold.model.documents import LOG, OPERATOR, signed_bytes
 from pinfold.model.identity import Passport
 from pinfold.model.invitations import Invitation
@@ -35,8 +35,8 @@ class ReceiptChecks:
     def check(self, record: Record) -> bytes:
         """Returns the receipt as the log's tree holds it."""
         receipt = records.receipt_json(record)
-        entry = canonical(receipt)
-        signed = signed_bytes(receipt)
+        entry, write = canonical_and_writer(receipt)
+        signed = signed_bytes(receipt, write)
         if receipt["signer"] != LOG or receipt["format"] != 1:
             raise BadRecord("the receipt is not the log's, or not in a format that this version reads")
         self._signers.check(receipt, signed, "the receipt")
@@ -44,7 +44,7 @@ class ReceiptChecks:
             raise BadRecord("the receipt's id is not the hash of its signed bytes")
 
         if "request" in record:
-            self._check_request(record, record["request"])
+            self._check_request(record, record["request"], write)
         elif "signed" in record["evidence"] and record["kind"] in _TOO_LARGE_TO_EMBED:
             self._awaiting = record
             self.unkept += 1
@@ -63,9 +63,9 @@ class ReceiptChecks:
         self._awaiting = None
         self.unkept -= 1
 
-    def _check_request(self, receipt: Record, request: Json) -> str:
+    def _check_request(self, receipt: Record, request: Json, write: Writer = canonical) -> str:
         kind, signer, position = receipt["kind"], request["signer"], receipt["position"]
-        signed = signed_bytes(request)
+        signed = signed_bytes(request, write)
         request_id = sha256(signed)
         basis = claims.check_agrees(receipt, request, request_id)
         if request["type"] == "pinfold.passport":
@@ -119,4 +119,4 @@ class ReceiptChecks:
 
 
 def _sent(envelope: str, sender: str, to: str) -> str:
-    return f"sent {canonical([envelope, sender, to]).decode()}"
+    return f"sent {[envelope, sender, to]}"

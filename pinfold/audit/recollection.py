@@ -6,6 +6,8 @@ from hashlib import blake2b
 from pinfold.model.errors import Unavailable
 
 _IN_MEMORY = 50_000
+_LONGEST = 200  # A longer fact is kept as its hash.
+_MARKS = 16 << 20
 
 
 class Recollection:
@@ -13,18 +15,23 @@ class Recollection:
 
     def __init__(self, in_memory: int = _IN_MEMORY) -> None:
         self._in_memory = in_memory
-        self._newest: set[bytes] = set()
+        self._newest: set[str] = set()
         self._older: sqlite3.Connection | None = None
+        self._marks = bytearray()
+        """One for each older fact, by its hash. Most facts that are asked for are new, and this spares the file."""
 
     def add(self, fact: str) -> None:
         if len(self._newest) >= self._in_memory:
             self._spill()
-        self._newest.add(_key(fact))
+        self._newest.add(fact if len(fact) <= _LONGEST else _key(fact).hex())
 
     def __contains__(self, fact: str) -> bool:
-        if (key := _key(fact)) in self._newest:
+        fact = fact if len(fact) <= _LONGEST else _key(fact).hex()
+        if fact in self._newest:
             return True
-        return bool(self._older and self._older.execute("SELECT 1 FROM facts WHERE key = ?", (key,)).fetchone())
+        if self._older is None or not self._marks[hash(fact) % _MARKS]:
+            return False
+        return bool(self._older.execute("SELECT 1 FROM facts WHERE key = ?", (_key(fact),)).fetchone())
 
     def close(self) -> None:
         if self._older:
@@ -36,10 +43,14 @@ class Recollection:
                 # With no name, SQLite makes a file that nothing else can open and that goes with the process.
                 self._older = sqlite3.connect("", check_same_thread=False)
                 self._older.execute("PRAGMA journal_mode=OFF")
+                self._older.execute("PRAGMA cache_size=-49152")  # In KiB, at most.
                 self._older.execute("CREATE TABLE facts (key BLOB PRIMARY KEY) WITHOUT ROWID")
-            self._older.executemany("INSERT OR IGNORE INTO facts VALUES (?)", zip(sorted(self._newest)))
+                self._marks = bytearray(_MARKS)
+            self._older.executemany("INSERT OR IGNORE INTO facts VALUES (?)", zip(sorted(map(_key, self._newest))))
         except sqlite3.OperationalError as error:
             raise Unavailable(f"cannot write a temporary file: {error}", "Point TMPDIR at a disk with room.") from None
+        for fact in self._newest:
+            self._marks[hash(fact) % _MARKS] = True
         self._newest.clear()
 
 

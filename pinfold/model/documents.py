@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field
 
 from pinfold.model.base import Digest, Frozen, Label, Name
-from pinfold.model.canonical import canonical, sha256
+from pinfold.model.canonical import Writer, canonical, sha256
 from pinfold.model.keys import Signer, key_id, verify
 from pinfold.model.times import Time
 
@@ -30,9 +30,13 @@ def person_signer(name: str) -> str:
     return _PERSON + name
 
 
-def signed_bytes(document: Mapping[str, Any]) -> bytes:
+def signed_bytes(document: Mapping[str, Any], write: Writer = canonical) -> bytes:
     """Takes a document as JSON."""
-    return canonical({name: value for name, value in document.items() if name != "signature" and value is not None})
+    signed = {**document}
+    signed.pop("signature", None)
+    if None in signed.values():
+        signed = {name: value for name, value in signed.items() if value is not None}
+    return write(signed)
 
 
 class Document(Frozen):

@@ -1,11 +1,19 @@
 """Ed25519 keys. Public keys and signatures travel as base64."""
 
 import base64
+from binascii import a2b_base64
 from typing import Protocol, Self
 
-from nacl.bindings import crypto_core_ed25519_is_valid_point, crypto_sign, crypto_sign_BYTES, crypto_sign_seed_keypair
+from nacl.bindings import (
+    crypto_core_ed25519_is_valid_point,
+    crypto_sign,
+    crypto_sign_BYTES,
+    crypto_sign_open,
+    crypto_sign_PUBLICKEYBYTES,
+    crypto_sign_seed_keypair,
+)
 from nacl.exceptions import CryptoError
-from nacl.signing import SigningKey, VerifyKey
+from nacl.signing import SigningKey
 
 from pinfold.model.canonical import sha256
 
@@ -55,7 +63,10 @@ def is_public_key(text: str) -> bool:
 
 def verify(public_key: str, data: bytes, signature: str) -> bool:
     try:
-        VerifyKey(base64.b64decode(public_key, validate=True)).verify(data, base64.b64decode(signature, validate=True))
+        key, raw = a2b_base64(public_key, strict_mode=True), a2b_base64(signature, strict_mode=True)
+        if (len(key), len(raw)) != (crypto_sign_PUBLICKEYBYTES, crypto_sign_BYTES):
+            return False
+        crypto_sign_open(raw + data, key)
     except (CryptoError, ValueError):
         return False
     return True
