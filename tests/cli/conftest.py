@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import os
 import sys
 from pathlib import Path
@@ -39,7 +40,11 @@ def cli(capsys):
         assert "Traceback" not in result.err
         return result
 
-    return run
+    # A command that hosts a worker quiets its whole process, and later tests wait for what is logged.
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("pinfold", "temporalio"))}
+    yield run
+    for logger, level in levels.items():
+        logger.setLevel(level)
 
 
 @pytest.fixture
