@@ -117,11 +117,12 @@ def test_a_view_cannot_pass_for_another_agents(tender, tmp_path):
     assert "not about carol" in tender.fault(save(tmp_path / "renamed", lines)).message
 
 
-def test_what_no_longer_fits_in_memory_is_still_recalled():
+@pytest.mark.parametrize("width", [1, 500])
+def test_what_no_longer_fits_in_memory_is_still_recalled(width):
     recalled = Recollection(in_memory=7)
     for number in range(0, 100, 2):
-        recalled.add(str(number))
-    assert [number for number in range(100) if str(number) in recalled] == list(range(0, 100, 2))
+        recalled.add(str(number).zfill(width))
+    assert [number for number in range(100) if str(number).zfill(width) in recalled] == list(range(0, 100, 2))
     recalled.close()
 
 

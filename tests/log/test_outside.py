@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pinfold.audit.checkpoints import ProofFile
 from pinfold.audit.notes import encode
 from pinfold.audit.proofs import is_consistent, is_included
-from pinfold.model.canonical import canonical
+from pinfold.model.canonical import canonical, canonical_and_writer
 from pinfold.swarm import logged
 from tests.gate.rig import on_sqlite
 
@@ -70,6 +70,7 @@ any_json = st.recursive(
 @given(any_json)
 def test_canonical_json_is_the_reference_librarys(value):
     assert canonical(value) == rfc8785.dumps(value)
+    assert canonical_and_writer({"part": value})[1](value) == rfc8785.dumps(value)
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ app, paid, tried, broken = pinfold.App("retried", constitution=None), [], [], {}
 
 
 @app.tool
-def pay(amount: int) -> None:
+def pay(amount: int) -> str:
     paid.append(amount)
+    return "a result that is kept outside the history " * 2000
 
 
 @app.agent
