@@ -42,8 +42,9 @@ def measure(folder: Path, samples: int) -> Row:
         async def in_turns() -> list[tuple[float, float]]:
             return [(await awaited_milliseconds(send()), milliseconds(floor)) for _ in range(WARM_UP + samples)]
 
+        before = sum(swarm.receipt_counts().values())
         pairs = asyncio.run(in_turns())
-        assert sum(swarm.receipt_counts().values()) >= RECEIPTS * len(pairs)
+        assert sum(swarm.receipt_counts().values()) - before == RECEIPTS * len(pairs)
         return Row.of("send", pairs[WARM_UP:], TARGET_RATIO)
 
 

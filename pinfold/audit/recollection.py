@@ -6,7 +6,7 @@ from hashlib import blake2b
 from pinfold.model.errors import Unavailable
 
 _IN_MEMORY = 50_000
-_LONGEST = 200  # A longer fact is kept as its hash.
+_LONGEST = 200
 _MARKS = 16 << 20
 
 
@@ -23,11 +23,10 @@ class Recollection:
     def add(self, fact: str) -> None:
         if len(self._newest) >= self._in_memory:
             self._spill()
-        self._newest.add(fact if len(fact) <= _LONGEST else _key(fact).hex())
+        self._newest.add(_bounded(fact))
 
     def __contains__(self, fact: str) -> bool:
-        fact = fact if len(fact) <= _LONGEST else _key(fact).hex()
-        if fact in self._newest:
+        if (fact := _bounded(fact)) in self._newest:
             return True
         if self._older is None or not self._marks[hash(fact) % _MARKS]:
             return False
@@ -52,6 +51,10 @@ class Recollection:
         for fact in self._newest:
             self._marks[hash(fact) % _MARKS] = True
         self._newest.clear()
+
+
+def _bounded(fact: str) -> str:
+    return fact if len(fact) <= _LONGEST else _key(fact).hex()
 
 
 def _key(fact: str) -> bytes:

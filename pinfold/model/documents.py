@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field
 
 from pinfold.model.base import Digest, Frozen, Label, Name
-from pinfold.model.canonical import Writer, canonical, sha256
+from pinfold.model.canonical import Writer, canonical, fingerprint, sha256
 from pinfold.model.keys import Signer, key_id, verify
 from pinfold.model.times import Time
 
@@ -20,6 +20,12 @@ OPERATOR = "operator"
 LOG = "log"
 _AGENT = "agent:"
 _PERSON = "person:"
+
+
+def request_id_of(step: str | None) -> str:
+    """One step is one request, however often it is made. Without a step, each is new."""
+    # The step stays out of the receipts: it seeds the ids of the steps inside it, which derive from content.
+    return fingerprint("request", step) if step else fresh_id()
 
 
 def agent_signer(name: str) -> str:

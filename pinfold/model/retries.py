@@ -13,8 +13,3 @@ class SetAside(Exception):
 def next_name(step: str) -> str:
     """It makes a request of its own, which is judged and recorded anew. So no call is ever run twice."""
     return fingerprint(step, "again")
-
-
-def request_id(step: str) -> str:
-    """The step stays out of the receipts: it seeds the ids of the steps inside it, which derive from content."""
-    return fingerprint("request", step)

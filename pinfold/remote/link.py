@@ -12,13 +12,12 @@ from pinfold.model import wire
 from pinfold.model.base import Frozen
 from pinfold.model.capability import Capability, CapabilityCheck, CapabilityRevocation
 from pinfold.model.content import Content
-from pinfold.model.documents import Author, Request, agent_signer, fresh_id
+from pinfold.model.documents import Author, Request, agent_signer, request_id_of
 from pinfold.model.envelope import Draft, Envelope, Message, Purpose
 from pinfold.model.errors import Invalid, NoReply, NotAuthentic, Unavailable
 from pinfold.model.holdings import CapabilityInfo
 from pinfold.model.identity import Passport
 from pinfold.model.keys import Signer
-from pinfold.model.retries import request_id
 from pinfold.model.rotation import KeyRotation, Succession, hand_over
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import Verdict
@@ -82,8 +81,7 @@ class Link:
         return self.submit(Envelope, step, payload, cannot_wait=cannot_wait, **fields)
 
     def submit(self, kind: type[Request], step: str | None, content: Content | None, /, **fields: Any) -> Verdict:
-        """One step is one request, however often it is made. Without a step, each is new."""
-        fields = {"request_id": request_id(step) if step else fresh_id(), "time": self.now(), **fields}
+        fields = {"request_id": request_id_of(step), "time": self.now(), **fields}
         return self.put(kind, lambda author: author.sign(kind, **fields), content)
 
     def put(

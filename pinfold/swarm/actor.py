@@ -5,12 +5,12 @@ from typing import Any, TypeVar, cast
 
 from pinfold.app.messaging import Messaging
 from pinfold.model.content import Content
-from pinfold.model.documents import Author, Request, fresh_id
+from pinfold.model.documents import Author, Request, request_id_of
 from pinfold.model.envelope import Draft, Envelope
 from pinfold.model.errors import NotAuthentic
 from pinfold.model.keys import Signer
 from pinfold.model.relay import Forward
-from pinfold.model.retries import SetAside, next_name, request_id
+from pinfold.model.retries import SetAside, next_name
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.forwarding import Forwarder
 
@@ -27,10 +27,9 @@ class Actor:
         self._author = self._load()
 
     def sign(self, kind: type[Q], step: str | None, /, **fields: Any) -> Q:
-        """One step is one request, however often it is signed. Without a step, each is new."""
         if "time" not in fields:
             fields["time"] = self._gate.now()
-        return self._author.sign(kind, request_id=request_id(step) if step else fresh_id(), **fields)
+        return self._author.sign(kind, request_id=request_id_of(step), **fields)
 
     def informed(self, request: Q, facts: Content | None) -> Q:
         """The request, signed over the facts too. It keeps its nonce, and so is still the same attempt."""

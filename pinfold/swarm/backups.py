@@ -33,9 +33,9 @@ def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None
     secrets = _secrets(core.settings) if with_keys else {}
     if any(folder.resolve().is_relative_to(source) for source in secrets.values()):
         raise Invalid(f"{folder} is among the swarm's own keys", "Name another.")
-    core.sequencer.catch_up()
     if not (nearest := next(each for each in folder.parents if os.path.lexists(each))).is_dir():
         raise Invalid(f"{nearest} is not a folder", "Name another place for the backup.")
+    core.sequencer.catch_up()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         (draft := Path(scratch, "backup")).mkdir(mode=0o700)

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 from pinfold.gate.presenting import find_capability
 from pinfold.gate.procedure import standing_denial
 from pinfold.gate.relaying import forward_id
-from pinfold.model.documents import agent_signer
+from pinfold.model.documents import agent_signer, request_id_of
 from pinfold.model.envelope import Draft, Purpose, Recipient
 from pinfold.model.errors import Unavailable
 from pinfold.model.events import Happening
 from pinfold.model.relay import AT_HOST
-from pinfold.model.retries import request_id
 from pinfold.model.verdict import Verdict
 from pinfold.remote.folders import Folder
 from pinfold.store import streams, tables
@@ -52,7 +51,7 @@ class Forwarder:
 
     def fields_if_leaving(self, draft: Draft, step: str | None) -> dict[str, Any] | None:
         """What makes a `Forward` of the draft. None if it stays at home. A step that has left once leaves again."""
-        forward = step and forward_id(agent_signer(self._name), request_id(step))
+        forward = step and forward_id(agent_signer(self._name), request_id_of(step))
 
         def read(tx: Transaction) -> dict[str, Any] | None:
             if _is_at_home(tx, self._name, draft.recipient) and not forwards.find(tx, id=forward):
