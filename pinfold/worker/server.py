@@ -161,6 +161,8 @@ def _command(binary: Path, grpc_port: int, ui_port: int | None) -> list[str]:
         # A relative name, because Temporal puts it in a URL without escaping it.
         *("--db-filename", _DATABASE, "--sqlite-pragma", "journal_mode=WAL"),
         *("--env-file", os.devnull),
+        # Its banner comes seconds after it is ready, and it panics if the disk is full then. It still logs errors.
+        *("--output", "none"),
         *(f"--dynamic-config-value={setting}" for setting in _DYNAMIC_CONFIG),
     ]
 

@@ -225,6 +225,17 @@ async def test_a_server_that_dies_is_reported_with_its_log(tmp_path):
     assert raised.value.advice == f"See {tmp_path / 'temporal.log'}."
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+async def test_a_log_that_cannot_be_written_does_not_stop_the_server(tmp_path, binary, put_on_path):
+    put_on_path(f'#!/bin/sh\nexec "{binary}" "$@" >/dev/full 2>&1\n')
+    async with embedded_server(tmp_path, ui=False) as server:
+        await start_workflow(server, "here")
+        # It finishes its start before it heeds this, so a clean end shows that it got through that too.
+        server_process(tmp_path).terminate()
+        with pytest.raises(Unavailable, match="stopped with status 0"):
+            await server.exited()
+
+
 @pytest.mark.parametrize(
     ("program", "expected"),
     [
