@@ -32,7 +32,6 @@ from tests.provider import serving
 
 STORES = ("postgresql", "sqlite")
 LEAST_ORDERS = 6
-RECOVERY_SECONDS = 30
 
 
 def main():
@@ -42,7 +41,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sabotage", nargs="+", choices=SABOTAGE, default=[], help="break these guarantees")
     parser.add_argument("--prove", action="store_true", help="break each guarantee in turn, and see its check fail")
-    parser.add_argument("--patience", type=float, default=180, metavar="SECONDS", help="for all to end afterwards")
+    parser.add_argument("--patience", type=float, default=180, metavar="SECONDS", help="for the site to recover")
     options = parser.parse_args()
     if options.prove:
         return int(not all([_is_caught(name) for name in SABOTAGE]))  # noqa: C419 - each is run
@@ -99,47 +98,54 @@ def _run(folder, options):
 
 
 async def _under_faults(site, app, options):
-    chance, struck = random.Random(options.seed), Counter()
+    struck, errors = Counter(), []
     async with site:
         await site.start(app.app)
         traffic = Traffic(site, random.Random(options.seed), app.CLERKS, app.SUSPECTS)
         callers = await traffic.start()
         site.push_async_callback(cancelled, *callers)
-        kinds = [getattr(faults, SABOTAGE[name][1]) for name in options.sabotage] or faults.possible(site)
-        kinds, coming = list(dict.fromkeys(kinds)), []
-        while struck.total() < options.faults:
-            # In rounds, so that even a short run has every kind.
-            coming = coming or chance.sample(kinds, len(kinds))
-            await _until_work_is_done(site)
-            await asyncio.sleep(chance.uniform(0, 1))
-            fault = coming.pop()
-            if await fault(site, random.Random(chance.random())) != "missed" or options.sabotage:
-                struck[fault.__name__] += 1
-                print(f"{struck.total()} {fault.__name__}", file=sys.stderr, flush=True)
-        errors = []
         try:
+            await _strike(site, options, struck)
             async with asyncio.timeout(options.patience):
-                while len(traffic.runs) < LEAST_ORDERS or len(traffic.stopped) < 2:
-                    await asyncio.sleep(0.1)
-                traffic.is_over = True
-                await asyncio.wait(callers)
-                while await until_answered(lambda: asyncio.to_thread(_is_busy, site, traffic)):
-                    await asyncio.sleep(0.2)
-                with suppress(pinfold.PinfoldError):
-                    await traffic.vendor.sync()
+                await _wind_down(site, traffic, callers)
         except TimeoutError:  # The checks say more of what never ended.
-            errors.append(f"the site was still busy {options.patience:g} s after the last fault")
-        errors += [repr(each.exception()) for each in callers if each.done() and each.exception()]
+            errors.append(f"the site had not recovered {options.patience:g} s after fault {struck.total()}")
+        errors += [repr(each.exception()) for each in (*callers, site.reviving) if each.done() and each.exception()]
         return await asyncio.to_thread(_findings, site, traffic, struck, errors)
+
+
+async def _strike(site, options, struck):
+    chance = random.Random(options.seed)
+    kinds = [getattr(faults, SABOTAGE[name][1]) for name in options.sabotage] or faults.possible(site)
+    kinds, coming = list(dict.fromkeys(kinds)), []
+    while struck.total() < options.faults:
+        # In rounds, so that even a short run has every kind.
+        coming = coming or chance.sample(kinds, len(kinds))
+        async with asyncio.timeout(options.patience):
+            await _until_work_is_done(site)
+        await asyncio.sleep(chance.uniform(0, 1))
+        fault = coming.pop()
+        if await fault(site, random.Random(chance.random())) != "missed" or options.sabotage:
+            struck[fault.__name__] += 1
+            print(f"{struck.total()} {fault.__name__}", file=sys.stderr, flush=True)
 
 
 async def _until_work_is_done(site):
     """So that each fault strikes a site that has got going again."""
     wanted = len(site.effects()) + 3
-    with suppress(TimeoutError):
-        async with asyncio.timeout(RECOVERY_SECONDS):
-            while len(site.effects()) < wanted:
-                await asyncio.sleep(0.1)
+    while len(site.effects()) < wanted:
+        await asyncio.sleep(0.1)
+
+
+async def _wind_down(site, traffic, callers):
+    while len(traffic.runs) < LEAST_ORDERS or len(traffic.stopped) < 2:
+        await asyncio.sleep(0.1)
+    traffic.is_over = True
+    await asyncio.wait(callers)
+    while await until_answered(lambda: asyncio.to_thread(_is_busy, site, traffic)):
+        await asyncio.sleep(0.2)
+    with suppress(pinfold.PinfoldError):
+        await traffic.vendor.sync()
 
 
 def _is_busy(site, traffic):
@@ -156,6 +162,7 @@ def _findings(site, traffic, struck, errors):
     return {
         "store": site.store,
         "faults": struck,
+        "stopped by themselves": site.revived,
         "checked": aftermath.tally(),
         "broken": {name: list(getattr(aftermath, name)())[:5] for name in SABOTAGE},
         "crashes": [*errors, *(said for each in (*site.workers, site.gateway) for said in each.crashes)],

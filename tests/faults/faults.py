@@ -32,15 +32,17 @@ async def kill_gateway(site, chance):
 
 
 async def kill_temporal(site, chance):
-    await site.kill_temporal()
-    await asyncio.sleep(chance.uniform(0, 1))
-    await site.start_temporal()
+    async with site.tampering:
+        await site.kill_temporal()
+        await asyncio.sleep(chance.uniform(0, 1))
+        await site.start_temporal()
 
 
 async def kill_postgres(site, chance):
-    await asyncio.to_thread(site.postgres.kill)
-    await asyncio.sleep(chance.uniform(0, 1))
-    await asyncio.to_thread(site.postgres.start)
+    async with site.tampering:
+        await asyncio.to_thread(site.postgres.kill)
+        await asyncio.sleep(chance.uniform(0, 1))
+        await asyncio.to_thread(site.postgres.start)
 
 
 async def cut_connections(site, chance):
@@ -51,20 +53,20 @@ async def cut_connections(site, chance):
 
 
 async def fill_disk(site, chance):
-    with (site.disk / "filler").open("wb", buffering=0) as filler:
-        with suppress(OSError):
-            space = os.statvfs(site.disk)
-            await asyncio.to_thread(os.posix_fallocate, filler.fileno(), 0, space.f_bavail * space.f_frsize - 2**24)
-        filler.seek(0, os.SEEK_END)
-        until = asyncio.get_running_loop().time() + chance.uniform(1, 3)
-        while asyncio.get_running_loop().time() < until:
+    async with site.tampering:
+        with (site.disk / "filler").open("wb", buffering=0) as filler:
             with suppress(OSError):
-                while filler.write(bytes(65536)):
-                    pass
-            await asyncio.sleep(0.05)
-    (site.disk / "filler").unlink()
-    if site.postgres and site.postgres._process.poll() is not None:  # It stops when it cannot write its log.
-        await kill_postgres(site, chance)
+                space = os.statvfs(site.disk)
+                nearly_all = space.f_bavail * space.f_frsize - 2**24
+                await asyncio.to_thread(os.posix_fallocate, filler.fileno(), 0, nearly_all)
+            filler.seek(0, os.SEEK_END)
+            until = asyncio.get_running_loop().time() + chance.uniform(1, 3)
+            while asyncio.get_running_loop().time() < until:
+                with suppress(OSError):
+                    while filler.write(bytes(65536)):
+                        pass
+                await asyncio.sleep(0.05)
+        (site.disk / "filler").unlink()
 
 
 async def terminate_chain(site, chance):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+from collections import Counter
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class Supervised:
         self.process = None
         self.crashes = []
         """What it said, each time that it ended by itself after it was ready."""
-        self._arguments, self._logs, self._starts = arguments, logs, 0
+        self._arguments, self._logs, self.starts = arguments, logs, 0
 
     @property
     def is_ready(self):
@@ -40,8 +41,8 @@ class Supervised:
     async def keep_running(self):
         try:
             while True:
-                self._starts += 1
-                self.process = Process([*self._arguments, "--json"], self._logs / str(self._starts), ROOT)
+                self.starts += 1
+                self.process = Process([*self._arguments, "--json"], self._logs / str(self.starts), ROOT)
                 while (code := self.process.popen.poll()) is None:
                     await asyncio.sleep(0.1)
                 if code != -9 and "home" in self.process.out:
@@ -61,6 +62,10 @@ class Site(AsyncExitStack):
         self.folder, self.store = folder, store
         self.disk = folder / "disk"
         self.postgres = self.database_wire = None
+        self.tampering = asyncio.Lock()
+        """Held by a fault while it keeps a server from running."""
+        self.revived = Counter()
+        """The servers that stopped by themselves, as either may when the disk is full."""
         self._temporal_port, self._temporal = free_port(), AsyncExitStack()
 
     async def start(self, app):
@@ -90,13 +95,28 @@ class Site(AsyncExitStack):
         self.gateway = Supervised(["serve", "--port", gateway_port], self.folder / "gateway")
         for each in (*self.workers, self.gateway):
             self.push_async_callback(cancelled, asyncio.create_task(each.keep_running()))
-        while not all(each.is_ready for each in (*self.workers, self.gateway)):
-            assert self.workers[0]._starts < 3, self.workers[0].process.err
+        while starting := [each for each in (*self.workers, self.gateway) if not each.is_ready]:
+            assert all(each.starts < 3 for each in starting), [each.process.err for each in starting]
+            await asyncio.sleep(0.1)
+        self.reviving = asyncio.create_task(self._keep_servers_running())
+        self.push_async_callback(cancelled, self.reviving)
+
+    async def _keep_servers_running(self):
+        while True:
+            async with self.tampering:
+                if self._temporal_server._process.poll() is not None:
+                    self.revived["temporal"] += 1
+                    await self.kill_temporal()
+                    await self.start_temporal()
+                if self.postgres and self.postgres._process.poll() is not None:
+                    self.revived["postgresql"] += 1
+                    await asyncio.to_thread(self.postgres.kill)
+                    await asyncio.to_thread(self.postgres.start)
             await asyncio.sleep(0.1)
 
     async def start_temporal(self):
         server = embedded_server(self.disk / "temporal", port=self._temporal_port, ui=False)
-        await self._temporal.enter_async_context(server)
+        self._temporal_server = await self._temporal.enter_async_context(server)
 
     async def kill_temporal(self):
         await self._temporal.aclose()

@@ -18,9 +18,10 @@ def test_every_guarantee_holds(request, store, faults):
         request.getfixturevalue("postgres")  # Installs it, or skips.
     command = [sys.executable, "-m", "tests.faults", "--store", store, "--faults", str(faults)]
 
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    # Its progress goes to pytest, which shows it after a timeout too.
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
 
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout
     found = json.loads(done.stdout)
     assert sum(found["faults"].values()) == faults
     assert found["checked"]["runs"].keys() >= {"openai", "graph", "crew", "bookkeeper"}
