@@ -1,7 +1,7 @@
 import pytest
 
 import pinfold
-from tests.provider import calling, failing
+from tests.provider import Held, calling, failing
 
 
 async def test_a_failed_run_goes_on_from_where_it_failed(rig):
@@ -22,3 +22,26 @@ async def test_a_failed_run_goes_on_from_where_it_failed(rig):
     assert [request.results for request in rig.requests] == [["Refunded A1."]]
     assert rig.endings() == ["failed", "completed"]
     assert rig.swarm.runs()[-1].status == "completed"
+
+
+async def test_a_run_that_a_quarantine_ended_goes_on_after_the_release(rig):
+    held = Held(calling("refund", order="A2", amount=5))
+    rig.provider.answers += [calling("refund", order="A1", amount=5), held]
+    run = await rig.start()
+    await rig.until(held.arrived.is_set)
+    with pytest.raises(pinfold.ConstitutionDenied):
+        await rig.swarm.agent("clerk").send("manager", "psst", tags=["secret"], capability="mail")
+    await rig.until(lambda: rig.receipts("enforcement.quarantine"))
+    held.release()
+    with pytest.raises(pinfold.Denied, match="subject_quarantined"):
+        await rig.result(run)
+    rig.swarm.release("clerk")
+
+    assert await rig.result(await rig.client.retry(run.run_id)) == "Done."
+
+    assert rig.endings() == ["denied", "completed"]
+    # A refusal that the model was told of stands. One that ended the run is judged anew.
+    first, second = rig.requests[-1].results
+    paid = ["A1"] if "subject_quarantined" in second else ["A1", "A2"]
+    assert [order for _, order, _ in rig.effects] == paid
+    assert [first, second][: len(paid)] == [f"Refunded {order}." for order in paid]

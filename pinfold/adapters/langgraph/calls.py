@@ -116,7 +116,7 @@ class Call:
             if seen:
                 await deeds.keep_error(self._tool.name, key, seen)
             seen = seen or deeds.error_of(self._tool.name, key)
-        if not (first := await scope.remember(scope.steps.name("error"), seen)):
+        if not (first := await scope.remember(scope.steps.name("error", outcome.value), seen)):
             return NoResult(outcome.value)
         failures()[name] += 1
         return self._error or Raised(**first).error()

@@ -1,6 +1,7 @@
 """The way to the gate in a turn of a thread. It records each call and send, and repeats none of an earlier turn.
 
 One that waits for an approval has no record yet: a run's first record stands, and would hide that it went through.
+For the same reason, one that a retry of the run makes anew is recorded under a name of its own.
 """
 
 import json
@@ -37,7 +38,7 @@ class _Carrying(Direct):
             record = place.deeds.meet("call", tool.name, fingerprint(use.arguments), use.step, repeatable)
             if record.outcome:
                 return record.outcome
-            details = {"step": use.step, "repeatable": repeatable, **_about(use.arguments)}
+            details = {"repeatable": repeatable, **_about(use.arguments)}
             making = place.deeds, record.model_copy(update={"details": details})
         with holding(_MAKING, making):
             return await super().run_tool(tool, use, body)
@@ -47,7 +48,8 @@ class _Carrying(Direct):
         claim, bound = await super().claim(tool, use, resumable)
         if (making := _MAKING.get()) and claim.verdict.outcome != "pending":
             deeds, record = making
-            await deeds.keep(record, call=claim.verdict.id if claim.verdict.allowed else None, outcome=claim.outcome)
+            call = claim.verdict.id if claim.verdict.allowed else None
+            await deeds.keep(record, use.step, call=call, outcome=claim.outcome)
         return claim, bound
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
@@ -61,7 +63,7 @@ class _Carrying(Direct):
         verdict = await super()._send(draft, step)
         if verdict.outcome != "pending":
             outcome = Outcome(status="returned" if verdict.allowed else "denied", value=verdict.model_dump(mode="json"))
-            await place.deeds.keep(record, outcome=outcome, details={"step": step})
+            await place.deeds.keep(record, verdict.id if verdict.allowed else step, outcome=outcome)
         return verdict
 
 

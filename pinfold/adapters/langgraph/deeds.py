@@ -74,9 +74,9 @@ class Deeds:
             first = await now.remember("earlier deeds", [record.model_dump(mode="json") for record in settled])
             self.origin, self.earlier = origin, [Record(**record) for record in first]
 
-    async def keep(self, origin: str, record: Record) -> None:
-        """Durable on return. A run's first record of a call or a pause stands."""
-        id = fingerprint("deed", origin, record.kind, record.task, record.what, record.key, record.details.get("step"))
+    async def keep(self, origin: str, record: Record, name: str | None) -> None:
+        """Durable on return. Of a run's records of one thing under one name, the first stands."""
+        id = fingerprint("deed", origin, record.kind, record.task, record.what, record.key, name)
         value = record.model_copy(update={"run": self._run, "time": time.time()}).model_dump(mode="json")
         own, index = Journal(self._core, self._run), self._index(origin)
         await asyncio.shield(asyncio.gather(own.keep(id, Entry(value=value)), index.mark((origin,), self._run + id)))
@@ -167,10 +167,11 @@ class TaskDeeds:
         return next((each.details["raised"] for each in same), None)
 
     async def keep_error(self, tool: str, key: str, raised: Any) -> None:
-        await self.keep(Record(kind="error", task=self._calls_as, what=tool, key=key, details={"raised": raised}))
+        record = Record(kind="error", task=self._calls_as, what=tool, key=key, details={"raised": raised})
+        await self.keep(record, fingerprint(raised))
 
     async def keep_pause(self, details: dict[str, Any]) -> None:
         await self.keep(Record(kind="pause", task=self.task, details=details))
 
-    async def keep(self, record: Record, **changes: Any) -> None:
-        await self._deeds.keep(self._origin, record.model_copy(update=changes))
+    async def keep(self, record: Record, name: str | None = None, **changes: Any) -> None:
+        await self._deeds.keep(self._origin, record.model_copy(update=changes), name)
