@@ -12,8 +12,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from pinfold.client.connection import reaching_temporal
 from pinfold.gate.retrying import check_retriable
 from pinfold.model.documents import fresh_id
-from pinfold.model.errors import Invalid
-from pinfold.model.runs import RunRetry
+from pinfold.model.errors import Invalid, Unavailable
+from pinfold.model.retries import RESET_WITHIN
+from pinfold.model.runs import RunRetry, run_id
 from pinfold.store.records import RunRow
 from pinfold.swarm import orders
 from pinfold.swarm.core import Core
@@ -24,17 +25,23 @@ async def retry(core: Core, temporal: TemporalClient, run: RunRow, rerun_tool: b
     check_retriable(run)
     with reaching_temporal():
         execution, events = await _history(temporal, run)
-        fields = {"retried": run.id, "rerun_tool": rerun_tool or None}
+        fields = {"retried": run.id, "resets": run_id(execution), "rerun_tool": rerun_tool or None}
         verdict = await asyncio.to_thread(lambda: core.gate.submit(orders.order(core, RunRetry, **fields)))
-        asking = await _tasks_that_asked(temporal, events, set(verdict.receipts[0].evidence.get("asked_again", ())))
-        request = ResetWorkflowExecutionRequest(
-            namespace=temporal.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=run.workflow_id, run_id=execution),
-            workflow_task_finish_event_id=min([_task_to_redo(events), *asking]),
-            reason="pinfold retry",
-            request_id=fresh_id()[:32],
-        )
-        await temporal.workflow_service.reset_workflow_execution(request, retry=True)
+        asked_again = set(verdict.receipts[0].evidence.get("asked_again", ()))
+        try:
+            async with asyncio.timeout(RESET_WITHIN.total_seconds()):
+                asking = await _tasks_that_asked(temporal, events, asked_again)
+                request = ResetWorkflowExecutionRequest(
+                    namespace=temporal.namespace,
+                    workflow_execution=WorkflowExecution(workflow_id=run.workflow_id, run_id=execution),
+                    workflow_task_finish_event_id=min([_task_to_redo(events), *asking]),
+                    reason="pinfold retry",
+                    request_id=fresh_id()[:32],
+                )
+                await temporal.workflow_service.reset_workflow_execution(request, retry=True)
+        except TimeoutError:
+            advice = "If the run is listed as ended again in a minute or two, retry it then."
+            raise Unavailable(f"Temporal did not reset the run {run.id[:12]} in time", advice) from None
 
 
 async def _history(temporal: TemporalClient, run: RunRow) -> tuple[str, Sequence[HistoryEvent]]:

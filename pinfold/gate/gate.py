@@ -143,11 +143,11 @@ class Gate:
 
         return self._transact(step)
 
-    def close_orphan(self, run_id: str, status: runs.RunStatus, why: str) -> None:
-        """Ends a run whose workflow is gone. Durable on return."""
+    def close_orphan(self, run_id: str, status: runs.RunStatus, why: str, execution: str | None = None) -> None:
+        """Ends a run whose workflow is gone, or has ended as that `execution`. Durable on return."""
 
         def close(ledger: Ledger) -> None:
-            running.close_orphan(ledger, run_id, status, why)
+            running.close_orphan(ledger, run_id, status, why, execution)
             enforcing.detect(ledger)
 
         self._transact(close)

@@ -32,7 +32,12 @@ class RetryRun(Procedure[RunRetry]):
         asked_again = list(self._reopen_requests(run, ending))
         tables.runs.update(tx, {"id": run.id}, status=RunStatus.RUNNING, finished_at=None, result_digest=None)
         streams.reopen(tx, run.id)
-        evidence = {"retried": run.id, "was": run.status.value, "asked_again": asked_again or None}
+        evidence = {
+            "retried": run.id,
+            "resets": self.request.resets,
+            "was": run.status.value,
+            "asked_again": asked_again or None,
+        }
         self.ledger.record(
             ReceiptKind.RUN_RETRY,
             run.agent,

@@ -12,8 +12,9 @@ from pinfold.model.end_users import is_pseudonym, pseudonym
 from pinfold.model.envelope import Purpose
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
+from pinfold.model.retries import RESET_WITHIN
 from pinfold.model.runs import GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
-from pinfold.store import lines, streams, tables
+from pinfold.store import lines, search, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 
 
@@ -115,14 +116,20 @@ class TripGuardrail(Procedure[GuardrailTrip]):
         self.tell("guardrail", data=tripped)
 
 
-def close_orphan(ledger: Ledger, run_id: str, status: RunStatus, why: str) -> None:
-    """Ends a run whose workflow is gone, unless the run ended by itself meanwhile."""
+def close_orphan(ledger: Ledger, run_id: str, status: RunStatus, why: str, execution: str | None) -> None:
+    """Ends a run whose workflow is gone, unless the run ended by itself meanwhile, or a retry is under way."""
     ledger.tx.lock([tables.runs.get(ledger.tx, id=run_id).agent])
     run = tables.runs.get(ledger.tx, id=run_id)
-    if run.status is RunStatus.RUNNING:
+    if run.status is RunStatus.RUNNING and not (execution and _is_being_reset(ledger, run, execution)):
         _close(ledger, run, status, ledger.keep(Content.of(why, "the result"), run.id))
         evidence = {"status": status.value}
         ledger.record(ReceiptKind.RUN_FINISH, run.agent, evidence, causes=[run.receipt_id], run=run.id)
+
+
+def _is_being_reset(ledger: Ledger, run: RunRow, execution: str) -> bool:
+    since = ledger.now - 2 * RESET_WITHIN  # Well after the retry has given up.
+    retries = search.of_run_backwards(ledger.tx, run.id, ReceiptKind.RUN_RETRY)
+    return any(each.time > since and each.evidence["resets"] == run_id(execution) for each in retries)
 
 
 def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str) -> None:

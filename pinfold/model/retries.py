@@ -1,6 +1,11 @@
 """How a retried run comes to ask again what it had been refused, or what had failed."""
 
+from datetime import timedelta
+
 from pinfold.model.canonical import fingerprint
+
+RESET_WITHIN = timedelta(seconds=30)
+"""How long a retry waits for Temporal, once the store has opened the run."""
 
 SET_ASIDE = "set aside"
 """In place of an answer's intent."""

@@ -97,6 +97,8 @@ class RunRetry(Request):
 
     type: Literal["pinfold.run_retry"] = "pinfold.run_retry"
     retried: Name
+    resets: Name
+    """The `run_id` of the execution that ended, which stays the workflow's latest until Temporal has reset it."""
     rerun_tool: Literal[True] | None = None
     """A tool whose error ended it may be called anew, though it is not idempotent."""
 

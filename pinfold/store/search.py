@@ -63,8 +63,8 @@ def latest(tx: Executor, only: ReceiptFilter, end: int, limit: int) -> list[log.
     return log.entries_at(tx, sorted(Query(int, found.order_by(seq.desc()).limit(limit)).all(tx)))[::-1]
 
 
-def of_run_backwards(tx: Executor, run: str) -> list[Receipt]:
-    found = receipts.query(receipts.select(receipts.c.run == run).order_by(receipts.c.seq.desc()))
+def of_run_backwards(tx: Executor, run: str, kind: str | None = None) -> list[Receipt]:
+    found = receipts.query(receipts.select(*ReceiptFilter(kind, run=run).conditions()).order_by(receipts.c.seq.desc()))
     return [row.document for row in found.all(tx)]
 
 

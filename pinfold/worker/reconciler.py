@@ -114,8 +114,8 @@ class Reconciler:
                 raise
         await self._wakeups.start_run(delivery.envelope_id, delivery.agent)
 
-    async def _ending(self, run: RunRow) -> tuple[RunStatus, str] | None:
-        """How the run's workflow ended, if it has."""
+    async def _ending(self, run: RunRow) -> tuple[RunStatus, str] | tuple[RunStatus, str, str] | None:
+        """How the run's workflow ended, if it has. With the execution, if it is one that a retry could reset."""
         if host_execution(run.execution):
             return await guest_ending(self._temporal, run)
         handle = self._temporal.get_workflow_handle(run.workflow_id)
@@ -138,15 +138,15 @@ class Reconciler:
             await handle.terminate(stuck, reason="the agent's own code cannot go on" if is_encrypted else stuck)
             return RunStatus.FAILED, stuck
         try:
-            await handle.result()
+            # Not the workflow's latest, which a retry may have started by now, and which this would wait for.
+            await self._temporal.get_workflow_handle(run.workflow_id, run_id=found.run_id).result()
         except WorkflowFailureError as error:
             statuses = {
                 WorkflowExecutionStatus.CANCELED: RunStatus.CANCELLED,
                 WorkflowExecutionStatus.FAILED: RunStatus.FAILED,
             }
-            return statuses.get(found.status, RunStatus.LOST) if found.status else RunStatus.LOST, str(
-                explain(error.cause)
-            )
+            status = statuses.get(found.status, RunStatus.LOST) if found.status else RunStatus.LOST
+            return status, str(explain(error.cause)), found.run_id
         return None
 
 

@@ -1,9 +1,15 @@
 import asyncio
+from datetime import timedelta
 
 import pytest
 
 import pinfold
 from pinfold.app.tools import CutOff
+from pinfold.client import retrying
+from pinfold.gate import running
+from pinfold.swarm.swarm import core_of
+from pinfold.worker.reconciler import Reconciler
+from pinfold.worker.wakeups import Wakeups
 from tests.cli.harness import PERMIT_ALL, write
 from tests.runs.support import until
 
@@ -143,6 +149,49 @@ async def failed(client, amount, **options):
         await run.result()
     del broken[amount]
     return run
+
+
+async def reconcile(client):
+    core = core_of(client.swarm)
+    await Reconciler(core, client._temporal, Wakeups(core, client._temporal)).reconcile()
+
+
+async def test_the_reconciler_leaves_open_a_run_whose_workflow_is_about_to_be_reset(client, monkeypatch):
+    run, between = await failed(client, 10), retrying._tasks_that_asked
+
+    async def after_reconciling(*arguments):
+        await reconcile(client)
+        return await between(*arguments)
+
+    monkeypatch.setattr(retrying, "_tasks_that_asked", after_reconciling)
+
+    assert await (await client.retry(run.id)).result() == 10
+    assert endings(client) == ["failed", "completed"]
+
+
+async def test_a_retry_that_temporal_did_not_take_is_undone_and_can_be_made_again(client, monkeypatch):
+    run = await failed(client, 10)
+    with monkeypatch.context() as outage:
+        outage.setattr(retrying, "_tasks_that_asked", lambda *_: asyncio.Event().wait())
+        outage.setattr(retrying, "RESET_WITHIN", timedelta(0))
+        with pytest.raises(pinfold.Unavailable, match="did not reset"):
+            await client.retry(run.id)
+        outage.setattr(running, "RESET_WITHIN", timedelta(0))
+        await reconcile(client)
+
+    assert await (await client.retry(run.id)).result() == 10
+    assert (endings(client), paid) == (["failed", "failed", "completed"], [10, 11])
+
+
+async def test_a_retried_run_whose_new_execution_is_terminated_is_closed_at_once(client):
+    run = await failed(client, 10)
+    broken[10] = "hangs"
+    await client.retry(run.id)
+    await client._temporal.get_workflow_handle(run.id).terminate()
+
+    await reconcile(client)
+
+    assert endings(client) == ["failed", "lost"]
 
 
 async def test_runs_are_listed_and_retried_once_their_code_is_mended(client, cli):
