@@ -65,7 +65,10 @@ def _is_caught(name):
     arguments = ["--store", "sqlite", "--faults", "2", "--patience", "25", "--sabotage", name]
     done = subprocess.run([*_COMMAND, *arguments], capture_output=True, text=True)
     assert done.stdout, done.stderr
-    broken = json.loads(done.stdout)["broken"]
+    found = json.loads(done.stdout)
+    # After a stall, work that is still under way would break some checks without any sabotage.
+    assert sum(found["faults"].values()) == 2, found["crashes"]
+    broken = found["broken"]
     print(f"{name}: {f'caught, as in: {broken[name][0]}' if broken[name] else 'NOT CAUGHT'}", flush=True)
     return bool(broken[name])
 
@@ -80,7 +83,7 @@ def _run(folder, options):
             "CREWAI_DISABLE_TELEMETRY": "true",
             "CREWAI_STORAGE_DIR": str(folder / "crewai"),
             "FAULTS_EFFECTS": str(folder / "effects"),
-            "FAULTS_SUSPECTS": str(2 * options.faults + 10),
+            "FAULTS_SUSPECTS": str(2 * options.faults + 60),
             "FAULTS_SABOTAGE": " ".join(options.sabotage),
         }
         (folder / "effects").touch()
@@ -104,14 +107,25 @@ async def _under_faults(site, app, options):
         traffic = Traffic(site, random.Random(options.seed), app.CLERKS, app.SUSPECTS)
         callers = await traffic.start()
         site.push_async_callback(cancelled, *callers)
-        try:
-            await _strike(site, options, struck)
-            async with asyncio.timeout(options.patience):
-                await _wind_down(site, traffic, callers)
-        except TimeoutError:  # The checks say more of what never ended.
+        trial = asyncio.create_task(_try(site, traffic, callers, options, struck))
+        site.push_async_callback(cancelled, trial)
+        await asyncio.wait([trial, site.reviving], return_when=asyncio.FIRST_COMPLETED)
+        if site.reviving.done():
+            site.reviving.result()  # With a server down for good, there is nothing to check.
+        if not trial.result():  # The checks say more of what never ended.
             errors.append(f"the site had not recovered {options.patience:g} s after fault {struck.total()}")
-        errors += [repr(each.exception()) for each in (*callers, site.reviving) if each.done() and each.exception()]
+        errors += [repr(each.exception()) for each in callers if each.done() and each.exception()]
         return await asyncio.to_thread(_findings, site, traffic, struck, errors)
+
+
+async def _try(site, traffic, callers, options, struck):
+    """Returns whether the site recovered from every fault."""
+    with suppress(TimeoutError):
+        await _strike(site, options, struck)
+        async with asyncio.timeout(options.patience):
+            await _wind_down(site, traffic, callers)
+        return True
+    return False
 
 
 async def _strike(site, options, struck):
@@ -165,7 +179,7 @@ def _findings(site, traffic, struck, errors):
         "stopped by themselves": site.revived,
         "checked": aftermath.tally(),
         "broken": {name: list(getattr(aftermath, name)())[:5] for name in SABOTAGE},
-        "crashes": [*errors, *(said for each in (*site.workers, site.gateway) for said in each.crashes)],
+        "crashes": [*errors, *(said for each in (site, *site.workers, site.gateway) for said in each.crashes)],
     }
 
 

@@ -11,6 +11,7 @@ from pinfold.store import tables
 from pinfold.swarm.swarm import core_of
 
 _AIM_SECONDS = 15
+_CHAIN_SECONDS = 60
 
 
 async def kill_worker(site, chance):
@@ -42,7 +43,7 @@ async def kill_postgres(site, chance):
     async with site.tampering:
         await asyncio.to_thread(site.postgres.kill)
         await asyncio.sleep(chance.uniform(0, 1))
-        await asyncio.to_thread(site.postgres.start)
+        await site.start_postgres()
 
 
 async def cut_connections(site, chance):
@@ -54,6 +55,7 @@ async def cut_connections(site, chance):
 
 async def fill_disk(site, chance):
     async with site.tampering:
+        site.was_full |= {"temporal", "postgresql"}
         with (site.disk / "filler").open("wb", buffering=0) as filler:
             with suppress(OSError):
                 space = os.statvfs(site.disk)
@@ -71,7 +73,7 @@ async def fill_disk(site, chance):
 
 async def terminate_chain(site, chance):
     with suppress(TimeoutError):
-        async with asyncio.timeout(_AIM_SECONDS):
+        async with asyncio.timeout(_CHAIN_SECONDS):
             while True:
                 with suppress(pinfold.Unavailable, RPCError):
                     if chains := await core_of(site.swarm).database.aread(tables.open_chains.all):
@@ -80,6 +82,8 @@ async def terminate_chain(site, chance):
     return "missed"
 
 
+ALWAYS = [kill_worker, kill_worker_in_a_tool, kill_gateway, kill_temporal, cut_connections, terminate_chain]
+
+
 def possible(site):
-    always = [kill_worker, kill_worker_in_a_tool, kill_gateway, kill_temporal, cut_connections, terminate_chain]
-    return [*always, *[kill_postgres] * bool(site.postgres), *[fill_disk] * site.has_own_disk]
+    return [*ALWAYS, *[kill_postgres] * bool(site.postgres), *[fill_disk] * site.has_own_disk]

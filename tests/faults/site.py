@@ -64,8 +64,9 @@ class Site(AsyncExitStack):
         self.postgres = self.database_wire = None
         self.tampering = asyncio.Lock()
         """Held by a fault while it keeps a server from running."""
-        self.revived = Counter()
-        """The servers that stopped by themselves, as either may when the disk is full."""
+        self.revived, self.crashes = Counter(), []
+        self.was_full = set()
+        """The servers that have met a full disk since their start. Only those may stop by themselves."""
         self._temporal_port, self._temporal = free_port(), AsyncExitStack()
 
     async def start(self, app):
@@ -104,17 +105,28 @@ class Site(AsyncExitStack):
     async def _keep_servers_running(self):
         while True:
             async with self.tampering:
-                if self._temporal_server._process.poll() is not None:
-                    self.revived["temporal"] += 1
+                if self._has_stopped("temporal", self._temporal_server):
                     await self.kill_temporal()
                     await self.start_temporal()
-                if self.postgres and self.postgres._process.poll() is not None:
-                    self.revived["postgresql"] += 1
+                if self.postgres and self._has_stopped("postgresql", self.postgres):
                     await asyncio.to_thread(self.postgres.kill)
-                    await asyncio.to_thread(self.postgres.start)
+                    await self.start_postgres()
             await asyncio.sleep(0.1)
 
+    def _has_stopped(self, name, server):
+        if (status := server._process.poll()) is None:
+            return False
+        self.revived[name] += 1
+        if name not in self.was_full:
+            self.crashes.append(f"{name} stopped with {status}: {server._log.read_text(errors='replace')[-1000:]}")
+        return True
+
+    async def start_postgres(self):
+        self.was_full.discard("postgresql")
+        await asyncio.to_thread(self.postgres.start)
+
     async def start_temporal(self):
+        self.was_full.discard("temporal")
         server = embedded_server(self.disk / "temporal", port=self._temporal_port, ui=False)
         self._temporal_server = await self._temporal.enter_async_context(server)
 

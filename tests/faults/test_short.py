@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.cli.conftest import temporal  # noqa: F401
+from tests.faults.faults import ALWAYS
 from tests.faults.site import ROOT
 
 
@@ -24,5 +25,6 @@ def test_every_guarantee_holds(request, store, faults):
     assert done.returncode == 0, done.stdout
     found = json.loads(done.stdout)
     assert sum(found["faults"].values()) == faults
+    assert found["faults"].keys() >= {each.__name__ for each in ALWAYS}
     assert found["checked"]["runs"].keys() >= {"openai", "graph", "crew", "bookkeeper"}
     assert [name for name, count in found["checked"].items() if not count] in ([], ["unknown outcomes"])
