@@ -54,6 +54,13 @@ class Outcome(Frozen):
             return cls(status="denied", value=Denial.of(error).model_dump(mode="json"))
         return cls(status="failed", value=error_text(error))
 
+    @property
+    def setback(self) -> str | None:
+        """The words of the refusal or the error."""
+        if self.status == "returned":
+            return None
+        return str(self.value["message"] if self.status == "denied" else self.value)
+
     def result(self) -> Any:
         if self.status == "denied":
             raise Denial(**self.value).error()

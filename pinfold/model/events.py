@@ -8,7 +8,18 @@ from pinfold.model.base import Frozen
 from pinfold.model.times import Time
 
 EventKind = Literal[
-    "model", "text", "retry", "tool_call", "tool_result", "handoff", "send", "denial", "guardrail", "wait", "finished"
+    "model",
+    "text",
+    "retry",
+    "tool_call",
+    "tool_result",
+    "handoff",
+    "send",
+    "denial",
+    "guardrail",
+    "wait",
+    "reopened",
+    "finished",
 ]
 Streaming = bool | Literal["unchecked"]
 """Whether models' text is told as it comes. "unchecked" includes text that an output guardrail has yet to judge."""

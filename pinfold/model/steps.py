@@ -6,6 +6,9 @@ from typing import Any, Literal
 from pinfold.model.base import Frozen
 from pinfold.model.changes import Changes
 from pinfold.model.raised import Raised
+from pinfold.model.times import Time
+
+_TELLING_CHARACTERS = 200
 
 
 class Wait(Frozen):
@@ -35,6 +38,16 @@ class Entry(Frozen):
     """The step met a wait, and runs again after it."""
     changes: Changes | None = None
     """To the run's context."""
+    setback: str | None = None
+    """For a call or a send whose value is a refusal or a tool's error: its words."""
+    failed_at: Time | None = None
+    """By the store's clock, if it has a `failure`. A retry tells by this which errors the run got past."""
+
+    @property
+    def failure(self) -> str | None:
+        """Words of its error that the run's own would hold, if this ended it."""
+        text = (self.raised.text or self.raised.kinds[0][1]) if self.raised else self.setback
+        return text and text[:_TELLING_CHARACTERS]
 
     def result(self) -> Any:
         if self.raised:

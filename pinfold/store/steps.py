@@ -1,6 +1,7 @@
 """The entries of a run's journal."""
 
 import json
+from datetime import datetime
 
 from sqlalchemy import Text, bindparam, select
 
@@ -11,7 +12,6 @@ from pinfold.store.statements import Query
 from pinfold.store.transaction import Transaction
 
 _ids = Query(str, select(tables.steps.c.id).where(tables.steps.c.run == bindparam("run", type_=Text)))
-_TELLING_CHARACTERS = 200
 
 
 def entry_of(tx: Transaction, row: StepRow) -> Entry:
@@ -19,9 +19,15 @@ def entry_of(tx: Transaction, row: StepRow) -> Entry:
     return Entry(**(json.loads(chunks.joined(tx, kept)) if isinstance(kept, str) else kept))
 
 
-def forget_errors(tx: Transaction, run: str, ending: str) -> None:
-    """Of the steps whose error ended the run, so that they are taken again. One that the run got past stands."""
-    for step in _ids.all(tx, run=run):
-        raised = entry_of(tx, tables.steps.get(tx, run=run, id=step)).raised
-        if raised and (raised.text[:_TELLING_CHARACTERS] or raised.kinds[0][1]) in ending:
+def forget_errors(tx: Transaction, run: str, ending: str, last_effect: datetime | None) -> None:
+    """Of the steps whose error the ending quotes, so that they are taken again.
+
+    But for the last, one that an effect followed stands: the run got past it, and would now go another way.
+    """
+    entries = ((step, entry_of(tx, tables.steps.get(tx, run=run, id=step))) for step in _ids.all(tx, run=run))
+    quoted = sorted(
+        (entry.failed_at, step) for step, entry in entries if entry.failed_at and str(entry.failure) in ending
+    )
+    for time, step in quoted:
+        if last_effect is None or time > last_effect or step == quoted[-1][1]:
             tables.steps.delete(tx, run=run, id=step)

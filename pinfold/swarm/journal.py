@@ -48,6 +48,9 @@ class Journal:
 
     async def keep(self, step: str, entry: Entry) -> Entry:
         """Returns the entry that stands, as it will be read later. Raises `Invalid` for one that cannot be kept."""
+        if entry.failure:
+            now = await patiently(partial(self._database.read, lambda tx: tx.now))
+            entry = entry.model_copy(update={"failed_at": now})
         try:
             others = entry.model_dump(mode="json", exclude={"value"}, exclude_none=True)
             data = json.dumps({"value": entry.value, **others}).encode()
@@ -83,8 +86,10 @@ class Journal:
         return entry.value
 
     async def remember(self, name: str, value: Any) -> Any:
-        step = fingerprint("remember", name)
-        return (await self.find(step) or await self.keep(step, Entry(value=value))).value
+        return (await self.recall(name) or await self.keep(fingerprint("remember", name), Entry(value=value))).value
+
+    async def recall(self, name: str) -> Entry | None:
+        return await self.find(fingerprint("remember", name))
 
     async def mark(self, group: tuple[str, ...], step: str) -> None:
         row = StepRow(self._run, fingerprint(*group) + step, b"{}")

@@ -28,6 +28,8 @@ from pinfold.swarm.pacing import Dropped, Pacer
 
 logger = logging.getLogger("pinfold")
 _Work = Callable[["Paced"], Awaitable[Any]]
+_Setback = Callable[[Any], str | None]
+"""Finds a refusal or an error in a step's value."""
 
 
 class _Suspended(BaseException):
@@ -117,20 +119,21 @@ class Paced(Stepping, Waiting):
             verdict = await inside._direct._send(draft, step)
             return (verdict if verdict.denial else verdict.or_raise()).model_dump(mode="json")
 
-        return Verdict(**await self._act(step, f"{draft.purpose.verb} {draft.recipient}", send, repeatable=False))
+        deed = f"{draft.purpose.verb} {draft.recipient}"
+        return Verdict(**await self._act(step, deed, send, _refusal_in, repeatable=False))
 
     async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
         async def call(inside: Paced) -> Any:
             return dict(await inside._direct.run_tool(tool, use, body))
 
         repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)
-        return Outcome(**await self._act(use.step, f"calls {tool.name}", call, repeatable))
+        return Outcome(**await self._act(use.step, f"calls {tool.name}", call, _setback_in, repeatable))
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
         async def attest(inside: Paced) -> Any:
             return (await inside._direct._attest(payload, tag, step)).model_dump(mode="json")
 
-        return Verdict(**await self._act(step, f"attests {tag}", attest, repeatable=True))
+        return Verdict(**await self._act(step, f"attests {tag}", attest, _refusal_in, repeatable=True))
 
     async def _trip(self, guardrail: str, stage: str, step: str) -> None:
         await self._direct._trip(guardrail, stage, step)
@@ -144,10 +147,11 @@ class Paced(Stepping, Waiting):
         """On another loop, the pacer's own may be blocked by the very code that is acting, so nothing can park."""
         return self.attempt is None and asyncio.get_running_loop() is self.pacer.loop
 
-    async def _act(self, step: str, deed: str, work: _Work, repeatable: bool) -> Any:
+    async def _act(self, step: str, deed: str, work: _Work, setback: _Setback, repeatable: bool) -> Any:
         """Inside a step this needs no entry, since the gate gives a repeated request its first answer."""
         if self._at_top:
-            return await self._take(step, f"{self.caller.agent} {deed}", partial(Paced._once_approved, work=work))
+            approved = partial(Paced._once_approved, work=work)
+            return await self._take(step, f"{self.caller.agent} {deed}", approved, setback)
         self._tally(deed, step)
 
         async def checked_if_it_waits(inside: Paced) -> Any:
@@ -206,18 +210,19 @@ class Paced(Stepping, Waiting):
         finally:
             attempt.under_way.remove(step)
 
-    async def _take(self, step: str, what: str, work: _Work) -> Any:
+    async def _take(self, step: str, what: str, work: _Work, setback: _Setback = lambda _: None) -> Any:
         waits = 0
         while True:
             turn = fingerprint(step, waits)
-            entry = await self.pacer.take(Parked(id=turn, what=what), partial(self._attempt, step, turn, what, work))
+            attempt = partial(self._attempt, step, turn, what, work, setback)
+            entry = await self.pacer.take(Parked(id=turn, what=what), attempt)
             if entry.interrupted_by is None:
                 self.adopt(entry.changes or ())
                 return entry.result()
             await self.pacer.take(entry.interrupted_by)
             waits += 1
 
-    async def _attempt(self, step: str, turn: str, what: str, work: _Work) -> Entry:
+    async def _attempt(self, step: str, turn: str, what: str, work: _Work, setback: _Setback) -> Entry:
         attempt = _Attempt(step, self.receipts.setdefault(turn, {}))
         before = (inside := replace(self.with_own_context(), steps=Steps(step), attempt=attempt)).snapshot()
         try:
@@ -225,7 +230,7 @@ class Paced(Stepping, Waiting):
             self.pacer.check()
             if attempt.wait is None:
                 changes = inside.changes_since(before) or None
-                return await self.pacer.journal.keep(turn, Entry(value=value, changes=changes))
+                return await self.pacer.journal.keep(turn, Entry(value=value, changes=changes, setback=setback(value)))
         except BaseException as error:
             self.pacer.check()
             if attempt.wait is None:
@@ -254,3 +259,11 @@ class Paced(Stepping, Waiting):
             raise Invalid(f"{parked.what} in code that blocks the worker", "Wait in a node, or await it.")
         self.attempt.wait = self.attempt.wait or parked
         raise _Suspended
+
+
+def _refusal_in(verdict: dict[str, Any]) -> str | None:
+    return verdict["denial"]["message"] if verdict.get("denial") else None
+
+
+def _setback_in(outcome: dict[str, Any]) -> str | None:
+    return Outcome(**outcome).setback

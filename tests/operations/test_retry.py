@@ -10,7 +10,7 @@ from pinfold.gate import running
 from pinfold.swarm.swarm import core_of
 from pinfold.worker.reconciler import Reconciler
 from pinfold.worker.wakeups import Wakeups
-from tests.cli.harness import PERMIT_ALL, write
+from tests.operations.retries import ended, govern, retried
 from tests.runs.support import until
 
 app, paid, tried, broken = pinfold.App("retried", constitution=None), [], [], {}
@@ -63,13 +63,49 @@ async def shipper(task: dict) -> str:
         raise
 
 
+@app.agent
+async def splitter(cleans_up: bool) -> None:
+    calls = (pinfold.call(ship, order=order) for order in ("A1", "A2"))
+    for each in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(each, pinfold.Denied):
+            if cleans_up:
+                await pinfold.call(pay, amount=-1)
+            raise each
+
+
+@app.agent
+async def careful() -> str:
+    try:
+        await pinfold.call(fetch, order="card")
+        await pinfold.call(pay, amount=1)
+    except pinfold.ToolFailed:
+        await pinfold.call(pay, amount=2)
+    return await pinfold.call(fetch, order="address")
+
+
+@app.agent(listens=True)
+async def expert(question: str) -> str:
+    if question in broken:
+        raise ValueError("a slip")
+    return "42"
+
+
+@app.agent
+async def asker() -> str:
+    try:
+        return (await pinfold.ask("expert", "Why?")).payload
+    except pinfold.NoReply:
+        await pinfold.call(pay, amount=-1)
+        raise
+
+
 @pytest.fixture
 async def client(temporal, project):
     for each in (paid, broken, tried):
         each.clear()
     with pinfold.Swarm.create(reconcile_interval="200ms") as swarm:
         async with pinfold.up(app, swarm=swarm) as client:
-            swarm.activate(write("rules.cedar", PERMIT_ALL))
+            govern(client)
             yield client
         assert swarm.verify().warnings == ()
 
@@ -89,10 +125,10 @@ async def test_an_idempotent_tool_whose_error_ended_the_run_is_called_anew_by_ea
     broken["A1"] = "raises"
     run = await ended_with(pinfold.ToolFailed, client, "fetch")
     with pytest.raises(pinfold.ToolFailed):
-        await (await client.retry(run.id)).result()
+        await retried(client, run)
     broken.clear()
 
-    assert await (await client.retry(run.id)).result() == "done"
+    assert await retried(client, run) == "done"
 
     assert (tried, paid, endings(client)) == (["A1"] * 3, [1, -1], ["failed", "failed", "completed"])
 
@@ -113,15 +149,13 @@ async def test_another_tool_is_called_anew_only_by_order_and_its_own_sends_are_n
 
 @pytest.mark.parametrize(("tool", "action"), [("ship", "tool:ship"), ("send", "SendEnvelope")])
 async def test_a_refusal_that_ended_the_run_is_judged_anew(client, tool, action):
-    client.swarm.activate(
-        write("no.cedar", f'forbid (principal, action == Yutha::Action::"{action}", resource);{PERMIT_ALL}')
-    )
+    govern(client, action)
     run = await ended_with(pinfold.Denied, client, tool)
     with pytest.raises(pinfold.Denied):
-        await (await client.retry(run.id)).result()
-    client.swarm.activate(write("rules.cedar", PERMIT_ALL))
+        await retried(client, run)
+    govern(client)
 
-    assert await (await client.retry(run.id)).result() == "done"
+    assert await retried(client, run) == "done"
 
     assert (paid, endings(client)) == ([1, -1], ["denied", "denied", "completed"])
     assert len(client.swarm.inbox("buyer")) == 1
@@ -137,9 +171,53 @@ async def test_an_unknown_outcome_is_resolved_first_and_that_decides_whether_the
     (unknown,) = client.swarm.unknown_outcomes()
     client.swarm.resolve(unknown.id, happened=happened)
 
-    result = await (await client.retry(run.id)).result()
+    result = await retried(client, run)
 
     assert (result == "done", len(tried)) == ((False, 1) if happened else (True, 2))
+
+
+@pytest.mark.parametrize("cleans_up", [False, True])
+async def test_refusals_at_once_are_all_judged_anew_and_after_an_effect_one_by_one(client, cleans_up):
+    govern(client, "tool:ship")
+    run = await ended(await client.start(splitter, cleans_up), "forbids")
+    govern(client)
+
+    if cleans_up:
+        await ended(await client.retry(run.id), "forbids")
+    await retried(client, run)
+
+    assert (sorted(tried), paid) == (["A1", "A2"], [-1] * cleans_up)
+
+
+@pytest.mark.parametrize("reaches_temporal", [True, False], ids=["at once", "after a retry that Temporal missed"])
+async def test_an_error_that_the_run_got_past_stands(client, monkeypatch, reaches_temporal):
+    broken.update(card="raises", address="raises")
+    run = await ended(await client.start(careful), "backend is down")
+    broken.clear()
+    if not reaches_temporal:
+        await retry_in_an_outage(client, run, monkeypatch)
+
+    assert (await retried(client, run), paid, tried) == ("done", [2], ["card", "address", "address"])
+
+
+async def test_a_run_that_got_no_reply_finds_the_one_that_has_come_since(client):
+    broken["Why?"] = "raises"
+    run = await ended(await client.start(asker), "could not answer")
+    broken.clear()
+    (answering,) = (each for each in client.swarm.runs() if each.agent == "expert")
+    await retried(client, answering)
+
+    assert (await retried(client, run), len(client.swarm.inbox("expert"))) == ("42", 1)
+
+
+async def test_a_reader_that_saw_the_run_end_misses_no_event_of_its_retry(client):
+    run = await failed(client, 10)
+    *_, finished = [event async for event in run.events()]
+
+    again = await client.retry(run.id)
+
+    assert [event.kind async for event in again.events(after=finished.id)] == ["tool_call", "tool_result", "finished"]
+    assert [event.id async for event in again.events() if event.kind == "reopened"] == [finished.id]
 
 
 async def failed(client, amount, **options):
@@ -157,29 +235,35 @@ async def reconcile(client):
 
 
 async def test_the_reconciler_leaves_open_a_run_whose_workflow_is_about_to_be_reset(client, monkeypatch):
-    run, between = await failed(client, 10), retrying._tasks_that_asked
+    run, service = await failed(client, 10), client._temporal.workflow_service
+    reset = service.reset_workflow_execution
 
-    async def after_reconciling(*arguments):
+    async def after_reconciling(request, **options):
         await reconcile(client)
-        return await between(*arguments)
+        return await reset(request, **options)
 
-    monkeypatch.setattr(retrying, "_tasks_that_asked", after_reconciling)
+    monkeypatch.setattr(service, "reset_workflow_execution", after_reconciling)
 
-    assert await (await client.retry(run.id)).result() == 10
+    assert await retried(client, run) == 10
     assert endings(client) == ["failed", "completed"]
 
 
-async def test_a_retry_that_temporal_did_not_take_is_undone_and_can_be_made_again(client, monkeypatch):
-    run = await failed(client, 10)
+async def retry_in_an_outage(client, run, monkeypatch):
     with monkeypatch.context() as outage:
-        outage.setattr(retrying, "_tasks_that_asked", lambda *_: asyncio.Event().wait())
+        outage.setattr(client._temporal.workflow_service, "reset_workflow_execution", lambda *_, **__: asyncio.Future())
         outage.setattr(retrying, "RESET_WITHIN", timedelta(0))
         with pytest.raises(pinfold.Unavailable, match="did not reset"):
             await client.retry(run.id)
         outage.setattr(running, "RESET_WITHIN", timedelta(0))
         await reconcile(client)
 
-    assert await (await client.retry(run.id)).result() == 10
+
+async def test_a_retry_that_temporal_did_not_take_is_undone_and_can_be_made_again(client, monkeypatch):
+    run = await failed(client, 10)
+
+    await retry_in_an_outage(client, run, monkeypatch)
+
+    assert await retried(client, run) == 10
     assert (endings(client), paid) == (["failed", "failed", "completed"], [10, 11])
 
 
@@ -212,7 +296,7 @@ async def test_runs_are_listed_and_retried_once_their_code_is_mended(client, cli
     assert swarm.why(first.run_id).remedies[-1].command == f"pinfold retry {first.run_id[:12]}"
     await asyncio.to_thread(cli, "retry", first.run_id[:12])
     assert await first.result() == 10
-    assert await (await client.retry(lost.id)).result() == 40
+    assert await retried(client, lost) == 40
 
     with pytest.raises(pinfold.Invalid, match="is completed"):
         await client.retry(first.id)

@@ -1,17 +1,19 @@
 """A graph keeps records of its own, in the run's journal and across a thread's turns. A retry must get past both."""
 
 import asyncio
+import threading
 from collections import Counter
 from contextlib import suppress
 
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 import pinfold
-from tests.cli.harness import PERMIT_ALL, write
 from tests.graphs.support import Log, chain
+from tests.operations.retries import ended, govern, retried, serving
 
 ACTIONS = {"refused call": "tool:refund", "refused send": "SendEnvelope"}
 
@@ -55,13 +57,9 @@ class Desk:
     async def failed_and_mended(self, client, **options):
         self.swarm = client.swarm
         self.swarm.add_agent("audit")
-        action = ACTIONS.get(self.mishap)
-        forbid = f'forbid (principal, action == Yutha::Action::"{action}", resource);' if action else ""
-        self.swarm.activate(write("rules.cedar", forbid + PERMIT_ALL))
-        run = await client.start("desk", {"log": []}, **options)
-        with pytest.raises(pinfold.Denied if action else pinfold.RunFailed):
-            await run.result()
-        self.swarm.activate(write("rules.cedar", PERMIT_ALL))
+        govern(client, action := ACTIONS.get(self.mishap))
+        run = await ended(await client.start("desk", {"log": []}, **options), "forbids" if action else "bank is down")
+        govern(client)
         self.error = None
         return run
 
@@ -77,25 +75,20 @@ def desk(request):
 
 @pytest.fixture
 async def client(temporal, project, desk):
-    with pinfold.Swarm.create() as swarm:
-        async with pinfold.up(desk.app, swarm=swarm) as client:
-            yield client
-
-
-async def retried(client, run):
-    return await (await client.retry(run.id, rerun_tool=True)).result()
+    async with serving(desk.app) as client:
+        yield client
 
 
 async def test_the_step_that_ended_the_run_is_taken_anew_and_no_other(client, desk):
     run = await desk.failed_and_mended(client, session="t1")
 
-    assert (await retried(client, run), desk.effects) == ({"log": ["closed"]}, (1, 1))
+    assert (await retried(client, run, rerun_tool=True), desk.effects) == ({"log": ["closed"]}, (1, 1))
 
 
 async def test_the_turn_that_answers_a_retried_runs_question_sees_what_the_retry_did(client, desk):
     run = await desk.failed_and_mended(client, session="t1")
     desk.ending = "asks"
-    assert "__interrupt__" in await retried(client, run)
+    assert "__interrupt__" in await retried(client, run, rerun_tool=True)
 
     state = await client.run("desk", Command(resume="yes"), session="t1")
 
@@ -106,7 +99,7 @@ async def test_the_turn_after_a_retry_that_failed_further_on_repeats_nothing(cli
     run = await desk.failed_and_mended(client, session="t1")
     desk.ending = "raises"
     with pytest.raises(pinfold.RunFailed, match="a slip"):
-        await retried(client, run)
+        await retried(client, run, rerun_tool=True)
     desk.ending = "returns"
 
     state = await client.run("desk", None, session="t1")
@@ -118,7 +111,7 @@ async def test_the_turn_after_a_retry_that_failed_further_on_repeats_nothing(cli
 async def test_a_node_that_got_past_another_error_in_the_retry_meets_that_one_again(client, desk):
     run = await desk.failed_and_mended(client, session="t1")
     desk.error, desk.ending = LookupError("no such order"), "asks"
-    assert "__interrupt__" in await retried(client, run)
+    assert "__interrupt__" in await retried(client, run, rerun_tool=True)
     desk.error = None
 
     state = await client.run("desk", Command(resume="yes"), session="t1")
@@ -131,7 +124,62 @@ async def test_a_second_retry_meets_the_error_that_the_first_got_past(client, de
     run = await desk.failed_and_mended(client, session="t1")
     desk.error, desk.ending = LookupError("no such order"), "raises"
     with pytest.raises(pinfold.RunFailed, match="a slip"):
-        await retried(client, run)
+        await retried(client, run, rerun_tool=True)
     desk.error, desk.ending = None, "returns"
 
-    assert (await retried(client, run), desk.effects) == ({"log": ["closed"]}, (1, 0))
+    assert (await retried(client, run, rerun_tool=True), desk.effects) == ({"log": ["closed"]}, (1, 0))
+
+
+@pytest.mark.usefixtures("temporal", "project")
+async def test_one_retry_takes_again_all_branches_that_one_outage_ended():
+    down, both_failing = [True], threading.Barrier(2)
+
+    def look_up(state):
+        if down:
+            both_failing.wait(30)
+            raise ConnectionError("the database is down")
+        return {"log": ["found"]}
+
+    builder = StateGraph(Log)
+    for name in ("left", "right"):
+        builder.add_node(name, look_up).add_edge(START, name)
+
+    async with serving(pinfold.App("desk", [builder.compile()], constitution=None)) as client:
+        run = await ended(await client.start("desk", {"log": []}), "database is down")
+        down.clear()
+
+        assert await retried(client, run) == {"log": ["found", "found"]}
+
+
+@pytest.mark.usefixtures("temporal", "project")
+async def test_a_wait_in_vain_that_a_node_got_past_stands():
+    down, paid = [True], []
+
+    def by_card() -> None:
+        paid.append("card")
+
+    def by_voucher() -> None:
+        paid.append("voucher")
+
+    async def expert(question: str) -> str:
+        if down:
+            raise ValueError("a slip")
+        return "here"
+
+    async def pay(state):
+        try:
+            await pinfold.ask("expert", "Which card?")
+            await pinfold.call(by_card)
+        except pinfold.NoReply:
+            await pinfold.call(by_voucher)
+        return {"log": [(await pinfold.ask("expert", "Which address?")).payload]}
+
+    app = pinfold.App("desk", [chain(Log, pay)], tools=[by_card, by_voucher], constitution=None)
+    app.agent(expert, listens=True)
+    async with serving(app) as client:
+        run = await ended(await client.start("desk", {"log": []}), "could not answer")
+        down.clear()
+        for answering in (each for each in client.swarm.runs() if each.agent == "expert"):
+            await retried(client, answering)
+
+        assert (await retried(client, run), paid) == ({"log": ["here"]}, ["voucher"])

@@ -37,7 +37,7 @@ class SessionActivities:
     async def read(self, asked: Step) -> list[Any]:
         direct = await self._acting(asked)
         if factory_of(direct):
-            return await self._own.read(direct)
+            return await self._own.read(direct, _run(asked))
         turns = await direct.core.database.aread(lambda tx: sessions.earlier_turns(tx, _run(asked)))
         return [item for turn in turns for item in turn.value]
 

@@ -32,6 +32,7 @@ logger = logging.getLogger("pinfold")
 PATIENCE = timedelta(seconds=30)
 """For reading or adding, with the repeats after an error. It must be less than a local activity is given."""
 _PAUSES_SECONDS = (0.1, 0.5)
+_LENGTH_BEFORE = "the session store's length"
 _ADVICE = "Check what `App(sessions=...)` gives for a session's name."
 
 
@@ -44,11 +45,15 @@ class OwnStores:
         self._are_new: bool | None = None
         """Whether the factory makes a store each time, which is then Pinfold's to close, or keeps its own."""
 
-    async def read(self, direct: Direct) -> list[Any]:
+    async def read(self, direct: Direct, run: str) -> list[Any]:
         """As the SDK would put it before the input, with the store's own `session_settings`."""
 
         async def history(store: Session) -> Any:
-            return (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
+            items = (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
+            if before := await Journal(direct.core, run).recall(_LENGTH_BEFORE):  # A retry must not meet its own turn.
+                added = len(await _session_get_items(store, wrapper=_wrapper(direct))) - before.value
+                return items[: max(len(items) - added, 0)]
+            return items
 
         items: list[Any] = to_jsonable_python(await self._using(direct, history, "read the history", PATIENCE))
         return items
@@ -58,8 +63,9 @@ class OwnStores:
 
         async def add_what_is_missing(store: Session) -> bool:
             held = to_jsonable_python(await _session_get_items(store, wrapper=_wrapper(direct)))
-            state = fingerprint(held)
-            is_untouched = await Journal(direct.core, run).remember("the session store", state) == state
+            state, journal = fingerprint(held), Journal(direct.core, run)
+            await journal.remember(_LENGTH_BEFORE, len(held))
+            is_untouched = await journal.remember("the session store", state) == state
             await save_result_to_session(
                 store, turn if is_untouched else _rest(turn, held), [], wrapper=_wrapper(direct)
             )
