@@ -8,12 +8,14 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import yaml
 
 import pinfold
 from pinfold.client.connection import connect_to
 from pinfold.swarm.swarm import core_of
 from tests.cli.harness import PATIENCE_SECONDS, Process
+from tests.provider import Held, calling
 
 ROOT = Path(__file__).parents[2]
 SHOP = Path(__file__).with_name("shop")
@@ -123,6 +125,20 @@ class Rig:
 
     async def until(self, condition):
         return await asyncio.to_thread(self.worker.until, condition)
+
+    async def quarantined_in_mid_run(self):
+        """A run that has refunded A1, and was ended by a quarantine that came while its model asked to refund A2."""
+        held = Held(calling("refund", order="A2", amount=5))
+        self.provider.answers += [calling("refund", order="A1", amount=5), held]
+        run = await self.start()
+        await self.until(held.arrived.is_set)
+        with pytest.raises(pinfold.ConstitutionDenied):
+            await self.swarm.agent("clerk").send("manager", "psst", tags=["secret"], capability="mail")
+        await self.until(lambda: self.receipts("enforcement.quarantine"))
+        held.release()
+        with pytest.raises(pinfold.Denied, match="subject_quarantined"):
+            await self.result(run)
+        return run
 
     def hold(self, order):
         """A tool that works on this order waits, after its effect, until the file that this gives is unlinked."""

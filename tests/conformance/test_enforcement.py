@@ -1,8 +1,5 @@
 """Coaching and quarantine reach an agent in the middle of its run."""
 
-import pytest
-
-import pinfold
 from tests.provider import Held, calling
 
 ADVICE = "Staff get no refunds."
@@ -23,17 +20,8 @@ async def test_coaching_reaches_the_model_before_its_next_call(rig):
 
 
 async def test_a_quarantine_in_mid_run_stops_the_next_tool_and_the_model(rig):
-    held = Held(calling("refund", order="A2", amount=5))
-    rig.provider.answers += [calling("refund", order="A1", amount=5), held]
-    run = await rig.start()
-    await rig.until(held.arrived.is_set)
-    with pytest.raises(pinfold.ConstitutionDenied):
-        await rig.swarm.agent("clerk").send("manager", "psst", tags=["secret"], capability="mail")
-    await rig.until(lambda: rig.receipts("enforcement.quarantine"))
-    held.release()
+    await rig.quarantined_in_mid_run()
 
-    with pytest.raises(pinfold.Denied, match="subject_quarantined"):
-        await rig.result(run)
     assert rig.effects == [("refund", "A1", "clerk")]
     assert len(rig.requests) == 2
     assert ("clerk", "subject_quarantined") in rig.denials()

@@ -1,7 +1,7 @@
 import pytest
 
 import pinfold
-from tests.provider import Held, calling, failing
+from tests.provider import calling, failing
 
 
 async def test_a_failed_run_goes_on_from_where_it_failed(rig):
@@ -25,16 +25,7 @@ async def test_a_failed_run_goes_on_from_where_it_failed(rig):
 
 
 async def test_a_run_that_a_quarantine_ended_goes_on_after_the_release(rig):
-    held = Held(calling("refund", order="A2", amount=5))
-    rig.provider.answers += [calling("refund", order="A1", amount=5), held]
-    run = await rig.start()
-    await rig.until(held.arrived.is_set)
-    with pytest.raises(pinfold.ConstitutionDenied):
-        await rig.swarm.agent("clerk").send("manager", "psst", tags=["secret"], capability="mail")
-    await rig.until(lambda: rig.receipts("enforcement.quarantine"))
-    held.release()
-    with pytest.raises(pinfold.Denied, match="subject_quarantined"):
-        await rig.result(run)
+    run = await rig.quarantined_in_mid_run()
     rig.swarm.release("clerk")
 
     assert await rig.result(await rig.client.retry(run.run_id)) == "Done."
