@@ -116,7 +116,8 @@ class PacedActivities:
         self._core = core
         self._catalog = catalog
         self._host = RunActivities(core, catalog)
-        self._sessions: dict[str, _Session] = {}
+        self._sessions: dict[tuple[str, str | None], _Session] = {}
+        """By run and execution. After a reset, the old execution's loop may still be here, and it tells nobody."""
 
     def all(self) -> list[Callable[..., Any]]:
         return [self.keep, self.find_steps, self.take_step]
@@ -140,7 +141,8 @@ class PacedActivities:
     async def _advance(
         self, advance: Advance, move: Callable[[Pacer], Awaitable[bool | None]], everything: bool
     ) -> Advanced:
-        session = self._sessions.get(advance.run) or self._open(advance.run)
+        execution = activity.info().workflow_run_id
+        session = self._sessions.get((advance.run, execution)) or self._open(advance.run, execution)
         pacer = session.pacer
         with session.attended():
             try:
@@ -163,9 +165,9 @@ class PacedActivities:
         advanced.model_dump_json()  # If Temporal were the first to find that it cannot, it would retry for ever.
         return advanced
 
-    def _open(self, run: str) -> _Session:
+    def _open(self, run: str, execution: str | None) -> _Session:
         journal = Journal(self._core, run)
-        session = self._sessions[run] = _Session(journal, lambda: self._sessions.pop(run))
+        session = self._sessions[run, execution] = _Session(journal, lambda: self._sessions.pop((run, execution)))
 
         async def body() -> Finished:
             opening = Opening(**cast(Entry, await journal.find(OPENING)).value)

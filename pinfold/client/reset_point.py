@@ -3,21 +3,24 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from typing import Any
 
 from temporalio.api.common.v1 import Payloads
+from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
+from pinfold.activities.failures import explain
 from pinfold.gate.retrying import RetryPlan
 from pinfold.model.errors import Invalid
+from pinfold.model.retries import quotes
 from pinfold.swarm.replies import NO_REPLY_CAME
 
-_MODEL = "invoke_model_activity"
+_MODEL, _LOOK = "invoke_model_activity", "read_reply"
 _EFFECTS = ("call_tool", "send")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Step:
     """An activity. Each number is an event's."""
 
@@ -25,74 +28,100 @@ class _Step:
     task: int
     """The workflow task that began it."""
     began: int
-    is_local: bool = False
     ended: int = 0
     result: Payloads | None = None
-
-    @property
-    def has_failed(self) -> bool:
-        return bool(self.ended) and self.result is None
+    failure: Failure | None = None
 
 
 async def reset_point(events: Sequence[HistoryEvent], plan: RetryPlan, converter: DataConverter) -> int:
-    """The workflow task to do again. Raises `Invalid` if the run might then repeat an effect."""
-    tasks = [event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")]
-    if not tasks:  # Its worker died, or was ended, inside the first.
-        return max(event.event_id for event in events if event.HasField("workflow_task_scheduled_event_attributes")) + 1
-    # A session keeps its turn after whatever ended the run.
-    steps = [step for step in _steps(events) if step.name != "keep_turn" or step.has_failed]
+    """The workflow task to do again. Raises `Invalid` if the run might then act twice."""
+    steps = _steps(events)
     # A graph or crew has its finished steps in the journal, and any of the others may be the one that failed.
     if any(step.name == "find_steps" for step in steps):
-        return tasks[0]
-    activities = [step for step in steps if not step.is_local]
-    failed = (step for step in activities if step.has_failed and step.ended > activities[-1].began)
-    ending_it = [*failed, *await _quoted(steps, plan, converter)]
-    point = min((step.task for step in ending_it), default=tasks[-1])
-    lost = [step.ended for step in steps if step.name == _MODEL and step.result and step.ended > point]
-    if lost and any(step.name in _EFFECTS and step.began > min(lost) for step in steps):
-        raise Invalid(
-            "a retry could act twice, since it would lose a model's answer that a parallel branch has acted on",
-            "Start a new run for what is left to do.",
-        )
+        return steps[0].task
+    reader = _Reader(converter)
+    asked_again = await reader.giving(steps, plan.asked_again)
+    last_effect = max((step.began for step in steps if step.name in _EFFECTS and step not in asked_again), default=0)
+    quoted = [step for step in steps if quotes(plan.ending, await reader.error_of(step))]
+    quoted.sort(key=lambda step: step.ended)
+    # A session keeps its turn after whatever ended the run.
+    last_work = max((step.began for step in steps if step.name in (_MODEL, "call_tool")), default=0)
+    again = [
+        *asked_again,
+        *quoted[-1:],
+        *(step for step in quoted if step.failure and step.ended > last_effect),
+        *(step for step in steps if step.failure and step.ended > max(last_effect, last_work)),
+    ]
+    point = min((step.task for step in again), default=_last_task(events))
+    for step in steps:
+        is_lost = point < step.ended < last_effect and step not in again
+        if is_lost and step.name in (_MODEL, _LOOK) and await reader.may_differ(step):
+            what = "a model's answer" if step.name == _MODEL else "the lack of a reply"
+            raise Invalid(
+                f"a retry could act twice: the run has acted on {what}, and that could now come out otherwise",
+                "Start a new run for what is left to do.",
+            )
     return point
+
+
+class _Reader:
+    """Reads what steps came to."""
+
+    def __init__(self, converter: DataConverter) -> None:
+        self._converter = converter
+
+    async def giving(self, steps: list[_Step], receipts: list[str]) -> list[_Step]:
+        """Those that got these receipts. From the end, where they mostly are."""
+        found, wanted = [], set(receipts)
+        for step in reversed(steps):
+            if wanted and step.name != _MODEL:
+                given = {each["id"] for each in (await self._answer(step)).get("receipts", ())}
+                if given & wanted:
+                    found.append(step)
+                    wanted -= given
+        return found
+
+    async def error_of(self, step: _Step) -> str:
+        """Of a step that is not the gate's to answer."""
+        if step.failure:
+            return explain(await self._converter.decode_failure(step.failure)).message
+        if step.name == _LOOK and not (found := await self._answer(step)).get("reply"):
+            return str(found.get("hopeless") or NO_REPLY_CAME)
+        return ""
+
+    async def may_differ(self, step: _Step) -> bool:
+        return step.name == _MODEL or bool(await self.error_of(step))
+
+    async def _answer(self, step: _Step) -> dict[str, Any]:
+        answers = await self._converter.decode(step.result.payloads) if step.result else []
+        return answers[0] if answers and isinstance(answers[0], dict) else {}
+
+
+def _last_task(events: Sequence[HistoryEvent]) -> int:
+    """One that was begun and never finished comes first, since to do that again loses nothing."""
+    scheduled = max(event.event_id for event in events if event.HasField("workflow_task_scheduled_event_attributes"))
+    done = (
+        event.event_id for event in events[scheduled:] if event.HasField("workflow_task_completed_event_attributes")
+    )
+    return next(done, scheduled + 1)
 
 
 def _steps(events: Sequence[HistoryEvent]) -> list[_Step]:
     steps: dict[int, _Step] = {}
     for event in events:
         number, marker = event.event_id, event.marker_recorded_event_attributes
+        done = event.activity_task_completed_event_attributes
+        failed, timed_out = event.activity_task_failed_event_attributes, event.activity_task_timed_out_event_attributes
         if event.HasField("activity_task_scheduled_event_attributes"):
             asked = event.activity_task_scheduled_event_attributes
             steps[number] = _Step(asked.activity_type.name, asked.workflow_task_completed_event_id, number)
-        elif event.HasField("activity_task_completed_event_attributes"):
-            done = event.activity_task_completed_event_attributes
-            steps[done.scheduled_event_id].ended, steps[done.scheduled_event_id].result = number, done.result
-        elif failed := (
-            event.activity_task_failed_event_attributes.scheduled_event_id
-            or event.activity_task_timed_out_event_attributes.scheduled_event_id
-        ):
-            steps[failed].ended = number
-        elif "result" in marker.details:
+        elif step := steps.get(done.scheduled_event_id):
+            step.ended, step.result = number, done.result
+        elif step := steps.get(failed.scheduled_event_id or timed_out.scheduled_event_id):
+            step.ended, step.failure = number, (failed if failed.scheduled_event_id else timed_out).failure
+        elif "result" in marker.details:  # A local activity's.
             name = json.loads(marker.details["data"].payloads[0].data)["activity_type"]
-            task, result = marker.workflow_task_completed_event_id, marker.details["result"]
-            steps[number] = _Step(name, task, number, is_local=True, ended=number, result=result)
+            steps[number] = _Step(
+                name, marker.workflow_task_completed_event_id, number, number, marker.details["result"]
+            )
     return list(steps.values())
-
-
-async def _quoted(steps: list[_Step], plan: RetryPlan, converter: DataConverter) -> list[_Step]:
-    """Those whose answer ended the run. None from before a model's answer, which could come out otherwise."""
-    latest = sorted((step for step in steps if step.result), key=lambda step: step.ended, reverse=True)
-    latest = list(takewhile(lambda step: step.is_local or step.name == "call_tool", latest))
-    last_look = next((step for step in latest if step.name == "read_reply"), None)
-
-    async def is_quoted(step: _Step) -> bool:
-        if not (step.result and (plan.asked_again or step is last_look)):
-            return False
-        answer = next(iter(await converter.decode(step.result.payloads)), None)
-        if not isinstance(answer, dict):
-            return False
-        if step is last_look:
-            return not answer.get("reply") and (answer.get("hopeless") or NO_REPLY_CAME) in plan.ending
-        return any(each["id"] in plan.asked_again for each in answer.get("receipts", ()))
-
-    return [step for step in latest if await is_quoted(step)]

@@ -11,7 +11,7 @@ from pinfold.model.errors import Invalid
 from pinfold.model.events import Happening
 from pinfold.model.guests import host_execution
 from pinfold.model.receipt import Receipt, ReceiptKind
-from pinfold.model.retries import SET_ASIDE
+from pinfold.model.retries import SET_ASIDE, quotes
 from pinfold.model.runs import RETRIABLE, RunRetry, RunStatus
 from pinfold.store import lines, search, steps, streams, tables
 from pinfold.store.records import AnswerRow, CallRow, RunRow
@@ -90,10 +90,10 @@ def plan_retry(tx: Transaction, run: RunRow, resets: str, rerun_tool: bool) -> R
         if answer is None or answer.intent == SET_ASIDE:
             continue
         call = tables.calls.get(tx, id=receipt.evidence["call"]) if receipt.kind is ReceiptKind.TOOL_CALL else None
-        errors = {text for text in _errors(tx, answer, call) if text in plan.ending}
+        errors = {text for text in _errors(tx, answer, call) if quotes(plan.ending, text)}
         if receipt.kind is ReceiptKind.RUN_FINISH:
             plan.set_aside.append(answer)
-        elif errors - told or (errors and plan.last_effect is None):
+        elif any(plan.last_effect is None or not any(text in each for each in told) for text in errors):
             told |= errors
             plan.asked_again.append(receipt.id)
             if call is None or _is_to_run_again(call, rerun_tool or call.id in resolved):

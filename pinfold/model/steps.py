@@ -8,8 +8,6 @@ from pinfold.model.changes import Changes
 from pinfold.model.raised import Raised
 from pinfold.model.times import Time
 
-_TELLING_CHARACTERS = 200
-
 
 class Wait(Frozen):
     """Something that only the workflow can wait for without holding a worker."""
@@ -45,9 +43,8 @@ class Entry(Frozen):
 
     @property
     def failure(self) -> str | None:
-        """Words of its error that the run's own would hold, if this ended it."""
-        text = (self.raised.text or self.raised.kinds[0][1]) if self.raised else self.setback
-        return text and text[:_TELLING_CHARACTERS]
+        """The words of its error."""
+        return (self.raised.text or self.raised.kinds[0][1]) if self.raised else self.setback
 
     def result(self) -> Any:
         if self.raised:

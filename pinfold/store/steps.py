@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Text, bindparam, select
 
+from pinfold.model.retries import quotes
 from pinfold.model.steps import Entry
 from pinfold.store import chunks, tables
 from pinfold.store.records import StepRow
@@ -26,7 +27,7 @@ def forget_errors(tx: Transaction, run: str, ending: str, last_effect: datetime 
     """
     entries = ((step, entry_of(tx, tables.steps.get(tx, run=run, id=step))) for step in _ids.all(tx, run=run))
     quoted = sorted(
-        (entry.failed_at, step) for step, entry in entries if entry.failed_at and str(entry.failure) in ending
+        (entry.failed_at, step) for step, entry in entries if entry.failed_at and quotes(ending, entry.failure or "")
     )
     for time, step in quoted:
         if last_effect is None or time > last_effect or step == quoted[-1][1]:

@@ -5,6 +5,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 import pinfold
+from pinfold.swarm.swarm import core_of
+from pinfold.worker.reconciler import Reconciler
+from pinfold.worker.wakeups import Wakeups
 from tests.cli.harness import PERMIT_ALL, write
 
 
@@ -29,3 +32,13 @@ async def ended(run, words):
 
 async def retried(client, run, **options):
     return await (await client.retry(run.id, **options)).result()
+
+
+async def reconcile(client):
+    core = core_of(client.swarm)
+    await Reconciler(core, client._temporal, Wakeups(core, client._temporal)).reconcile()
+
+
+async def lost(client, run):
+    await client._temporal.get_workflow_handle(run.id).terminate()
+    await reconcile(client)

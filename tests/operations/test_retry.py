@@ -7,10 +7,7 @@ import pinfold
 from pinfold.app.tools import CutOff
 from pinfold.client import retrying
 from pinfold.gate import running
-from pinfold.swarm.swarm import core_of
-from pinfold.worker.reconciler import Reconciler
-from pinfold.worker.wakeups import Wakeups
-from tests.operations.retries import ended, govern, retried
+from tests.operations.retries import ended, govern, lost, reconcile, retried
 from tests.runs.support import until
 
 app, paid, tried, broken = pinfold.App("retried", constitution=None), [], [], {}
@@ -229,11 +226,6 @@ async def failed(client, amount, **options):
     return run
 
 
-async def reconcile(client):
-    core = core_of(client.swarm)
-    await Reconciler(core, client._temporal, Wakeups(core, client._temporal)).reconcile()
-
-
 async def test_the_reconciler_leaves_open_a_run_whose_workflow_is_about_to_be_reset(client, monkeypatch):
     run, service = await failed(client, 10), client._temporal.workflow_service
     reset = service.reset_workflow_execution
@@ -270,10 +262,8 @@ async def test_a_retry_that_temporal_did_not_take_is_undone_and_can_be_made_agai
 async def test_a_retried_run_whose_new_execution_is_terminated_is_closed_at_once(client):
     run = await failed(client, 10)
     broken[10] = "hangs"
-    await client.retry(run.id)
-    await client._temporal.get_workflow_handle(run.id).terminate()
 
-    await reconcile(client)
+    await lost(client, await client.retry(run.id))
 
     assert endings(client) == ["failed", "lost"]
 
@@ -283,12 +273,11 @@ async def test_runs_are_listed_and_retried_once_their_code_is_mended(client, cli
     first, overtaken = await failed(client, 10, session="a"), await failed(client, 20, session="b")
     await client.run(buyer, 30, session="b")
     broken[40] = "hangs"
-    lost = await client.start(buyer, 40)
-    await until(lambda: swarm.receipt_counts(run=lost.run_id).get("tool.result"))
-    while "buyer sleeps for 1d" not in (await lost.status())["doing"]:
+    hung = await client.start(buyer, 40)
+    await until(lambda: swarm.receipt_counts(run=hung.run_id).get("tool.result"))
+    while "buyer sleeps for 1d" not in (await hung.status())["doing"]:
         await asyncio.sleep(0.01)
-    await client._temporal.get_workflow_handle(lost.id).terminate()
-    await until(lambda: swarm.runs(status="lost"))
+    await lost(client, hung)
     del broken[40]
 
     listed = cli("runs", "--status", "Failed", "--json").objects
@@ -296,7 +285,7 @@ async def test_runs_are_listed_and_retried_once_their_code_is_mended(client, cli
     assert swarm.why(first.run_id).remedies[-1].command == f"pinfold retry {first.run_id[:12]}"
     await asyncio.to_thread(cli, "retry", first.run_id[:12])
     assert await first.result() == 10
-    assert await retried(client, lost) == 40
+    assert await retried(client, hung) == 40
 
     with pytest.raises(pinfold.Invalid, match="is completed"):
         await client.retry(first.id)

@@ -13,7 +13,8 @@ from langgraph.types import Command, interrupt
 
 import pinfold
 from tests.graphs.support import Log, chain
-from tests.operations.retries import ended, govern, retried, serving
+from tests.operations.retries import ended, govern, lost, retried, serving
+from tests.runs.support import until
 
 ACTIONS = {"refused call": "tool:refund", "refused send": "SendEnvelope"}
 
@@ -183,3 +184,28 @@ async def test_a_wait_in_vain_that_a_node_got_past_stands():
             await retried(client, answering)
 
         assert (await retried(client, run), paid) == ({"log": ["here"]}, ["voucher"])
+
+
+@pytest.mark.usefixtures("temporal", "project")
+async def test_a_graph_that_was_terminated_goes_on_while_its_old_node_still_runs():
+    entered, paid, go = [], [], threading.Event()
+
+    def pay() -> None:
+        paid.append(1)
+
+    async def work(state):
+        await pinfold.call(pay)
+        entered.append(1)
+        await until(go.is_set)
+        return {"log": ["done"]}
+
+    async with serving(pinfold.App("desk", [chain(Log, work)], tools=[pay], constitution=None)) as client:
+        run = await client.start("desk", {"log": []})
+        await until(lambda: entered)
+        await lost(client, run)
+
+        again = await client.retry(run.id)
+        await until(lambda: len(entered) == 2)
+        go.set()
+
+        assert (await again.result(), paid) == ({"log": ["done"]}, [1])

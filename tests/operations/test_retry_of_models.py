@@ -70,6 +70,20 @@ async def test_a_session_holds_a_retried_turn_once(provider, bank, store, failur
     assert kinds(afterwards.conversation) == [*turns, "assistant", "user"]
 
 
+async def test_a_store_with_a_limit_gives_the_retry_the_history_that_the_run_first_had(provider, bank, tmp_path):
+    def store(name):
+        return agents.SQLiteSession(name, tmp_path / "sessions.db", session_settings=agents.SessionSettings(limit=2))
+
+    provider.answers += ["Hello.", failing(401), "Done."]
+    async with serving(pinfold.App("shop", [bank.clerk], constitution=None, sessions=store)) as client:
+        await client.run("clerk", "Hi.", session="s")
+
+        await retried(client, await ended(await client.start("clerk", "Refund A1.", session="s"), "401"))
+
+    _, first, again = provider.requests
+    assert again.conversation == first.conversation
+
+
 async def test_a_turn_that_the_users_store_did_not_take_is_added_by_a_retry(provider, bank):
     class Flaky(InMemory):
         is_down = True

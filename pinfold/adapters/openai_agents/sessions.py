@@ -25,6 +25,7 @@ class Turn(Step):
     items: list[Any]
     compaction: dict[str, Any] | None = None
     """What the SDK would have asked of a store that compacts its history."""
+    broke_off: bool = False
 
 
 class SessionActivities:
@@ -50,6 +51,8 @@ class SessionActivities:
             await direct.core.database.awrite(lambda tx: sessions.keep_turn(tx, _run(turn), items))
             return
         with heartbeating():
+            if turn.broke_off:
+                await self._own.keep_for_a_retry(direct, _run(turn))
             await self._own.add(direct, _run(turn), turn.items, turn.compaction)
 
     async def _acting(self, step: Step) -> Direct:
@@ -93,9 +96,9 @@ async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[R
     def caller() -> Caller:
         return acting.with_caller(stream=False).packed() if is_own else Caller(agent=agent, run=acting.caller.run)
 
-    async def keep(items: list[Any], compaction: dict[str, Any] | None = None) -> None:
+    async def keep(items: list[Any], **more: Any) -> None:
         step, what = acting.steps.name("keep turn"), summary("The session keeps this turn")
-        turn = Turn(caller=caller(), step=step, items=to_jsonable_python(items), compaction=compaction)
+        turn = Turn(caller=caller(), step=step, items=to_jsonable_python(items), **more)
         method = SessionActivities.keep
         await to_the_end(acting.at_length(method, turn, step, what) if is_own else progress.at_gate(method, turn, what))
 
@@ -112,9 +115,9 @@ async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[R
         elif is_own and not isinstance(error, InputGuardrailTripwireTriggered):
             done = session.added
         if done and progress.is_current():
-            await keep(_without_refused_output(done, error))
+            await keep(_without_refused_output(done, error), broke_off=True)
         raise
-    await keep(session.added, session.compaction)
+    await keep(session.added, compaction=session.compaction)
 
 
 def _up_to_last_answer(items: list[Any], inputs: int) -> list[Any]:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -21,7 +21,7 @@ from pydantic_core import to_jsonable_python
 from pinfold.app.acting import Acting
 from pinfold.app.resources import as_manager
 from pinfold.model.canonical import fingerprint
-from pinfold.model.errors import Invalid, PinfoldError, RunFailed, error_text
+from pinfold.model.errors import Invalid, LimitExceeded, PinfoldError, RunFailed, error_text
 from pinfold.model.times import format_duration
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.journal import Journal
@@ -32,7 +32,7 @@ logger = logging.getLogger("pinfold")
 PATIENCE = timedelta(seconds=30)
 """For reading or adding, with the repeats after an error. It must be less than a local activity is given."""
 _PAUSES_SECONDS = (0.1, 0.5)
-_LENGTH_BEFORE = "the session store's length"
+_HISTORY = "the session's history"
 _ADVICE = "Check what `App(sessions=...)` gives for a session's name."
 
 
@@ -47,25 +47,27 @@ class OwnStores:
 
     async def read(self, direct: Direct, run: str) -> list[Any]:
         """As the SDK would put it before the input, with the store's own `session_settings`."""
+        if before := await Journal(direct.core, run).recall(_HISTORY):  # A retry must not meet its own turn.
+            return cast(list[Any], before.value)
 
         async def history(store: Session) -> Any:
-            items = (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
-            if before := await Journal(direct.core, run).recall(_LENGTH_BEFORE):  # A retry must not meet its own turn.
-                added = len(await _session_get_items(store, wrapper=_wrapper(direct))) - before.value
-                return items[: max(len(items) - added, 0)]
-            return items
+            return (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
 
         items: list[Any] = to_jsonable_python(await self._using(direct, history, "read the history", PATIENCE))
         return items
+
+    async def keep_for_a_retry(self, direct: Direct, run: str) -> None:
+        """The history as it is before this run's turn."""
+        with suppress(LimitExceeded):  # The run's own error says more.
+            await Journal(direct.core, run).remember(_HISTORY, await self.read(direct, run))
 
     async def add(self, direct: Direct, run: str, turn: list[Any], compaction: Any) -> None:
         """The protocol has no transactions or ids, so what the store first held tells whether it has the turn."""
 
         async def add_what_is_missing(store: Session) -> bool:
             held = to_jsonable_python(await _session_get_items(store, wrapper=_wrapper(direct)))
-            state, journal = fingerprint(held), Journal(direct.core, run)
-            await journal.remember(_LENGTH_BEFORE, len(held))
-            is_untouched = await journal.remember("the session store", state) == state
+            state = fingerprint(held)
+            is_untouched = await Journal(direct.core, run).remember("the session store", state) == state
             await save_result_to_session(
                 store, turn if is_untouched else _rest(turn, held), [], wrapper=_wrapper(direct)
             )
