@@ -44,7 +44,7 @@ async def reset_point(events: Sequence[HistoryEvent], plan: RetryPlan, converter
     last_effect = max((step.began for step in steps if step.name in _EFFECTS and step not in asked_again), default=0)
     quoted = [step for step in steps if quotes(plan.ending, await reader.error_of(step))]
     quoted.sort(key=lambda step: step.ended)
-    # A session keeps its turn after whatever ended the run.
+    # Not just any later activity, since a session keeps its turn after whatever ended the run.
     last_work = max((step.began for step in steps if step.name in (_MODEL, "call_tool")), default=0)
     again = [
         *asked_again,
