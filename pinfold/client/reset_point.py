@@ -42,8 +42,8 @@ async def reset_point(events: Sequence[HistoryEvent], plan: RetryPlan, converter
     reader = _Reader(converter)
     asked_again = await reader.giving(steps, plan.asked_again)
     last_effect = max((step.began for step in steps if step.name in _EFFECTS and step not in asked_again), default=0)
-    quoted = [step for step in steps if quotes(plan.ending, await reader.error_of(step))]
-    quoted.sort(key=lambda step: step.ended)
+    errors = {step: await reader.error_of(step) for step in steps}
+    quoted = sorted((step for step in steps if quotes(plan.ending, errors[step])), key=lambda step: step.ended)
     # Not just any later activity, since a session keeps its turn after whatever ended the run.
     last_work = max((step.began for step in steps if step.name in (_MODEL, "call_tool")), default=0)
     again = [
@@ -55,7 +55,8 @@ async def reset_point(events: Sequence[HistoryEvent], plan: RetryPlan, converter
     point = min((step.task for step in again), default=_last_task(events))
     for step in steps:
         is_lost = point < step.ended < last_effect and step not in again
-        if is_lost and step.name in (_MODEL, _LOOK) and await reader.may_differ(step):
+        may_differ = step.name == _MODEL or (step.name == _LOOK and errors[step])
+        if is_lost and may_differ:
             what = "a model's answer" if step.name == _MODEL else "the lack of a reply"
             raise Invalid(
                 f"a retry could act twice: the run has acted on {what}, and that could now come out otherwise",
@@ -88,9 +89,6 @@ class _Reader:
         if step.name == _LOOK and not (found := await self._answer(step)).get("reply"):
             return str(found.get("hopeless") or NO_REPLY_CAME)
         return ""
-
-    async def may_differ(self, step: _Step) -> bool:
-        return step.name == _MODEL or bool(await self.error_of(step))
 
     async def _answer(self, step: _Step) -> dict[str, Any]:
         answers = await self._converter.decode(step.result.payloads) if step.result else []
