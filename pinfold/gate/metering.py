@@ -18,4 +18,5 @@ class RecordModelUse(Procedure[ModelUse]):
         charged = bill.pay()
         budgets = {name: bill.budgets[name] for name in charged}
         spent = list(used_up(self.tx, budgets, self.agent.name, self.request.run, self.end_user))
-        self.settle(ReceiptKind.MODEL_USE, {"charged": charged, "used_up": spent or None})
+        evidence = {"charged": charged, "estimated": self.request.estimated, "used_up": spent or None}
+        self.settle(ReceiptKind.MODEL_USE, evidence)

@@ -37,7 +37,9 @@ Budgets = Mapping[str, Budget]
 
 
 class ModelUse(Request):
-    """One answer of a model, as the worker reports it."""
+    """What one attempt at a model call cost, as the worker reports it."""
 
     type: Literal["pinfold.model_use"] = "pinfold.model_use"
     tokens: Count
+    estimated: Literal[True] | None = None
+    """The provider did not state all of them."""

@@ -201,6 +201,7 @@ WORDS: dict[ReceiptKind, Callable[[str, Evidence], str]] = {
     ),
     K.MODEL_USE: lambda who, e: (
         f"{who}'s model used {counted(max(e['charged'].values(), default=0), 'token')}"
+        + (" by estimate" if e.get("estimated") else "")
         + _if(e.get("used_up"), ", the last of the budget {}")
     ),
     K.PERSON_ENROL: lambda _, e: f"the operator enrolled {e['person']} as {listed(e['roles'])}",
