@@ -17,6 +17,8 @@ class Wait(Frozen):
     span: timedelta | None = None
     question: Any = None
     """The id of an envelope or an approval, or what a person is asked."""
+    answer_schema: dict[str, Any] | None = None
+    """The JSON Schema that a person's answer must fit."""
 
 
 class Parked(Frozen):
