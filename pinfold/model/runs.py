@@ -86,10 +86,22 @@ class RunStart(Request):
     origin_digest: Digest
 
 
+class Ending(Frozen):
+    """Where the store has what a client needs of an ended run, besides its output. It holds no content itself."""
+
+    agent: str | None = None
+    """The agent that gave the output."""
+    details: Digest | None = None
+    """Of the chunks from which the adapter rebuilds its framework's result and the context."""
+    error: Digest | None = None
+    """Of the error's class and fields."""
+
+
 class RunFinish(Request):
     type: Literal["pinfold.run_finish"] = "pinfold.run_finish"
     status: RunStatus
     result_digest: Digest
+    ending: Ending | None = None
 
 
 class RunRetry(Request):
