@@ -4,8 +4,12 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 INSTALLED := .venv/.installed
 FOR_DEMO := .venv/.installed-for-demo
+# The second environment. CrewAI holds back mcp, openai and the Agents SDK, so users without it get newer ones.
+NEWEST ?= .venv-newest
+NEWEST_PIP := $(PIP) --python $(NEWEST)/bin/python
+NEWEST_PACKAGES := --editable '.[openai-agents,langgraph,postgres,otel,testing]' --group test --no-compile
 
-.PHONY: demo test lint check-install faults bench newest install temporal venv
+.PHONY: demo test test-newest refresh-newest lint check-install faults bench install temporal venv
 
 demo: $(FOR_DEMO)
 	$(BIN)/python -m examples.research_crew
@@ -15,6 +19,19 @@ demo: $(FOR_DEMO)
 test: temporal
 	$(BIN)/python -m compileall -q pinfold examples
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup $(ARGS)
+
+test-newest: $(NEWEST)/.installed temporal
+	$(NEWEST)/bin/python -m pytest --numprocesses 3 --dist loadgroup -k 'not crewai and not litellm' \
+		$(or $(ARGS),tests/conformance tests/openai_agents)
+
+# Pins the second environment anew, at the newest versions that pyproject.toml allows.
+refresh-newest: install
+	$(BIN)/python -m venv --clear --without-pip $(NEWEST)
+	$(NEWEST_PIP) install --quiet $(NEWEST_PACKAGES)
+	echo '# The newest versions that resolve without CrewAI, for `make test-newest`. To refresh: `make refresh-newest`.' \
+		> $(NEWEST)/constraints.txt
+	$(NEWEST_PIP) freeze --exclude-editable >> $(NEWEST)/constraints.txt
+	mv $(NEWEST)/constraints.txt constraints-newest.txt
 
 lint: install
 	$(BIN)/ruff check .
@@ -30,10 +47,6 @@ faults: temporal
 
 bench: install
 	$(BIN)/python -m benchmarks --publish $(ARGS)
-
-# Each extra alone and unpinned, in an environment of its own. To choose one: make newest ARGS=crewai
-newest: venv
-	PYTHON=$(BIN)/python bash .ci/check-newest $(ARGS)
 
 install: $(INSTALLED)
 
@@ -52,6 +65,12 @@ $(INSTALLED): pyproject.toml constraints.txt | venv
 	@# pip would use one core. Like pip, this passes over the few files that are not meant for this Python.
 	@$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	@touch $@ $(FOR_DEMO)
+
+$(NEWEST)/.installed: pyproject.toml constraints-newest.txt | $(INSTALLED)
+	$(BIN)/python -m venv --without-pip $(NEWEST)
+	$(NEWEST_PIP) install --quiet --constraint constraints-newest.txt $(NEWEST_PACKAGES)
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 $(NEWEST)/lib || true
+	@touch $@
 
 venv:
 	@$(PIP) --version >/dev/null 2>&1 || { \
