@@ -126,6 +126,8 @@ class InputRequest(Request):
 
     type: Literal["pinfold.input_request"] = "pinfold.input_request"
     payload_digest: Digest
+    with_schema: Literal[True] | None = None
+    """The payload is then an object: the `question`, and the JSON `schema` that an answer must fit."""
 
 
 class InputAnswer(Request):

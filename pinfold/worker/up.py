@@ -97,7 +97,8 @@ async def _tell_of_waits(handle: RunHandle) -> None:
         async for event in handle.events():
             if prompt := event.data.get("prompt"):
                 question = event.data.get("question")
-                logger.warning("%s asks %r. Reply with: pinfold answer %s TEXT", event.agent, question, prompt[:12])
+                command = f"pinfold answer {prompt[:12]} ANSWER --type TYPE"
+                logger.warning("%s asks %r. Reply with: %s", event.agent, question, command)
             elif event.data.get("for") == "approval":
                 logger.warning(
                     "%s waits for a person: see pinfold approvals %s", event.agent, event.data["approval"][:12]
