@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from pinfold.model.events import Event
     from pinfold.model.identity import Passport
+    from pinfold.model.outcomes import NoEffect, OutcomeUnknown
     from pinfold.model.receipt import Receipt
     from pinfold.remote.alarm import LogForked
     from pinfold.remote.remote import Remote, join
@@ -60,7 +61,9 @@ __all__ = [
     "Invalid",
     "LogForked",
     "Message",
+    "NoEffect",
     "NoReply",
+    "OutcomeUnknown",
     "Passport",
     "Performative",
     "Person",
@@ -111,6 +114,7 @@ _MODULES = {
     "NoReply PinfoldError RunCancelled RunFailed ToolFailed Unavailable",
     "model.events": "Event",
     "model.identity": "Passport",
+    "model.outcomes": "NoEffect OutcomeUnknown",
     "model.receipt": "Receipt",
     "remote.alarm": "LogForked",
     "remote.remote": "Remote join",

@@ -8,7 +8,7 @@ from typing import Any, cast
 from temporalio import activity
 
 from pinfold.activities.failures import failing_clearly
-from pinfold.activities.heartbeat import heartbeating
+from pinfold.activities.heartbeat import running_tools
 from pinfold.app.acting import Caller, ToolUse
 from pinfold.app.catalog import Catalog
 from pinfold.model.base import Frozen
@@ -19,6 +19,7 @@ from pinfold.model.documents import Request
 from pinfold.model.envelope import Draft, Message, Purpose
 from pinfold.model.errors import ApprovalPending
 from pinfold.model.events import Happening
+from pinfold.model.prompting import request_content
 from pinfold.model.receipt import Stub
 from pinfold.model.runs import GuardrailTrip, InputRequest
 from pinfold.model.settings import Settings
@@ -50,6 +51,7 @@ class Question(Frozen):
 
 class AskPerson(Step):
     question: Any
+    answer_schema: dict[str, Any] | None = None
 
 
 class Prompt(Frozen):
@@ -160,9 +162,8 @@ class RunActivities:
     @activity.defn(name="ask_person")
     @failing_clearly
     async def ask_person(self, ask: AskPerson) -> Verdict:
-        question = Content.of(ask.question, "the question")
-        fields = {"run": ask.caller.run, "payload_digest": question.digest}
-        return await self._submit(ask.caller.agent, InputRequest, ask.step, question, fields)
+        question, fields = request_content(ask.question, ask.answer_schema)
+        return await self._submit(ask.caller.agent, InputRequest, ask.step, question, {"run": ask.caller.run, **fields})
 
     @activity.defn(name="read_answer")
     @failing_clearly
@@ -178,7 +179,7 @@ class RunActivities:
     async def call(self, use: ToolUse) -> Called:
         direct = await self.waited_for(use.caller, use.step)
         before = direct.snapshot()
-        with heartbeating():
+        async with running_tools(self._core, use.caller.run):
             try:
                 outcome = await direct.run_tool(self._catalog.tool(use.tool), use)
             except ApprovalPending as waits:

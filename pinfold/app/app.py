@@ -6,8 +6,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from pinfold.app.adapter import adapter_for
-from pinfold.app.catalog import Catalog, Declarations, DeclaredTool, Member
+from pinfold.app.adapter import Adapter, adapter_for
+from pinfold.app.catalog import DECLARED_HERE, Catalog, Declarations, DeclaredTool, Member
 from pinfold.app.contexts import is_context_class
 from pinfold.app.facts import DeclaredFact
 from pinfold.app.grants import GrantOptions, terms
@@ -19,6 +19,7 @@ from pinfold.model.constitution import Manifest
 from pinfold.model.errors import Invalid
 
 T = TypeVar("T")
+_SEVERAL = (list, tuple, set)
 
 
 class AgentOptions(TypedDict, total=False):
@@ -32,6 +33,8 @@ class AgentOptions(TypedDict, total=False):
 
 
 class ToolOptions(TypedDict, total=False):
+    read_only: bool
+    """It changes nothing, so its outcome is never unknown. `False` says that it does have effects."""
     idempotent: bool
     """Running it twice with one `current().idempotency_key` does no harm, so it may run again after a crash."""
     timeout: str | timedelta
@@ -120,8 +123,13 @@ class App:
         """Gives one member of a crew a passport of its own. The others act under the crew's."""
         return self.agent(adapter_for(crew).part_of(crew, role), **options)
 
-    def action(self, owner: object, name: str, /, **options: Unpack[ToolOptions]) -> Any:
-        """Makes a graph's node a gated tool that does not run twice, or sets the options of an MCP server's tool."""
+    def action(self, owner: object, name: str | list[str], /, **options: Unpack[ToolOptions]) -> Any:
+        """Makes a graph's node a gated tool that does not run twice, or sets the options of an MCP server's tool.
+
+        Takes one name, or a list.
+        """
+        if isinstance(name, _SEVERAL):
+            return [self.action(owner, each, **options) for each in name]
         return self.tool(adapter_for(owner).part_of(owner, name), **options)
 
     @overload
@@ -129,10 +137,16 @@ class App:
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[T], T]: ...
     def tool(self, tool: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Declares a function as a tool, or sets the options of a framework's tool. Also a decorator."""
+        """Declares a function as a tool, or sets the options of a framework's tool. Also a decorator.
+
+        Takes one tool, or a list. Declaring a tool again keeps the options that are not given.
+        """
         if tool is None:
             return lambda decorated: self.tool(decorated, **options)
-        self._tools.append(DeclaredTool.checked("the tool", source=tool, **options))
+        for source in tool if isinstance(tool, _SEVERAL) else [tool]:
+            self._tools.append(declared := DeclaredTool.checked("the tool", source=source, **options))
+            identity = Adapter.identity_of(source)
+            DECLARED_HERE[identity] = DECLARED_HERE.get(identity, declared).then(declared)
         return tool
 
     @overload

@@ -12,6 +12,7 @@ from pinfold.app.resources import Factories, Resources
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.base import Frozen, Name, Names, Tags
+from pinfold.model.calls import Safety
 from pinfold.model.constitution import ToolRecord
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Tier
@@ -31,9 +32,29 @@ class Member(Frozen):
 
 class DeclaredTool(Frozen):
     source: Any
-    idempotent: bool = False
+    idempotent: bool | None = None
+    read_only: bool | None = None
     timeout: Duration | None = None
     tags: Tags = ()
+
+    def then(self, later: "DeclaredTool") -> "DeclaredTool":
+        """A second declaration changes only the options that it gives."""
+        return self.model_copy(update={name: getattr(later, name) for name in later.model_fields_set})
+
+    @property
+    def says_if_repeatable(self) -> bool:
+        return self.idempotent is not None or self.read_only is not None
+
+
+DECLARED_HERE: dict[Hashable, DeclaredTool] = {}
+"""What the apps in this process say of their tools, for a call outside any run, which has no catalog."""
+
+
+def safety_of(tool: Tool, catalog: "Catalog | None") -> Safety | None:
+    """Whether this very code may be called again, whatever the swarm's record of its name says."""
+    declared = catalog.declaration(tool) if catalog else DECLARED_HERE.get(Adapter.identity_of(tool.source))
+    said = declared if declared and declared.says_if_repeatable else tool
+    return "read_only" if said.read_only else "idempotent" if said.idempotent else None
 
 
 @dataclass(frozen=True)
@@ -66,7 +87,9 @@ class Catalog:
             for kind in dict.fromkeys([*map(adapter_for, sources), *adapters_in_use()])
         }
         self._made = [(adapter_for(each.source).tool_of(each.source), each) for each in declared.tools]
-        self._declared = {_identity(tool.source): each for tool, each in self._made}
+        self._declared: dict[Hashable, DeclaredTool] = {}
+        for tool, each in self._made:
+            self._declared[_identity(tool.source)] = (self.declaration(tool) or each).then(each)
         self._by_name([tool for adapter in self.adapters for tool in adapter.tools])
         classes = {
             name: _context_class(self.adapter(name).context_type(name), declared.context) for name in self.members
@@ -133,17 +156,37 @@ class Catalog:
             "Declare it with `app.tool`, or list its agent in `App(helpers=...)`.",
         )
 
+    def declaration(self, tool: Tool) -> DeclaredTool | None:
+        return self._declared.get(_identity(tool.source))
+
     def is_idempotent(self, tool: Tool) -> bool:
-        declared = self._declared.get(_identity(tool.source))
-        return declared is not None and declared.idempotent
+        """True of a read-only tool too."""
+        return safety_of(tool, self) is not None
+
+    def undeclared(self) -> list[str]:
+        """The tools of which nobody has said whether they have effects. After a timeout, each is blocked."""
+        return [
+            name
+            for name, tool in sorted(self.tools.items())
+            if tool.is_run_by_worker
+            and not self.is_idempotent(tool)
+            and not ((declared := self.declaration(tool)) and declared.says_if_repeatable)
+        ]
 
     def records(self) -> tuple[ToolRecord, ...]:
         records = []
         for name, tool in sorted(self.tools.items()):
-            options = dict(self._declared.get(_identity(tool.source)) or {})
-            options.pop("source", None)
-            options["timeout"] = options.get("timeout") or tool.timeout
-            records.append(ToolRecord.checked(f"the tool {name!r}", name=name, parameters=tool.parameters, **options))
+            declared, safety = self.declaration(tool) or DeclaredTool(source=tool.source), safety_of(tool, self)
+            record = ToolRecord.checked(
+                f"the tool {name!r}",
+                name=name,
+                parameters=tool.parameters,
+                idempotent=safety == "idempotent",
+                read_only=safety == "read_only" or None,
+                timeout=declared.timeout or tool.timeout,
+                tags=declared.tags,
+            )
+            records.append(record)
         return tuple(records)
 
 

@@ -24,6 +24,7 @@ from pydantic_core import to_jsonable_python
 
 from pinfold.model.content import check_depth, check_size
 from pinfold.model.errors import Invalid, describe
+from pinfold.model.outcomes import OutcomeUnknown
 from pinfold.model.settings import Settings
 
 
@@ -31,8 +32,7 @@ class BadArguments(Exception):
     """The arguments do not fit the tool. The message is for the model."""
 
 
-class CutOff(Exception):
-    """The tool lost touch with whatever does its work, so nobody knows the outcome."""
+CutOff = OutcomeUnknown
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,11 @@ class Tool:
     """As the framework declares it. The app's own declaration comes first."""
     restore: Callable[[Any], Any] = lambda result: result
     """Turns a result back from JSON, for a caller in Python."""
+    read_only: bool = False
+    """As its server declares it, like `idempotent`. If the app declares either, that alone counts."""
+    idempotent: bool = False
+    is_run_by_worker: bool = True
+    """False for a sub-agent or a hosted tool, whose outcome is never unknown."""
 
     @cached_property
     def parameters(self) -> str:

@@ -124,13 +124,16 @@ def resolve(
     call: Annotated[str, argument("CALL", "The call's id, from `pinfold runs`.")],
     happened: Annotated[bool, typer.Option("--happened", help="It took effect.")] = False,
     did_not: Annotated[bool, typer.Option("--did-not", help="It did not take effect.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Say --did-not of an attempt that may be running, or has reported success.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Say what became of a tool call that was cut off."""
     if happened == did_not:
         raise typer.BadParameter("give exactly one of --happened and --did-not")
     with pinfold.Swarm.open() as swarm:
-        resolved = swarm.resolve(call, happened=happened)
+        resolved = swarm.resolve(call, happened=happened, force=force)
     Output(as_json).result(
         {"id": resolved, "happened": happened},
         f"Recorded that the call {short(resolved)} {'took' if happened else 'did not take'} effect. "
@@ -142,8 +145,11 @@ def unknown_outcome_lines(call: "UnknownOutcome") -> list[str]:
     arguments = as_text(call.arguments)
     in_run = f" in the run {short(call.run)}" if call.run else ""
     return [
-        f"Unknown outcome: {call.agent} called {call.tool} at {when(call.started_at)}{in_run}, and was cut off.",
+        f"Unknown outcome: {call.agent} called {call.tool} at {when(call.started_at)}{in_run}.",
         f"  Arguments: {arguments[:_LONGEST_ARGUMENTS]}{'...' if len(arguments) > _LONGEST_ARGUMENTS else ''}",
+        *([f"  Error: {call.error[:_LONGEST_ARGUMENTS]}"] if call.error else []),
         *([f"  The attempt later reported: {call.late_outcome}."] if call.late_outcome else []),
+        *([f"  {call.doubt}"] if call.doubt and not call.late_outcome else []),
         f"  Find out whether it took effect, then: pinfold resolve {short(call.id)} --happened (or --did-not)",
+        f"  If {call.tool} only reads, declare it `read_only=True` and run `pinfold apply`.",
     ]

@@ -1,7 +1,9 @@
 """Tool calls. A call is decided and claimed in one step, and then becomes done or unknown."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from datetime import datetime, timedelta
+from math import ceil
+from typing import Any, TypeVar
 
 from pinfold.gate import budgeting, declassifying, provenance
 from pinfold.gate.informing import informed
@@ -9,14 +11,27 @@ from pinfold.gate.ledger import Ledger
 from pinfold.gate.presenting import Presents, load_chain
 from pinfold.gate.procedure import Procedure
 from pinfold.model.caching import cached_property
-from pinfold.model.calls import CallState, Claim, Outcome, Resolution, ToolCall, ToolRequest, ToolResult
+from pinfold.model.calls import (
+    SILENCE,
+    CallState,
+    Claim,
+    OnRetry,
+    Outcome,
+    Resolution,
+    Safety,
+    ToolCall,
+    ToolRequest,
+    ToolResult,
+)
 from pinfold.model.canonical import sha256
 from pinfold.model.capability import CALL, ActionDescriptor
 from pinfold.model.constitution import ToolRecord
 from pinfold.model.content import Content
+from pinfold.model.documents import agent_signer
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.events import Happening
 from pinfold.model.receipt import ReceiptKind
+from pinfold.model.times import format_duration
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
 from pinfold.rules.constitution import Question, argument_names, tool_question
@@ -24,6 +39,8 @@ from pinfold.store import tables
 from pinfold.store.records import CallRow
 
 R = TypeVar("R", bound=ToolRequest)
+_ON_RETRY: dict[Safety | None, OnRetry] = {None: "refuse", "idempotent": "repeat", "read_only": "read_only"}
+_SUCCESSES = ("returned", "result_lost")
 
 
 class AboutTool(Presents[R]):
@@ -74,60 +91,106 @@ class AboutTool(Presents[R]):
 
 
 class CallTool(AboutTool[ToolCall]):
-    _is_new = False
+    step: str | None = None
+    """The caller's name for this call. Without it, a call neither inherits a key nor hands one on."""
+    _new: CallRow | None = None
+    _repeated: CallRow | None = None
+    """An earlier idempotent call with the same arguments, which may have taken effect."""
 
     @cached_property
     def call_id(self) -> str:
         return provenance.call_id(self)
+
+    @cached_property
+    def safety(self) -> Safety | None:
+        """The lesser of what the record and the caller's code say. During a deploy they differ."""
+        said = (self.tool and self.tool.safety, self.request.safety)
+        return None if None in said else "idempotent" if "idempotent" in said else "read_only"
+
+    @cached_property
+    def timeout(self) -> timedelta:
+        return self.request.timeout or (self.tool and self.tool.timeout) or self.ledger.settings.tool_timeout
 
     def load(self) -> None:
         super().load()
         declassifying.note_proposal(self, self.request.tool)
 
     def check_constitution(self) -> Denial | None:
-        return self.check_signature() or self._check_open_calls() or self.ask_constitution()
+        return self.check_signature() or self._check_earlier_calls() or self.ask_constitution()
 
     def proposal(self) -> dict[str, Any]:
         return {"action": CALL, "tool": self.request.tool, "content": self.submission.value}
 
-    def _check_open_calls(self) -> Denial | None:
-        if self.run is None:
+    def _check_earlier_calls(self) -> Denial | None:
+        """Refuses a call that may repeat an effect. Raises `Unavailable` while that cannot be told yet."""
+        if self.safety == "read_only":
             return None
-        same = {"tool": self.request.tool, "run": self.run.id, "session": self.run.session_key}
-        if unsettled := tables.blocking_call.first(self.tx, **same):
-            return _outcome_unknown(unsettled)
-        if tables.rival_call.first(self.tx, **same):
+        unsettled = sorted(self._unsettled_calls(), key=lambda call: call.started_at)
+        running = [call for call in unsettled if call.state is CallState.CLAIMED and not _is_overdue(call, self.ledger)]
+        for call in (each for each in unsettled if each not in running):
+            if self.safety and self.step and call.step and self._has_arguments_of(call):
+                self._repeated = self._repeated or call
+            elif call.state is not CallState.DONE or (self.safety is None and self._has_arguments_of(call)):
+                self.tx.lock([call.agent])
+                if mark_unknown(self.ledger, call) or call.state is CallState.UNKNOWN:
+                    return _outcome_unknown(call)
+        if running:
             # Its worker may be dead, which shows only when its heartbeat is missed.
             raise Unavailable(
                 f"another run of the session is calling {self.request.tool}", "This call waits for that one's outcome."
             )
+        if self._repeated:
+            self.tx.lock([self._repeated.agent])
         return None
+
+    def _unsettled_calls(self) -> list[CallRow]:
+        run, session = self.request.run, self.run.session_key if self.run else None
+        same = {"tool": self.request.tool, "scope": _scope(session, run, self.agent.name), "now": self.ledger.now}
+        if run:
+            return tables.unsettled_calls_in_run.all(self.tx, run=run, session=session, **same)
+        # Such an agent serves everybody, so one lost answer must not stop its other calls.
+        found = tables.unsettled_calls_outside_runs.all(self.tx, agent=self.agent.name, **same)
+        return list(filter(self._has_arguments_of, found))
 
     def take_effect(self) -> str:
         assert self.tool is not None
         self.charge()
         evidence = {"tool": self.tool.name, "call": self.call_id, "verdict": "allow", **self.judged}
         evidence |= provenance.note_call(self, self.tool.name)
-        on_retry: Literal["refuse", "repeat", "resume"] = "repeat" if self.tool.idempotent else "refuse"
-        call = CallRow(
+        step = self.step if self.safety == "idempotent" else None
+        if (repeated := self._repeated) and self._take_over(repeated):
+            step, evidence["repeats"] = repeated.step, repeated.inherited_key or repeated.id
+        self._new = call = CallRow(
             id=self.call_id,
             agent=self.agent.name,
             tool=self.tool.name,
             run=self.request.run,
             session=self.run.session_key if self.run else None,
             state=CallState.CLAIMED,
-            on_retry="resume" if self.request.resumable else on_retry,
+            on_retry="resume" if self.request.resumable else _ON_RETRY[self.safety],
             attempt=self.request.nonce,
             attempts=1,
             capability_id=self.capability_id,
             arguments_digest=self.request.arguments_digest,
             receipt_id=self.settle(ReceiptKind.TOOL_CALL, evidence),
             started_at=self.ledger.now,
+            deadline=self.ledger.now + self.timeout,
+            step=step,
+            inherited_key=evidence.get("repeats"),
         )
         tables.calls.insert(self.tx, call)
-        self._is_new = True
         self.tell("tool_call", call.arguments_digest, tool=call.tool, call=call.id)
         return call.id
+
+    def _take_over(self, call: CallRow) -> bool:
+        """From here on this call stands for that one. False if another has taken it since it was read."""
+        if call.state is CallState.DONE:
+            return bool(
+                tables.calls.update(self.tx, {"id": call.id, "key_open_in": call.key_open_in}, key_open_in=None)
+            )
+        words = Content.of(f"{call.tool} was cut off, and has been called again", "the result")
+        ended = {"result_status": "failed", "result_digest": self.ledger.keep(words, call.run)}
+        return bool(tables.calls.update(self.tx, {"id": call.id, "state": call.state}, state=CallState.DONE, **ended))
 
     def repeat(self, first: Verdict) -> Verdict:
         """A later attempt at a call that was allowed. The constitution is not asked again, and nothing is charged."""
@@ -135,21 +198,30 @@ class CallTool(AboutTool[ToolCall]):
             return first
         call = tables.calls.get(self.tx, id=self.call_id)
         provenance.note_call(self, call.tool)
-        if call.state is CallState.DONE:
+        if call.state is CallState.DONE or call.result_status == "result_lost":
             return first
         # The same nonce is the same attempt, which lost the gate's first answer and so has not started the tool.
         is_new = call.attempt != self.request.nonce
-        approved_otherwise = any("approved_by" in each.evidence for each in first.receipts) and not self._as_judged(
-            call
-        )
+        was_approved = any("approved_by" in each.evidence for each in first.receipts)
+        approved_otherwise = was_approved and not self._has_arguments_of(call)
         if call.state is CallState.UNKNOWN or approved_otherwise or (is_new and not self._may_run_again(call)):
+            if "read_only" in (call.on_retry, self.safety):
+                mark_read_failed(self.ledger, call)
+                return first.model_copy(update={"receipts": (*first.receipts, *self.ledger.receipts)})
             mark_unknown(self.ledger, call)
             return self._refused(first, _outcome_unknown(call))
         if denial := self._recheck(call):
             self.causes.append(call.receipt_id)
             self.refuse(denial)
             return self._refused(first, denial)
-        tables.calls.update(self.tx, {"id": call.id}, attempt=self.request.nonce, attempts=call.attempts + is_new)
+        tables.calls.update(
+            self.tx,
+            {"id": call.id},
+            attempt=self.request.nonce,
+            attempts=call.attempts + is_new,
+            on_retry=_ON_RETRY[self.safety] if call.on_retry == "read_only" else call.on_retry,
+            deadline=self.ledger.now + self.timeout,
+        )
         return first
 
     def claim(self, verdict: Verdict) -> Claim:
@@ -157,20 +229,32 @@ class CallTool(AboutTool[ToolCall]):
             return Claim(verdict=verdict)
         if verdict.denial:
             return Claim(verdict=verdict, outcome=Outcome.of_error(verdict.denial.error()))
-        call = None if self._is_new else tables.calls.get(self.tx, id=self.call_id)
-        if call and call.result_status and call.result_digest:
+        call = self._new or tables.calls.get(self.tx, id=self.call_id)
+        if call.result_status and call.result_digest:
+            status = call.result_status if call.result_status in ("returned", "denied") else "failed"
             result = tables.get_content(self.tx, call.result_digest)
-            return Claim(verdict=verdict, outcome=Outcome(status=call.result_status, value=result.value))
-        return Claim(verdict=verdict, timeout=(self.tool and self.tool.timeout) or self.ledger.settings.tool_timeout)
+            return Claim(verdict=verdict, outcome=Outcome(status=status, value=result.value))
+        return Claim(
+            verdict=verdict,
+            timeout=self.timeout,
+            on_retry=call.on_retry,
+            may_repeat=self._has_attempts_left(call),
+            key=call.inherited_key or call.id,
+            step=call.step,
+        )
 
     def _may_run_again(self, call: CallRow) -> bool:
-        if call.on_retry != "repeat":
-            return call.on_retry == "resume"
-        return self._as_judged(call) and call.attempts < self.ledger.settings.tool_attempts
+        return call.on_retry == "resume" or (self._has_attempts_left(call) and self._has_arguments_of(call))
 
-    def _as_judged(self, call: CallRow) -> bool:
-        """A default such as the present time makes arguments that were never judged."""
-        return bool(tables.get_content(self.tx, call.arguments_digest).value == self.submission.value)
+    def _has_attempts_left(self, call: CallRow) -> bool:
+        """Only if the code that ran and the code that would run both allow a repeat."""
+        both_allow = call.on_retry != "refuse" and self.safety is not None
+        return both_allow and call.attempts < self.ledger.settings.tool_attempts
+
+    def _has_arguments_of(self, call: CallRow) -> bool:
+        """Another attempt may not, since a default such as the present time makes arguments that were never judged."""
+        arguments = tables.find_content(self.tx, call.arguments_digest)
+        return arguments is not None and arguments.value == self.submission.value
 
     def _recheck(self, call: CallRow) -> Denial | None:
         denial = self.check_standing()
@@ -188,27 +272,35 @@ class RecordResult(Procedure[ToolResult]):
     content_field = ("result_digest", "the result")
 
     def take_effect(self) -> str:
-        call = tables.calls.find(self.tx, id=self.request.call, agent=self.agent.name)
+        request = self.request
+        call = tables.calls.find(self.tx, id=request.call, agent=self.agent.name)
         if call is None:
-            raise Invalid(f"{self.agent.name} made no call {self.request.call}")
+            raise Invalid(f"{self.agent.name} made no call {request.call}")
         on_time = call.state is CallState.CLAIMED
         self.causes = [call.receipt_id]
         evidence = {
             "tool": call.tool,
             "call": call.id,
-            "status": self.request.status,
+            "status": request.status,
+            "doubt": request.doubt,
             "correction": not on_time or None,
         }
-        receipt_id = self.settle(ReceiptKind.TOOL_RESULT, evidence)
-        status = {"status": self.request.status}
-        self.tell("tool_result", self.request.result_digest, tool=call.tool, call=call.id, data=status)
-        if on_time and self.request.status == "returned":
-            declassifying.note_return(self, call)
+        changes: dict[str, Any] = {"receipt_id": self.settle(ReceiptKind.TOOL_RESULT, evidence)}
+        self.tell("tool_result", request.result_digest, tool=call.tool, call=call.id, data={"status": request.status})
+        if call.state is CallState.DONE:
+            return call.id
+        if call.result_status not in _SUCCESSES:  # Another attempt's later error does not undo one.
+            changes |= {"result_status": request.doubt or request.status, "result_digest": request.result_digest}
         # A late outcome does not lift the block: the model was told that nobody knows, and may try again.
-        if call.state is not CallState.DONE:
-            state = CallState.DONE if on_time else call.state
-            result = {"result_status": self.request.status, "result_digest": self.request.result_digest}
-            tables.calls.update(self.tx, {"id": call.id}, state=state, receipt_id=receipt_id, **result)
+        if on_time and request.status == "outcome_unknown":
+            changes["state"] = CallState.UNKNOWN
+        elif on_time:
+            changes["state"] = CallState.DONE
+            if request.status == "returned":
+                declassifying.note_return(self, call)
+            elif request.doubt or call.inherited_key or call.attempts > 1:
+                changes["key_open_in"] = _key_scope(call)
+        tables.calls.update(self.tx, {"id": call.id}, **changes)
         return call.id
 
 
@@ -226,40 +318,100 @@ class Resolve(Procedure[Resolution]):
                 f"no call {self.request.call[:12]} has an unknown outcome", "`pinfold runs` lists those that do."
             )
         happened = self.request.happened
+        doubt = None if happened else reason_to_doubt(call, self.ledger.now)
+        if doubt and not self.request.force:
+            raise Invalid(
+                f"the call {call.id[:12]} of {call.tool} {doubt}",
+                "If you are sure that it did not take effect, and never will, add `--force` (in Python, `force=True`).",
+            )
         if not (happened and call.result_status == "returned"):
             words = f"The operator confirmed that this call {'took' if happened else 'did not take'} effect"
             digest = self.ledger.keep(Content.of(words, "the result"), call.run)
             status = "returned" if happened else "failed"
             tables.calls.update(self.tx, {"id": call.id}, result_status=status, result_digest=digest)
+        evidence = {"tool": call.tool, "call": call.id, "happened": happened, "by": self.request.by}
         receipt_id = self.ledger.record(
             ReceiptKind.TOOL_RESOLVE,
             call.agent,
-            {"tool": call.tool, "call": call.id, "happened": happened, "by": self.request.by},
+            {**evidence, "forced": bool(doubt) or None},
             causes=[call.receipt_id],
             run=call.run,
             request=self.submission.json,
         )
-        tables.calls.update(self.tx, {"id": call.id}, state=CallState.DONE, receipt_id=receipt_id)
+        settled = {"state": CallState.DONE, "receipt_id": receipt_id, "key_open_in": _key_scope(call)}
+        tables.calls.update(self.tx, {"id": call.id}, **settled)
         return call.id
 
 
-def mark_unknown(ledger: Ledger, call: CallRow) -> None:
-    """Gives up on a claimed call. The caller holds its agent's lock."""
-    if tables.calls.update(ledger.tx, {"id": call.id, "state": CallState.CLAIMED}, state=CallState.UNKNOWN):
-        evidence = {"tool": call.tool, "call": call.id, "status": DenyReason.OUTCOME_UNKNOWN.value}
-        receipt_id = ledger.record(
-            ReceiptKind.TOOL_RESULT, call.agent, evidence, causes=[call.receipt_id], run=call.run
-        )
-        tables.calls.update(ledger.tx, {"id": call.id}, receipt_id=receipt_id)
-        status = {"status": evidence["status"]}
-        ledger.tell(
-            call.run, Happening(kind="tool_result", agent=call.agent, tool=call.tool, call=call.id, data=status)
-        )
+def reason_to_doubt(call: CallRow, now: datetime) -> str | None:
+    """Why nobody can say yet, or at all, that a call with an unknown outcome did not take effect."""
+    if call.result_status in _SUCCESSES:
+        return "has reported success"
+    # Until the deadline, a silent worker may only be frozen. After it, one that still runs the tool says so.
+    wait = max(filter(None, (call.started_at, call.deadline, call.seen_at))) + SILENCE - now
+    if call.result_status is None and wait > timedelta(0):
+        whole_seconds = timedelta(seconds=ceil(wait.total_seconds()))
+        return f"may still be running, and counts as ended after {format_duration(whole_seconds)} more of silence"
+    return None
+
+
+def give_up(ledger: Ledger, call: CallRow) -> None:
+    """For a claimed call that no attempt will come back to. The caller holds its agent's lock."""
+    (mark_read_failed if call.on_retry == "read_only" else mark_unknown)(ledger, call)
+
+
+def mark_unknown(ledger: Ledger, call: CallRow) -> bool:
+    """Blocks the call's tool, unless the call has changed since it was read. The caller holds its agent's lock."""
+    unchanged = {"id": call.id, "state": call.state}
+    if call.state is CallState.UNKNOWN or not tables.calls.update(ledger.tx, unchanged, state=CallState.UNKNOWN):
+        return False
+    _note_end(ledger, call, {"status": DenyReason.OUTCOME_UNKNOWN.value})
+    return True
+
+
+def mark_read_failed(ledger: Ledger, call: CallRow) -> None:
+    """Ends a read-only call that was cut off as a plain failure. The caller holds its agent's lock."""
+    if tables.calls.update(ledger.tx, {"id": call.id, "state": call.state}, state=CallState.DONE):
+        words = Content.of(f"{call.tool} timed out or was cut off. It only reads, so it can be called again.", "it")
+        result = {"result_status": "failed", "result_digest": ledger.keep(words, call.run), "on_retry": "read_only"}
+        _note_end(ledger, call, {"status": "failed", "read_only": True}, **result)
+
+
+def lift_blocks(ledger: Ledger, tool: str) -> None:
+    """For a tool that is now declared read-only."""
+    blocking = tables.calls.all(ledger.tx, state=CallState.UNKNOWN, tool=tool)
+    ledger.tx.lock(call.agent for call in blocking)
+    for call in blocking:
+        mark_read_failed(ledger, call)
+
+
+def _note_end(ledger: Ledger, call: CallRow, evidence: dict[str, Any], **changes: Any) -> None:
+    about = {"tool": call.tool, "call": call.id}
+    receipt_id = ledger.record(
+        ReceiptKind.TOOL_RESULT, call.agent, about | evidence, causes=[call.receipt_id], run=call.run
+    )
+    tables.calls.update(ledger.tx, {"id": call.id}, receipt_id=receipt_id, key_open_in=None, **changes)
+    ledger.tell(call.run, Happening(kind="tool_result", agent=call.agent, data={"status": evidence["status"]}, **about))
+
+
+def _is_overdue(call: CallRow, ledger: Ledger) -> bool:
+    return call.deadline is not None and call.deadline < ledger.now
+
+
+def _scope(session: str | None, run: str | None, agent: str) -> str:
+    return session or run or agent_signer(agent)
+
+
+def _key_scope(call: CallRow) -> str | None:
+    return _scope(call.session, call.run, call.agent) if call.step else None
 
 
 def _outcome_unknown(call: CallRow) -> Denial:
+    what = f"A call of {call.tool} was cut off, and may or may not have taken effect"
+    if call.result_status == "result_lost":
+        what = f"A call of {call.tool} took effect, and its result could not be kept"
     return deny(
         DenyReason.OUTCOME_UNKNOWN,
-        f"A call of {call.tool} was cut off, and may or may not have taken effect. Do not try it again. "
-        f"The operator must find out, and run `pinfold resolve {call.id[:12]}`.",
+        f"{what}. Do not try it again. The operator must find out, and run `pinfold resolve {call.id[:12]}`, "
+        f"or declare `read_only=True` if {call.tool} only reads.",
     )

@@ -38,8 +38,8 @@ from pinfold.store.transaction import SWARM, Transaction
 
 T = TypeVar("T")
 
-_SALTED = {"payload_digest", "arguments_digest", "result_digest", "values_digest", "origin_digest", "facts_digest"}
-_VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", *_SALTED}
+_SALTED = {f"{name}_digest" for name in ("payload", "arguments", "result", "values", "origin", "facts", "reason")}
+_VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", "safety", *_SALTED}
 
 
 class Gate:
@@ -78,15 +78,23 @@ class Gate:
         return self._submit([(request, None, None) for request in requests])
 
     def call(
-        self, request: calls.ToolCall, arguments: Content, facts: Content | None = None, *, recall: bool = False
+        self,
+        request: calls.ToolCall,
+        arguments: Content,
+        facts: Content | None = None,
+        *,
+        recall: bool = False,
+        step: str | None = None,
     ) -> calls.Claim:
         """Decides a tool call and claims it for this attempt. Durable on return, so before the tool starts.
 
         With `recall` it raises `ProposedBefore`, where it would withdraw an approval that is for other arguments.
+        The `step` is not in the request, so that it stays out of the receipts.
         """
 
         def claim(submission: Submission[calls.ToolCall], ledger: Ledger) -> calls.Claim:
             procedure = _open(ledger, calling.CallTool, submission)
+            procedure.step = step
             return procedure.claim(_decide(procedure, recall))
 
         def decide() -> calls.Claim:

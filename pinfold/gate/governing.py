@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from pinfold.gate.calling import lift_blocks
 from pinfold.gate.informing import recorded_facts
 from pinfold.gate.procedure import Procedure
 from pinfold.model.constitution import Constitution, Deployment, Files, Shadow, ToolRecord
@@ -92,6 +93,9 @@ class Deploy(Procedure[Deployment]):
             tables.tools.insert(self.tx, ToolRow(tool.name, manifest.app, tool))
         evidence = {"app": manifest.app, "agents": len(manifest.agents), "tools": len(manifest.tools)}
         self.settle(ReceiptKind.APP_APPLY, evidence)
+        for tool in manifest.tools:
+            if tool.read_only:
+                lift_blocks(self.ledger, tool.name)
         return self.submission.id
 
     def after_batch(self) -> None:

@@ -1,5 +1,6 @@
 """Tool calls and how they ended."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import Any, Literal, Self
 
@@ -10,12 +11,21 @@ from pinfold.model.facts import Informed
 from pinfold.model.times import Duration
 from pinfold.model.verdict import Denial, Verdict
 
+SILENCE = timedelta(seconds=15)
+"""An attempt that is past its deadline counts as ended once its worker has not spoken for this long."""
+
 
 class CallState(StrEnum):
     CLAIMED = "claimed"
     DONE = "done"
     UNKNOWN = "unknown"
-    """An attempt died or timed out. The tool is refused in that run or session until the operator resolves it."""
+    """It may have taken effect. The tool is refused in that run or session until the operator resolves it."""
+
+
+Safety = Literal["read_only", "idempotent"]
+"""Why a tool may be called again. A tool without either may not."""
+OnRetry = Literal["refuse", "repeat", "read_only", "resume"]
+"""What becomes of a call that was cut off: of a tool with effects, an idempotent one, a read-only one, a sub-agent."""
 
 
 class ToolRequest(Informed):
@@ -35,9 +45,16 @@ class ToolCall(ToolRequest):
     """The workflow itself runs the tool (a sub-agent), so a second claim continues the first."""
     needs_approval: Literal[True] | None = None
     """The framework's own flag asks for one, whatever the rules say."""
+    safety: Safety | None = None
+    """As the code that will run declares it. The tool's record may be of another release."""
+    timeout: Duration | None = None
+    """In place of the tool's own, where it is Temporal that applies one."""
 
 
 OutcomeStatus = Literal["returned", "failed", "denied"]
+Doubt = Literal["outcome_unknown", "result_lost"]
+"""Why a call that failed may have taken effect: its answer never came, or its result could not be kept."""
+Report = OutcomeStatus | Doubt
 ONLY_ASKED = "$only_asked"
 """A key in the result of a tool that stopped to ask a question, and is to be called anew with the answer."""
 
@@ -75,13 +92,21 @@ class Claim(Frozen):
     verdict: Verdict
     outcome: Outcome | None = None
     timeout: Duration | None = None
+    on_retry: OnRetry = "refuse"
+    may_repeat: bool = False
+    """Another attempt would follow this one, if it were cut off."""
+    key: str | None = None
+    """The tool's idempotency key."""
+    step: str | None = None
+    """Under which the tool's own sends and calls are named, for an idempotent one."""
 
 
 class ToolResult(Request):
     type: Literal["pinfold.tool_result"] = "pinfold.tool_result"
     call: Digest
-    status: OutcomeStatus
+    status: OutcomeStatus | Literal["outcome_unknown"]
     result_digest: Digest
+    doubt: Doubt | None = None
 
 
 class ToolOffer(ToolRequest):
@@ -107,5 +132,7 @@ class Resolution(Request):
     type: Literal["pinfold.resolution"] = "pinfold.resolution"
     call: Digest
     happened: bool
+    force: Literal[True] | None = None
+    """It did not happen, though the attempt may still be running or has reported success."""
     by: Name | None = None
     """The person who ordered it in the console."""

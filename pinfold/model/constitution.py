@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pinfold.model.base import Digest, Frozen, Label, Name, Names, Tags
+from pinfold.model.calls import Safety
 from pinfold.model.documents import Request
 from pinfold.model.facts import FactRecord
 from pinfold.model.times import Duration
@@ -49,6 +50,11 @@ class ToolRecord(Frozen):
     idempotent: bool = False
     timeout: Duration | None = None
     tags: Tags = ()
+    read_only: Literal[True] | None = None
+
+    @property
+    def safety(self) -> Safety | None:
+        return "read_only" if self.read_only else "idempotent" if self.idempotent else None
 
 
 class Manifest(Frozen):

@@ -120,5 +120,13 @@ def describe(error: ValidationError) -> str:
 
 def error_text(error: BaseException) -> str:
     """Any error as text that is safe to store and to show a model: bounded, and valid UTF-8."""
-    text = str(error) if isinstance(error, PinfoldError) else f"{type(error).__name__}: {error}".removesuffix(": ")
-    return text[:4000].encode(errors="replace").decode()
+    text = message_of(error)
+    return text if isinstance(error, PinfoldError) else f"{type(error).__name__}: {text}".removesuffix(": ")[:4000]
+
+
+def message_of(error: BaseException) -> str:
+    """Like `error_text`, without the class."""
+    try:
+        return str(error)[:4000].encode(errors="replace").decode()
+    except Exception:  # Such as an integer with more digits than Python will write.
+        return "(its message cannot be written as text)"

@@ -9,14 +9,13 @@ from pathlib import PurePath
 from typing import Any, Self
 
 from pinfold.model.base import Frozen
-from pinfold.model.errors import error_text
+from pinfold.model.errors import error_text, message_of
 
 _LIBRARIES = tuple(
     f"{folder}{os.sep}" for folder in (*map(sysconfig.get_path, ("stdlib", "purelib")), PurePath(__file__).parents[1])
 )
 _PLACE = "__pinfold_place__"
 _SOURCE = "__pinfold_source__"
-_LONGEST_TEXT = 4000
 
 
 class Raised(Frozen):
@@ -30,7 +29,7 @@ class Raised(Frozen):
     def of(cls, error: Exception) -> Self:
         return cls(
             kinds=tuple((kind.__module__, kind.__name__) for kind in type(error).__mro__),
-            text=str(error)[:_LONGEST_TEXT].encode(errors="replace").decode(),
+            text=message_of(error),
             attributes={name: value for name, value in vars(error).items() if _is_simple(value)}
             | {_PLACE: place(error)},
         )
@@ -70,4 +69,5 @@ def place(error: BaseException) -> str:
 
 def _is_simple(value: Any) -> bool:
     items = value if isinstance(value, tuple) else [value]
-    return all(item is None or isinstance(item, str | int | float) for item in items)
+    # Python refuses to write an integer of thousands of digits.
+    return all(isinstance(item, str | float | None) or (isinstance(item, int) and abs(item) < 1e300) for item in items)

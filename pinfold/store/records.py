@@ -5,14 +5,14 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal
 
-from pinfold.model.calls import CallState, OutcomeStatus
+from pinfold.model.calls import CallState, OnRetry, Report
 from pinfold.model.capability import Capability
 from pinfold.model.constitution import Constitution, Manifest, ToolRecord
 from pinfold.model.envelope import Message
 from pinfold.model.events import Happening
 from pinfold.model.identity import AdmissionMode, Standing, Tier
 from pinfold.model.receipt import Receipt
-from pinfold.model.runs import RunStatus, session_key
+from pinfold.model.runs import Ending, RunStatus, session_key
 from pinfold.model.verdict import Verdict
 
 
@@ -33,6 +33,8 @@ class SwarmRow:
     operator_key_id: str | None = None
     upgraded_to: str | None = None
     """The format that a migration left. It is here since every decision reads this row."""
+    temporal: str | None = None
+    """The Temporal namespace that it is bound to. None until a process first connects."""
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,8 @@ class RunRow:
     started_at: datetime
     finished_at: datetime | None = None
     result_digest: str | None = None
+    ending: Ending | None = None
+    """Of its latest end. None if format 1 ended it."""
 
     @property
     def session_key(self) -> str | None:
@@ -227,6 +231,7 @@ class PromptRow:
     receipt_id: str
     asked_at: datetime
     answer_digest: str | None = None
+    schema_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -285,15 +290,25 @@ class CallRow:
     run: str | None
     session: str | None
     state: CallState
-    on_retry: Literal["refuse", "repeat", "resume"]
+    on_retry: OnRetry
     attempt: str
     attempts: int
     capability_id: str | None
     arguments_digest: str
     receipt_id: str
     started_at: datetime
-    result_status: OutcomeStatus | None = None
+    result_status: Report | None = None
     result_digest: str | None = None
+    deadline: datetime | None = None
+    """When its latest attempt times out. None for a call that was done in format 1."""
+    seen_at: datetime | None = None
+    """When a worker last said that an attempt is still running past its deadline."""
+    step: str | None = None
+    """For an idempotent call: the step under which its tool's own sends and calls are named."""
+    inherited_key: str | None = None
+    """The idempotency key of the call that this one repeats."""
+    key_open_in: str | None = None
+    """It may have taken effect, so the next equal call in this session, run or agent inherits its key and step."""
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from pinfold.model.envelope import Message
 from pinfold.model.events import Happening
 from pinfold.model.identity import AdmissionMode, Standing, Tier
 from pinfold.model.receipt import Receipt
-from pinfold.model.runs import RunStatus
+from pinfold.model.runs import Ending, RunStatus
 from pinfold.model.verdict import Verdict
 from pinfold.store.columns import Blob, Choice, Flag, Instant, Model, Serial, Strings
 from pinfold.store.declaring import key, metadata, optional, partial_index, required
 
-REVISION = "0001"
+REVISION = "0002"
 
 swarm = Table(
     "swarm",
@@ -33,6 +33,7 @@ swarm = Table(
     optional("log_key_id"),
     optional("operator_key_id"),
     optional("upgraded_to"),
+    optional("temporal"),
     UniqueConstraint("sole", name="one_swarm"),
 )
 
@@ -188,6 +189,7 @@ runs = Table(
     required("started_at", Instant),
     optional("finished_at", Instant),
     optional("result_digest"),
+    optional("ending", Model(Ending)),
     Index("runs_by_workflow", "workflow_id"),
     Index("runs_by_start", "started_at"),
     partial_index("runs_by_end_user", "end_user", "started_at", where="end_user IS NOT NULL"),
@@ -208,6 +210,7 @@ prompts = Table(
     required("receipt_id"),
     required("asked_at", Instant),
     optional("answer_digest"),
+    optional("schema_digest"),
     partial_index("prompts_open", "run", where="answer_digest IS NULL"),
 )
 
@@ -278,7 +281,13 @@ calls = Table(
     required("started_at", Instant),
     optional("result_status"),
     optional("result_digest"),
+    optional("deadline", Instant),
+    optional("seen_at", Instant),
+    optional("step"),
+    optional("inherited_key"),
+    optional("key_open_in"),
     Index("calls_by_state", "state", "tool"),
+    partial_index("calls_with_open_key", "key_open_in", where="key_open_in IS NOT NULL"),
 )
 
 cases = Table(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Generic
 
-from sqlalchemy import Integer, Select, Text, bindparam, delete, func, insert, or_, select
+from sqlalchemy import ColumnElement, Integer, Select, Text, bindparam, delete, func, insert, or_, select, union_all
 
 from pinfold.model.calls import CallState
 from pinfold.model.chain import Chain
@@ -139,22 +139,23 @@ latest_attempt = Query(
     .limit(1),
 )
 
-blocking_call = calls.query(
-    calls.select(
-        calls.c.state == CallState.UNKNOWN,
-        calls.c.tool == bindparam("tool"),
-        or_(calls.c.run == bindparam("run"), calls.c.session == bindparam("session")),
-    ).limit(1)
-)
-rival_call = calls.query(
-    calls.select(
-        calls.c.state == CallState.CLAIMED,
-        calls.c.tool == bindparam("tool"),
-        calls.c.on_retry == "refuse",
-        calls.c.session == bindparam("session"),
-        calls.c.run != bindparam("run"),
-    ).limit(1)
-)
+_of_tool = calls.c.tool == bindparam("tool")
+_in_run, _in_session = calls.c.run == bindparam("run"), calls.c.session == bindparam("session")
+_overdue = calls.c.deadline < bindparam("now")
+
+
+def _unsettled_calls(near: ColumnElement[bool], rival: ColumnElement[bool]) -> Query[records.CallRow]:
+    """The calls of a tool that a new call may repeat. One statement, since every call asks and there are seldom any."""
+    found = union_all(
+        calls.select(calls.c.state == CallState.UNKNOWN, _of_tool, near),
+        calls.select(calls.c.state == CallState.CLAIMED, _of_tool, near, calls.c.on_retry == "refuse", rival),
+        calls.select(calls.c.key_open_in == bindparam("scope"), _of_tool),
+    )
+    return calls.query(select(found.subquery()))
+
+
+unsettled_calls_in_run = _unsettled_calls(or_(_in_run, _in_session), or_(_overdue, ~_in_run))
+unsettled_calls_outside_runs = _unsettled_calls(calls.c.run.is_(None) & (calls.c.agent == bindparam("agent")), _overdue)
 
 _unexpired = or_(deliveries.c.expires_at.is_(None), deliveries.c.expires_at > bindparam("now"))
 _waiting = deliveries.select(deliveries.c.waiting_for_app.is_not(None), _unexpired)

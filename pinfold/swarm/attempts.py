@@ -3,28 +3,57 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from pinfold.app.tools import CutOff
-from pinfold.model.calls import Outcome
+from pinfold.model.calls import SILENCE, Doubt, Outcome
 from pinfold.model.content import plain_json
-from pinfold.model.errors import Denied, Invalid
+from pinfold.model.errors import Denied, Unavailable
+from pinfold.model.outcomes import ResultLost, keeping_result, may_have_taken_effect
 from pinfold.model.settings import Settings
+from pinfold.store import tables
 from pinfold.swarm.core import Core
 
 logger = logging.getLogger("pinfold")
 _POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _Running:
+    core: Core
+    run: str | None
+    deadline: float
+
+
+@dataclass(frozen=True)
+class ToolEnd:
+    """How a tool's code ended."""
+
+    outcome: Outcome
+    doubt: Doubt | None = None
+    error: BaseException | None = None
+
+    @classmethod
+    def of_error(cls, error: BaseException) -> "ToolEnd":
+        if isinstance(error, ResultLost):
+            return cls(Outcome.of_error(error), "result_lost", error)
+        return cls(Outcome.of_error(error), "outcome_unknown" if may_have_taken_effect(error) else None, error)
+
+
 # The loop alone would not keep them.
-_attempts: dict[asyncio.Task[Outcome], Core] = {}
+_attempts: dict[asyncio.Task[Outcome | None], _Running] = {}
 
 
-async def attempted(core: Core, tool: str, work: Coroutine[Any, Any, Outcome], timeout: timedelta) -> Outcome | None:
-    """None if it was cut off, or is not done in time."""
+async def attempted(
+    core: Core, run: str | None, tool: str, work: Coroutine[Any, Any, Outcome | None], timeout: timedelta
+) -> Outcome | None:
+    """None if `work` gives that, or is not done in time."""
     attempt = asyncio.create_task(work)
-    _attempts[attempt] = core
+    _attempts[attempt] = _Running(core, run, time.monotonic() + timeout.total_seconds())
     attempt.add_done_callback(_attempts.pop)
     # Never cancelled: a tool stopped halfway has an outcome that nobody knows.
     try:
@@ -32,43 +61,66 @@ async def attempted(core: Core, tool: str, work: Coroutine[Any, Any, Outcome], t
     finally:
         if not attempt.done():
             attempt.add_done_callback(partial(_ended_late, tool))
-    return attempt.result() if attempt.done() and not isinstance(attempt.exception(), CutOff) else None
+    return attempt.result() if attempt.done() else None
 
 
-def _ended_late(tool: str, attempt: asyncio.Task[Outcome]) -> None:
-    """Nobody waits for it any more. One that was cut off stays unknown, as the gate already has it."""
-    if not attempt.cancelled() and (error := attempt.exception()) and not isinstance(error, CutOff):
+def _ended_late(tool: str, attempt: asyncio.Task[Outcome | None]) -> None:
+    if not attempt.cancelled() and (error := attempt.exception()):
         logger.warning("The late outcome of the tool %s was not recorded", tool, exc_info=error)
+
+
+@contextmanager
+def reporting_overdue(core: Core, call: str, timeout: timedelta) -> Iterator[None]:
+    """Once a tool is past its timeout, tells the store that it still runs, so that nobody says it had no effect."""
+
+    async def report() -> None:
+        while True:
+            with suppress(Unavailable):
+                await core.database.awrite(lambda tx: tables.calls.update(tx, {"id": call}, seen_at=tx.now))
+            await asyncio.sleep(SILENCE.total_seconds() / 5)
+
+    loop = asyncio.get_running_loop()
+    pending: list[asyncio.TimerHandle | asyncio.Task[None]] = []
+    pending.append(loop.call_later(timeout.total_seconds(), lambda: pending.append(loop.create_task(report()))))
+    try:
+        yield
+    finally:
+        for each in pending:
+            each.cancel()
 
 
 async def let_tools_finish(core: Core, notify: Callable[[str], None]) -> None:
     """Before a worker leaves, so that the tools it has started get their outcomes on record."""
-    if running := [attempt for attempt, its in _attempts.copy().items() if its is core]:
+    if running := {attempt: its.deadline for attempt, its in _attempts.copy().items() if its.core is core}:
         notify(f"Waiting for {len(running)} running tool call(s), so that their outcomes are recorded")
-        deadline = time.monotonic() + core.settings.tool_timeout.total_seconds()
-        # Not `asyncio.wait`, since blocking code makes its calls on loops of its own.
-        while not all(attempt.done() for attempt in running) and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL_SECONDS)
+        soonest = time.monotonic() + core.settings.tool_timeout.total_seconds()
+        await _until_done({attempt: max(deadline, soonest) for attempt, deadline in running.items()})
 
 
-async def outcome_of(name: str, invoke: Callable[[], Awaitable[Any]], settings: Settings) -> Outcome:
-    """Runs a user's code to an outcome, whatever it raises or returns."""
+async def tools_of_run_done(core: Core, run: str | None) -> None:
+    """Returns once each tool that this process has started for the run has ended or timed out."""
+    started = _attempts.copy().items()
+    await _until_done({attempt: its.deadline for attempt, its in started if its.core is core and its.run == run})
+
+
+async def _until_done(deadlines: dict[asyncio.Task[Outcome | None], float]) -> None:
+    # Not `asyncio.wait`, since blocking code makes its calls on loops of its own.
+    while any(not attempt.done() and time.monotonic() < deadline for attempt, deadline in deadlines.items()):
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def run_to_end(name: str, invoke: Callable[[], Awaitable[Any]], settings: Settings) -> ToolEnd:
+    """Runs a user's code to its end, whatever it raises or returns."""
     try:
         result = await invoke()
-    except (GeneratorExit, CutOff):
+        with keeping_result(name):
+            return ToolEnd(Outcome(status="returned", value=plain_json(result, "its result", settings)))
+    except GeneratorExit:
         raise
     except BaseException as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
-        if not isinstance(error, Denied):
+        if not isinstance(error, Denied | ResultLost):
             logger.warning("The tool %s raised an error", name, exc_info=error.__cause__ or error)
-        return Outcome.of_error(error)
-    try:
-        return Outcome(status="returned", value=plain_json(result, "its result", settings))
-    except Invalid as error:
-        return ran_but(name, error)
-
-
-def ran_but(name: str, error: Invalid) -> Outcome:
-    return Outcome(status="failed", value=f"{name} ran, so do not call it again, but {error}")
+        return ToolEnd.of_error(error)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Literal, NoReturn, TypeVar, cast
 
 from pinfold.app.acting import Caller, Steps, ToolUse
-from pinfold.app.catalog import Catalog
+from pinfold.app.catalog import Catalog, safety_of
 from pinfold.app.stepping import Say, Stepping
 from pinfold.app.tools import BadArguments, BoundCall, Tool
 from pinfold.model.approvals import ProposedBefore
@@ -20,7 +20,8 @@ from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.content import Content
 from pinfold.model.documents import Request, fresh_id
 from pinfold.model.envelope import Draft, Message
-from pinfold.model.errors import Invalid, PinfoldError, error_text
+from pinfold.model.errors import Invalid, PinfoldError, ToolFailed, Unavailable, error_text
+from pinfold.model.outcomes import OutcomeUnknown, ResultLost
 from pinfold.model.receipt import Stub
 from pinfold.model.retries import SetAside, next_name
 from pinfold.model.runs import GuardrailTrip
@@ -29,7 +30,7 @@ from pinfold.model.tags import Attestation
 from pinfold.model.verdict import Verdict
 from pinfold.swarm import metering
 from pinfold.swarm.actor import Actor
-from pinfold.swarm.attempts import attempted, outcome_of, ran_but
+from pinfold.swarm.attempts import ToolEnd, attempted, reporting_overdue, run_to_end
 from pinfold.swarm.core import Core
 from pinfold.swarm.forwarding import HostUnavailable
 from pinfold.swarm.inquiry import with_facts
@@ -82,7 +83,7 @@ class Direct(Stepping):
     async def remember(self, name: str, value: Any) -> Any:
         return await self.journal.remember(name, value) if self.journal else value
 
-    async def ask_person(self, question: Any) -> Any:
+    async def ask_person(self, question: Any, schema: dict[str, Any] | None = None) -> Any:
         raise Invalid("a tool cannot wait for a person", "Ask in the graph or crew of an agent, before the tool.")
 
     def halt(self, error: Exception) -> NoReturn:
@@ -92,8 +93,11 @@ class Direct(Stepping):
         advice = await patiently(partial(self.core.gate.advice, self.caller.agent, self.caller.run), self.patience)
         return [f"Advice from the swarm's operator: {text}" for text in advice]
 
-    async def count_tokens(self, tokens: int) -> None:
-        await metering.count_tokens(self, tokens)
+    async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
+        await metering.count_tokens(self, tokens, estimated)
+
+    def metering(self, call: str | None, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
+        return metering.metering(self, call, estimate)
 
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
         run, wanted = self.caller.run, self.caller.stream
@@ -125,8 +129,8 @@ class Direct(Stepping):
                 return claim.outcome
             call, timeout = cast(str, claim.verdict.or_raise().id), cast(timedelta, claim.timeout)
             inside = replace(
-                self.with_own_context().with_caller(idempotency_key=call, stream=False),
-                steps=Steps(use.step),
+                self.with_own_context().with_caller(idempotency_key=claim.key, stream=False),
+                steps=Steps(claim.step or use.step),
                 chosen=use.capability,
                 cannot_wait=True,
                 outermost=None if self.caller.run else self.outermost or call,
@@ -136,22 +140,28 @@ class Direct(Stepping):
                     self.replies_until, time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * timeout.total_seconds()
                 ),
             )
-            attempt = inside._attempt(tool.name, call, body or cast(BoundCall, bound).invoke)
-            if outcome := await attempted(self.core, tool.name, attempt, timeout):
+            attempt = inside._attempt(tool, claim, body or cast(BoundCall, bound).invoke)
+            if outcome := await attempted(self.core, self.caller.run, tool.name, attempt, timeout):
                 await self._adopt_from(call)
                 return outcome
 
-    async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
-        try:
-            return await self._claim(tool, use, resumable, recall=True)
-        except SetAside:
-            # The steps inside the tool keep their names, so what it had sent or called is not repeated.
-            return await self.claim(tool, use.model_copy(update={"step": next_name(use.step)}), resumable)
-        except ProposedBefore as before:
-            use = as_proposed(tool, use, before.arguments, self.settings)
-        return await self._claim(tool, use, resumable, recall=False)
+    async def claim(
+        self, tool: Tool, use: ToolUse, resumable: bool = False, timeout: timedelta | None = None
+    ) -> tuple[Claim, BoundCall | None]:
+        """With a `timeout`, the caller runs the tool in its own way, and keeps its idempotency key itself."""
+        # The steps inside the tool keep their names after a retry, so what it had sent or called is not repeated.
+        claim = partial(self._claim, tool, resumable=resumable, timeout=timeout, step=None if timeout else use.step)
+        while True:
+            try:
+                return await claim(use, recall=True)
+            except SetAside:
+                use = use.model_copy(update={"step": next_name(use.step)})
+            except ProposedBefore as before:
+                return await claim(as_proposed(tool, use, before.arguments, self.settings), recall=False)
 
-    async def _claim(self, tool: Tool, use: ToolUse, resumable: bool, recall: bool) -> tuple[Claim, BoundCall | None]:
+    async def _claim(
+        self, tool: Tool, use: ToolUse, *, resumable: bool, timeout: timedelta | None, step: str | None, recall: bool
+    ) -> tuple[Claim, BoundCall | None]:
         bound = None
         try:
             bound = tool.bind(use.arguments, self.settings)
@@ -173,6 +183,8 @@ class Direct(Stepping):
                 arguments_digest=content.digest,
                 malformed=bound is None,
                 resumable=resumable,
+                safety=safety_of(tool, self.catalog),
+                timeout=timeout,
                 capability=use.capability,
                 automatic=use.automatic,
                 needs_approval=use.needs_approval or None,
@@ -180,9 +192,8 @@ class Direct(Stepping):
                 within=self.outermost,
             )
             # The very same request on each try, so the gate can tell that this attempt has not started the tool.
-            return self.core.gate.call(
-                actor.informed(signed.setdefault(request.key_id, request), facts), content, facts, recall=recall
-            )
+            same = actor.informed(signed.setdefault(request.key_id, request), facts)
+            return self.core.gate.call(same, content, facts, recall=recall, step=step)
 
         claim = await self._patiently(
             lambda actor, facts: actor.with_current_key(partial(sign_and_claim, actor, facts))
@@ -190,10 +201,23 @@ class Direct(Stepping):
         self._collect(claim.verdict)
         return claim, bound
 
-    async def record(self, call: str, outcome: Outcome, step: str) -> None:
+    async def record(self, call: str, outcome: Outcome, step: str, **fields: Any) -> None:
         result = Content.of(outcome.value, "the result")
-        fields = {"run": self.caller.run, "call": call, "status": outcome.status, "result_digest": result.digest}
-        await self._ask(lambda actor, _: actor.submit(ToolResult, step, result, **fields), _AFTER_EFFECT_SECONDS)
+        fields = {"run": self.caller.run, "call": call, "status": outcome.status, **fields}
+        await self._ask(
+            lambda actor, _: actor.submit(ToolResult, step, result, result_digest=result.digest, **fields),
+            _AFTER_EFFECT_SECONDS,
+        )
+
+    async def record_end(self, claim: Claim, end: ToolEnd) -> bool:
+        """Returns whether the outcome is unknown. A lost result blocks the tool too, but its caller is told of it."""
+        call, outcome = cast(str, claim.verdict.id), end.outcome
+        is_unknown = end.doubt is not None and claim.on_retry == "refuse"
+        if is_unknown and outcome.status == "denied":
+            outcome = Outcome(status="failed", value=outcome.setback)
+        fields = {"status": "outcome_unknown" if is_unknown else outcome.status, "doubt": end.doubt}
+        await self.record(call, outcome, fingerprint(call, fresh_id()), **fields)
+        return is_unknown and end.doubt == "outcome_unknown"
 
     async def submit(
         self, kind: type[Request], content: Content | None, *, after_effect: bool = False, **fields: Any
@@ -209,18 +233,29 @@ class Direct(Stepping):
             return Journal(self.core, self.caller.run)
         return None
 
-    async def _attempt(self, name: str, call: str, invoke: Callable[[], Awaitable[Any]]) -> Outcome:
-        before = self.snapshot()
-        with self.entered():
-            outcome = await outcome_of(name, invoke, self.settings)
+    async def _attempt(self, tool: Tool, claim: Claim, invoke: Callable[[], Awaitable[Any]]) -> Outcome | None:
+        """None where the gate is to say what follows: another attempt, or an unknown outcome."""
+        call, before = cast(str, claim.verdict.id), self.snapshot()
+        with self.entered(), reporting_overdue(self.core, call, cast(timedelta, claim.timeout)):
+            end = await run_to_end(tool.name, invoke, self.settings)
+        if claim.may_repeat and isinstance(end.error, OutcomeUnknown):
+            return None
         try:
             # Ahead of the outcome, so that whoever is given that one finds these too.
             if self.caller.run and (changes := self.changes_since(before)):
                 await Journal(self.core, self.caller.run).keep(fingerprint("changes", call), Entry(changes=changes))
         except Invalid as error:
-            outcome = ran_but(name, error)
-        await self.record(call, outcome, fingerprint(call, fresh_id()))
-        return outcome
+            if end.outcome.status == "returned":
+                end = ToolEnd.of_error(ResultLost.of(tool.name, error))
+        if not tool.is_run_by_worker:  # A sub-agent's own calls have each had their outcome.
+            end = ToolEnd(end.outcome)
+        try:
+            is_unknown = await self.record_end(claim, end)
+        except Unavailable as error:
+            if self.caller.run:
+                raise  # The step is taken again, and so comes to this same call.
+            raise ToolFailed(f"{tool.name} ran, so do not call it again, but {error.message}") from error
+        return None if is_unknown else end.outcome
 
     async def _adopt_from(self, call: str) -> None:
         if self.caller.run and self.caller.context is not None:

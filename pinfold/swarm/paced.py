@@ -88,9 +88,12 @@ class Paced(Stepping, Waiting):
     async def remember(self, name: str, value: Any) -> Any:
         return await self.pacer.journal.remember(name, value)
 
-    async def ask_person(self, question: Any) -> Any:
+    async def ask_person(self, question: Any, schema: dict[str, Any] | None = None) -> Any:
         wait = Wait(
-            kind="person", agent=self.caller.agent, question=plain_json(question, "the question", self.settings)
+            kind="person",
+            agent=self.caller.agent,
+            question=plain_json(question, "the question", self.settings),
+            answer_schema=plain_json(schema, "the schema of the answer", self.settings),
         )
         return await self._wait("waits for a person", wait, "person")
 
@@ -108,8 +111,11 @@ class Paced(Stepping, Waiting):
     async def advice(self) -> list[str]:
         return await self._direct.advice()
 
-    async def count_tokens(self, tokens: int) -> None:
-        await self._direct.count_tokens(tokens)
+    async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
+        await self._direct.count_tokens(tokens, estimated)
+
+    def metering(self, call: str | None, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
+        return self._direct.metering(call, estimate)
 
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
         return self._direct.speaking(speaker, call, guarded)

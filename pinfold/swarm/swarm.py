@@ -132,12 +132,15 @@ class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Ro
         """Ends a capability and all that derives from it."""
         self._order(CapabilityRevocation, capability=self.capability(capability).id, reason=reason)
 
-    def resolve(self, call: str, *, happened: bool) -> str:
-        """Says whether a call with an unknown outcome took effect, which lets its tool run again. Returns its id."""
+    def resolve(self, call: str, *, happened: bool, force: bool = False) -> str:
+        """Says whether a call with an unknown outcome took effect, which lets its tool run again. Returns its id.
+
+        Without `force`, raises `Invalid` for "it did not" while the attempt may be running, or has reported success.
+        """
         row = self._read(lambda tx: views.by_prefix(tx, tables.calls, call))
         if row is None:
             raise Invalid(f"there is no call {call[:64]!r}", "`pinfold runs` lists those with an unknown outcome.")
-        return self._order(Resolution, call=row.id, happened=happened)
+        return self._order(Resolution, call=row.id, happened=happened, force=force or None)
 
     def answer(self, prompt: str, data: Any) -> str:
         """Answers a prompt, given by its id or the start of it, with text or any JSON value. Returns its id."""

@@ -3,12 +3,13 @@
 import re
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pinfold.gate.allowances import left_of
+from pinfold.gate.calling import reason_to_doubt
 from pinfold.gate.presenting import lineage
 from pinfold.model.base import Frozen
-from pinfold.model.calls import CallState
+from pinfold.model.calls import CallState, OutcomeStatus
 from pinfold.model.chain import Chain, Stage
 from pinfold.model.end_users import end_user_in
 from pinfold.model.errors import Invalid
@@ -18,7 +19,7 @@ from pinfold.model.runs import RunStatus
 from pinfold.rules.capabilities import least_left
 from pinfold.rules.enforcement import awaits_countersign, next_step
 from pinfold.store import cases, tables
-from pinfold.store.records import AgentRow, CapabilityRow, CaseRow, PromptRow, RunRow
+from pinfold.store.records import AgentRow, CallRow, CapabilityRow, CaseRow, PromptRow, RunRow
 from pinfold.store.statements import Rows
 from pinfold.store.transaction import Transaction
 
@@ -89,6 +90,10 @@ class UnknownOutcome(Frozen):
     arguments: Any
     late_outcome: str | None
     """Returned, failed or denied, if the attempt did report in the end."""
+    error: str | None
+    """What the tool raised, if it did."""
+    doubt: str | None
+    """Why "it did not take effect" would be refused now, unless forced."""
 
 
 class Prompt(Frozen):
@@ -99,6 +104,8 @@ class Prompt(Frozen):
     agent: str
     asked_at: datetime
     question: Any
+    answer_schema: dict[str, Any] | None = None
+    """The JSON Schema that an answer must fit, if the question has one."""
 
 
 class RunInfo(Frozen):
@@ -192,19 +199,28 @@ def find_run(tx: Transaction, reference: str) -> RunRow | None:
 
 
 def unknown_outcomes(tx: Transaction, limit: int | None = None) -> list[UnknownOutcome]:
-    return [
-        UnknownOutcome(
-            **{name: getattr(call, name) for name in ("id", "agent", "tool", "run", "started_at")},
-            arguments=tables.get_content(tx, call.arguments_digest).value,
-            late_outcome=call.result_status,
-        )
-        for call in sorted(tables.calls.all(tx, state=CallState.UNKNOWN), key=lambda call: call.started_at)[:limit]
-    ]
+    calls = sorted(tables.calls.all(tx, state=CallState.UNKNOWN), key=lambda call: call.started_at)
+    return [_unknown_outcome(tx, call) for call in calls[:limit]]
+
+
+def _unknown_outcome(tx: Transaction, call: CallRow) -> UnknownOutcome:
+    has_error = call.result_status not in (None, "returned", "denied")
+    doubt = reason_to_doubt(call, tx.now)
+    return UnknownOutcome(
+        **{name: getattr(call, name) for name in ("id", "agent", "tool", "run", "started_at")},
+        arguments=tables.get_content(tx, call.arguments_digest).value,
+        late_outcome=call.result_status if call.result_status in get_args(OutcomeStatus) else None,
+        error=tables.get_content(tx, call.result_digest or "").value if has_error else None,
+        doubt=doubt and f"The call {doubt}.",
+    )
 
 
 def prompt(tx: Transaction, row: PromptRow) -> Prompt:
     question = tables.get_content(tx, row.question_digest).value
-    return Prompt(id=row.id, run=row.run, agent=row.agent, asked_at=row.asked_at, question=question)
+    schema = tables.get_content(tx, row.schema_digest).value if row.schema_digest else None
+    return Prompt(
+        id=row.id, run=row.run, agent=row.agent, asked_at=row.asked_at, question=question, answer_schema=schema
+    )
 
 
 def by_prefix(tx: Transaction, rows: Rows[R], reference: str) -> R | None:

@@ -21,7 +21,7 @@ from pinfold.model.errors import RunFailed
 from pinfold.model.events import Happening
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
-from pinfold.swarm.attempts import outcome_of
+from pinfold.swarm.attempts import run_to_end
 from pinfold.workflows.display import summary
 from pinfold.workflows.progress import UNTIL_ANSWERED, Progress, activity_id
 
@@ -63,10 +63,10 @@ class Durable(Waiting):
                 return reply
             await progress.until_woken(seen, summary("{} waits for a reply", name), deadline - workflow.now())
 
-    async def answer_to(self, question: Any, step: str) -> Any:
+    async def answer_to(self, question: Any, schema: dict[str, Any] | None, step: str) -> Any:
         """Puts a question to a person, and waits for as long as it takes. Raises `Denied`."""
         name, progress = self.caller.agent, self.progress
-        ask = runs.AskPerson(caller=self._passport, step=step, question=question)
+        ask = runs.AskPerson(caller=self._passport, step=step, question=question, answer_schema=schema)
         asked = await progress.at_gate(RunActivities.ask_person, ask, summary("{} asks a person", name))
         prompt = cast(str, asked.or_raise().id)
         while True:
@@ -140,7 +140,7 @@ class Durable(Waiting):
         if opened.outcome:
             return opened.outcome
         with replace(self.with_caller(stream=False), steps=Steps(use.step), chosen=use.capability).entered():
-            outcome = await outcome_of(use.tool, body, self.settings)
+            outcome = (await run_to_end(use.tool, body, self.settings)).outcome
         step = fingerprint(use.step, "result")
         close = runs.CloseCall(caller=self._passport, step=step, call=opened.call, outcome=outcome)
         await self.progress.at_gate(RunActivities.close_call, close, summary("{} returns", use.tool))

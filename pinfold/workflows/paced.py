@@ -112,7 +112,7 @@ class _Conductor:
             elif wait.kind == "reply":
                 entry = Entry(value=(await waiter.reply_to(wait.question, span)).model_dump(mode="json"))
             else:
-                entry = Entry(value=await waiter.answer_to(wait.question, step))
+                entry = Entry(value=await waiter.answer_to(wait.question, wait.answer_schema, step))
         except PinfoldError as error:
             entry = Entry(raised=Raised.of(error))
         await self._keep(step, entry, "the end of a wait")

@@ -214,6 +214,7 @@ class Rig:
         usual = {"amount": 5, "memo": ""} if tool == "pay" else {"word": "fold"}
         content = Content.of(usual if arguments is None else arguments, "the arguments")
         signature = sha256(PlainAdapter.tool_of(self.tools[tool]).parameters.encode())
+        fields = {"safety": "idempotent" if tool == "look" else None, **fields}
         fields = {"tool": tool, "parameters_digest": signature, "arguments_digest": content.digest, **fields}
         return self.core.actor(agent).sign(ToolCall, step, **fields), content
 

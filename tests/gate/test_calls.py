@@ -80,7 +80,7 @@ def test_an_idempotent_tool_runs_again_under_one_key_and_one_charge(rig):
     claims = [rig.claim("look", step="s", capability=capability) for _ in range(4)]
     assert list(map(may_run, claims)) == [True, True, True, False]
     assert len({claim.verdict.id for claim in claims}) == len(rig.receipts("tool.call")) == 1
-    assert [may_run(rig.claim("look", capability=capability)) for _ in range(2)] == [True, False]
+    assert [may_run(rig.claim("look", {"word": word}, capability=capability)) for word in "ab"] == [True, False]
 
 
 def test_an_idempotent_tool_does_not_run_again_on_arguments_that_were_never_judged(rig):
@@ -142,7 +142,7 @@ def test_a_late_outcome_is_a_correction_that_does_not_lift_the_block(rig):
 def test_resolving_lifts_the_block_and_never_reruns_the_call(rig, happened, status):
     run = rig.start().id
     call = cut_off(rig, run=run).verdict.id
-    assert rig.swarm.resolve(call[:12], happened=happened) == call
+    assert rig.swarm.resolve(call[:12], happened=happened, force=not happened) == call
     assert rig.claim(step="cut", run=run).outcome.status == status
     assert may_run(rig.claim(run=run))
     assert [receipt.evidence["happened"] for receipt in rig.receipts("tool.resolve")] == [happened]

@@ -92,7 +92,7 @@ async def test_after_a_timeout_the_workflow_waits_for_the_operator(team, happene
             late.set()
         await until(lambda: team.swarm.unknown_outcomes()[0].late_outcome)
         assert len(effects) == 1
-        team.swarm.resolve(unknown.id, happened=happened)
+        team.swarm.resolve(unknown.id, happened=happened, force=not happened)
 
         assert nths(await handle.result()) == [acts]
     assert len(effects) == acts

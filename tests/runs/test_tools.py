@@ -88,7 +88,8 @@ async def test_a_failing_tool_runs_once_and_is_recorded(swarm, app, tool, cause)
 
     assert heard.startswith("failed: ")
     assert cause in heard
-    assert [receipt.evidence["status"] for receipt in swarm.receipts(kind="tool.result")] == ["failed"]
+    status = "outcome_unknown" if tool in (returns_no_json, returns_too_much) else "failed"
+    assert [receipt.evidence["status"] for receipt in swarm.receipts(kind="tool.result")] == [status]
 
 
 async def test_a_send_inside_a_tool_returns_its_receipts_with_the_tools_own(swarm, app):

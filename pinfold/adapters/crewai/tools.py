@@ -24,6 +24,7 @@ from pinfold.app.tools import BoundCall, Tool, as_received, describing_arguments
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.calls import Outcome
 from pinfold.model.errors import Denied, Invalid, LimitExceeded, ToolFailed
+from pinfold.model.outcomes import keeping_result
 
 # A tool is described anew for each task and each direct call.
 _SCHEMAS: WeakKeyDictionary[type[BaseModel], dict[str, Any]] = WeakKeyDictionary()
@@ -180,7 +181,8 @@ def _restored(source: BaseTool, result: Any) -> Any:
 async def _answer(source: BaseTool, values: dict[str, Any]) -> Any:
     """Runs the tool. Its result is kept as JSON where that reads the same to the model, and otherwise as text."""
     result = await invoke(source._run, **values)
-    text = str(source.format_output_for_agent(result))
+    with keeping_result(source.name):
+        text = str(source.format_output_for_agent(result))
     if isinstance(result, ToolFailure):
         raise ToolFailed(text)
     try:

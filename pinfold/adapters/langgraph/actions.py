@@ -24,6 +24,7 @@ from pinfold.app.threads import blocking, invoke
 from pinfold.app.tools import BoundCall, Tool
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Invalid, nearest
+from pinfold.model.outcomes import keeping_result
 
 _actions: dict[tuple[str, int], "Action"] = {}
 
@@ -70,7 +71,8 @@ class Action:
             body = self.node.bound
             is_async = getattr(body, "func", body) is None or not (on_thread or getattr(body, "func", None))
             result = await invoke(body.ainvoke if is_async else body.invoke, state, config)
-            return written(result, f"{self.name} ran, but what it returned")
+            with keeping_result(self.name):
+                return written(result, "what it returned")
 
         return Prepared(_fields(state), run)
 

@@ -21,6 +21,7 @@ from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, BoundCall, Tool, as_received, changed_kind
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Invalid
+from pinfold.model.outcomes import keeping_result
 
 _ENTRANCES = ("invoke", "ainvoke", "run", "arun")
 
@@ -74,12 +75,13 @@ def prepare(
 
     async def run(config: RunnableConfig) -> Any:
         result = await _run(tool, args, kwargs, config, manager)
-        try:
-            return written(result, f"{tool.name} ran, but its result")
-        except Unwritable:
-            if not for_model or tool.response_format != "content":
-                raise
-            return _stringify(result)
+        with keeping_result(tool.name):
+            try:
+                return written(result, "its result")
+            except Unwritable:
+                if not for_model or tool.response_format != "content":
+                    raise
+                return _stringify(result)
 
     return Prepared(named, run)
 

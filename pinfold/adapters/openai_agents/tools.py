@@ -4,6 +4,7 @@ import copy
 import inspect
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -26,9 +27,10 @@ from referencing import Registry
 from pinfold.adapters.openai_agents.graph import sub_agent
 from pinfold.app.acting import Acting, acting
 from pinfold.app.threads import invoke
-from pinfold.app.tools import BadArguments, BoundCall, CutOff, Tool, validated
+from pinfold.app.tools import BadArguments, BoundCall, Tool, validated
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Denied, LimitExceeded, ToolFailed, error_text
+from pinfold.model.outcomes import OutcomeUnknown, ResultLost, keeping_result
 
 
 def function_tool_of(source: FunctionTool) -> Tool:
@@ -38,7 +40,8 @@ def function_tool_of(source: FunctionTool) -> Tool:
     else:
         schema, validate = source.params_json_schema, _by_schema(source)
     timeout = timedelta(seconds=source.timeout_seconds) if source.timeout_seconds else None
-    return Tool(source.name, source, schema, validate, chosen_capability(source, function), timeout)
+    capability = chosen_capability(source, function)
+    return Tool(source.name, source, schema, validate, capability, timeout, is_run_by_worker=not sub_agent(source))
 
 
 def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionTool:
@@ -150,13 +153,17 @@ def tool_context(source: FunctionTool, arguments: str) -> ToolContext[Any]:
 async def answering(source: FunctionTool, context: RunContextWrapper[Any], call: Callable[[], Awaitable[Any]]) -> Any:
     """Runs the tool. Its result or error comes out as the model would see it."""
     try:
-        return _for_model(await call())
-    except (Denied, CutOff):
+        result = await call()
+        with keeping_result(source.name):
+            return _for_model(result)
+    except (Denied, OutcomeUnknown, ResultLost):
         raise
     except Exception as error:
-        answer = await maybe_invoke_function_tool_failure_error_function(
-            function_tool=source, context=context, error=error
-        )
+        answer = None
+        with suppress(Exception):  # Even the SDK's own wording fails for an error that has no text.
+            answer = await maybe_invoke_function_tool_failure_error_function(
+                function_tool=source, context=context, error=error
+            )
         raise ToolFailed(error_text(error) if answer is None else answer) from error
 
 

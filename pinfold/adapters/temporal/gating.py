@@ -5,11 +5,10 @@ error or a refusal is a call of its own, and only a try that returned or was cut
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from temporalio import activity, exceptions
@@ -22,19 +21,20 @@ from pinfold.adapters.temporal.stamps import Stamp
 from pinfold.adapters.temporal.tools import GatedActivity
 from pinfold.app.acting import ToolUse
 from pinfold.app.catalog import Catalog
-from pinfold.app.tools import CutOff
-from pinfold.model.calls import Outcome
+from pinfold.model.calls import Claim, Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
-from pinfold.model.documents import fresh_id
 from pinfold.model.errors import ApprovalPending, Denied, PinfoldError, ToolFailed, error_text
+from pinfold.model.times import LONGEST
 from pinfold.model.verdict import DenyReason
+from pinfold.swarm.attempts import ToolEnd, reporting_overdue
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.journal import Journal
 
 T = TypeVar("T")
 _SHARE_OF_TIMEOUT_FOR_REPLIES = 0.9
+_IN_DOUBT = "in doubt"
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,10 @@ class Attempt:
     stamp: Stamp
 
     async def run(self, args: Sequence[Any], body: Callable[[], Awaitable[Any]]) -> Any:
-        step = self.stamp.step
         caller, first_run = await join_run(self.core, self.catalog.app, self.agent, self.stamp)
-        direct, journal = Direct.of(self.core, caller, step, self.catalog), Journal(self.core, first_run)
+        journal = Journal(self.core, first_run)
+        step = await self._step(journal)
+        direct = Direct.of(self.core, caller, step, self.catalog)
         tool, arguments = self.gated.called_with(args, activity.payload_converter())
         spent = await journal.marked((step,))
         number = 0
@@ -64,53 +65,64 @@ class Attempt:
                 caller=caller,
                 step=this_try,
             )
-            claim, _ = await _to_the_end(direct.claim(tool, use))
+            claim, _ = await _to_the_end(direct.claim(tool, use, timeout=_time_allowed()))
             if denial := claim.verdict.denial:
                 if claim.verdict.id is None:  # It never ran, so another attempt may be judged anew.
                     await journal.mark((step,), this_try)
                 raise denial.error()
             if claim.outcome is None:
-                return await self._perform(direct, cast(str, claim.verdict.or_raise().id), body)
+                claim.verdict.or_raise()
+                return await self._perform(direct, claim, step, journal, body)
             if claim.outcome.status == "returned":
                 return self._recorded(claim.outcome.value)
             await journal.mark((step,), this_try)
             if activity.is_cancelled():
                 raise asyncio.CancelledError
 
-    async def _perform(self, direct: Direct, call: str, body: Callable[[], Awaitable[Any]]) -> Any:
-        async def record(outcome: Outcome) -> None:
-            await _to_the_end(direct.record(call, outcome, fingerprint(call, fresh_id())))
+    async def _step(self, journal: Journal) -> str:
+        """A workflow that makes a call again, which may have taken effect, is making another attempt at that one."""
+        if (follows := self.stamp.follows) is None:
+            return self.stamp.step
+        earlier = entry.value if (entry := await journal.recall(follows)) else follows
+        is_in_doubt = self.stamp.follows_cut_off or await journal.marked((earlier, _IN_DOUBT))
+        return cast(str, await journal.remember(self.stamp.step, earlier if is_in_doubt else self.stamp.step))
+
+    async def _perform(
+        self, direct: Direct, claim: Claim, step: str, journal: Journal, body: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        call = cast(str, claim.verdict.id)
+
+        async def record(end: ToolEnd) -> None:
+            if claim.on_retry == "repeat" and (end.doubt or self.stamp.follows_cut_off):
+                await _to_the_end(journal.mark((step, _IN_DOUBT), call))
+            await _to_the_end(direct.record_end(claim, end))
 
         if activity.is_cancelled():
-            await record(Outcome(status="failed", value="cancelled before it began"))
+            await record(ToolEnd(Outcome(status="failed", value="cancelled before it began")))
             raise asyncio.CancelledError
         try:
-            with self._inside(direct).entered():
+            with self._inside(direct, step).entered(), reporting_overdue(self.core, call, _time_allowed()):
                 result = await body()
                 result = list(result) if isinstance(result, Iterator) else result  # It is written twice.
         except (asyncio.CancelledError, exceptions.CancelledError) as error:
-            # Stopped halfway, so the outcome is unknown. That is no matter for one that can safely run again.
+            # Stopped halfway. After a timeout the next attempt may be repeating this very call, which must stay open.
             why = activity.cancellation_details()
-            if why and not (why.timed_out or why.not_found) and self.catalog.is_idempotent(self.gated.tool):
-                await record(Outcome.of_error(error))
-            raise
-        except (BrokenExecutor, CutOff):
+            if claim.on_retry == "refuse" or (why and not (why.timed_out or why.not_found)):
+                await record(ToolEnd(Outcome.of_error(error), "outcome_unknown"))
             raise
         except Exception as error:
-            await record(Outcome.of_error(error))
+            await record(ToolEnd.of_error(error))
             raise
-        await record(Outcome(status="returned", value=self._to_record(result)))
+        await record(ToolEnd(Outcome(status="returned", value=self._to_record(result))))
         return result
 
-    def _inside(self, direct: Direct) -> Direct:
+    def _inside(self, direct: Direct, step: str) -> Direct:
         """What the activity sends and calls is named by its step, not its try, so that a retry repeats none of it."""
-        timeout = activity.info().start_to_close_timeout
-        seconds = _SHARE_OF_TIMEOUT_FOR_REPLIES * timeout.total_seconds() if timeout else math.inf
         return replace(
-            direct.with_caller(idempotency_key=fingerprint("key", self.stamp.step)),
+            direct.with_caller(idempotency_key=fingerprint("key", step)),
             chosen=self.gated.tool.capability,
             cannot_wait=True,
-            replies_until=time.monotonic() + seconds,
+            replies_until=time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * _time_allowed().total_seconds(),
         )
 
     def _to_record(self, result: Any) -> Any:
@@ -138,6 +150,11 @@ def as_failure(error: PinfoldError) -> exceptions.ApplicationError:
     if isinstance(error, Denied) and error.deny_reason == DenyReason.OUTCOME_UNKNOWN:
         return exceptions.ApplicationError(failure.message, *failure.details, type="OutcomeUnknown")
     return failure
+
+
+def _time_allowed() -> timedelta:
+    info = activity.info()
+    return min(filter(None, (info.start_to_close_timeout, info.schedule_to_close_timeout, LONGEST)))
 
 
 async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:

@@ -1,9 +1,11 @@
 """What only a workflow knows of a call goes to its activity in a header, which a replay does not compare."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NoReturn, Self
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NoReturn, Self, TypeVar
 
-from temporalio import activity, worker, workflow
+from temporalio import activity, exceptions, worker, workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 
@@ -17,6 +19,7 @@ from pinfold.model.errors import Invalid
 END_USER_MEMO = "on_behalf_of"
 _CALL = "pinfold-call"
 _LINEAGE = "pinfold-lineage"
+Input = TypeVar("Input", worker.StartActivityInput, worker.StartLocalActivityInput)
 
 
 class Stamp(Frozen):
@@ -26,13 +29,18 @@ class Stamp(Frozen):
     """On a call, the workflow's first execution. On a workflow, the execution that started it."""
     on_behalf_of: str | bool | None
     """False for a memo that is not text."""
+    follows: str | None = None
+    """The step of an equal call that the workflow has just seen fail."""
+    follows_cut_off: bool = False
+    """That one timed out or was cancelled, so it may have gone on to take effect."""
 
     @classmethod
     def read(cls, headers: Mapping[str, Payload], key: str) -> Self | None:
         return cls.model_validate_json(headers[key].data) if key in headers else None
 
     def added_to(self, headers: Mapping[str, Payload], key: str) -> dict[str, Payload]:
-        return {**headers, key: Payload(metadata={"encoding": b"json/plain"}, data=self.model_dump_json().encode())}
+        data = self.model_dump_json(exclude_defaults=True).encode()
+        return {**headers, key: Payload(metadata={"encoding": b"json/plain"}, data=data)}
 
 
 async def stamp_of_call(headers: Mapping[str, Payload], client: Client) -> Stamp:
@@ -63,6 +71,8 @@ class _Stamping(worker.WorkflowOutboundInterceptor):
     def __init__(self, next: worker.WorkflowOutboundInterceptor, activities: Collection[str]) -> None:
         super().__init__(next)
         self._activities = activities
+        self._failed: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
+        """By their intent, the calls that no equal one has followed yet."""
         info = self.next.info()
         inherited = Stamp.read(info.headers, _LINEAGE)
         self._inherited_user = inherited and inherited.on_behalf_of
@@ -75,38 +85,59 @@ class _Stamping(worker.WorkflowOutboundInterceptor):
             self._steps = Steps(info.original_execution_run_id)
 
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
-        self._stamp_call(input)
-        return super().start_activity(input)
+        return self._start(super().start_activity, input)
 
     def start_local_activity(self, input: worker.StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
-        self._stamp_call(input)
-        return super().start_local_activity(input)
+        return self._start(super().start_local_activity, input)
 
     async def start_child_workflow(
         self, input: worker.StartChildWorkflowInput
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
-        stamp = self._stamp(self.next.info().run_id, "child", input.workflow, input.args)
+        stamp = self._stamp(self.next.info().run_id, "child", input.workflow, _meanings(input.args))
         input.headers = stamp.added_to(input.headers, _LINEAGE)
         return await super().start_child_workflow(input)
 
     def continue_as_new(self, input: worker.ContinueAsNewInput) -> NoReturn:
-        stamp = self._stamp(self.next.info().run_id, "continue", input.workflow, input.args)
+        stamp = self._stamp(self.next.info().run_id, "continue", input.workflow, _meanings(input.args))
         input.headers = stamp.added_to(input.headers, _LINEAGE)
         super().continue_as_new(input)
 
-    def _stamp_call(self, input: worker.StartActivityInput | worker.StartLocalActivityInput) -> None:
-        if input.activity in self._activities:
-            stamp = self._stamp(self.next.info().first_execution_run_id, "call", input.activity, input.args)
-            input.headers = stamp.added_to(input.headers, _CALL)
+    def _start(
+        self, start: Callable[[Input], workflow.ActivityHandle[Any]], input: Input
+    ) -> workflow.ActivityHandle[Any]:
+        if input.activity not in self._activities:
+            return start(input)
+        meanings = _meanings(input.args)
+        stamp = self._stamp(self.next.info().first_execution_run_id, "call", input.activity, meanings)
+        intent = fingerprint(input.activity, meanings)
+        if self._failed.get(intent):
+            follows, was_cut_off = self._failed[intent].pop(0)
+            stamp = stamp.model_copy(update={"follows": follows, "follows_cut_off": was_cut_off})
+        input.headers = stamp.added_to(input.headers, _CALL)
 
-    def _stamp(self, execution: str, kind: str, name: str | None, args: Sequence[Any]) -> Stamp:
+        def note_failure(ended: asyncio.Future[Any]) -> None:
+            error = exceptions.CancelledError() if ended.cancelled() else ended.exception()
+            if error:
+                cause = error.cause if isinstance(error, exceptions.ActivityError) else error
+                was_cut_off = isinstance(cause, exceptions.TimeoutError | exceptions.CancelledError)
+                self._failed[intent].append((stamp.step, was_cut_off))
+
+        handle = start(input)
+        handle.add_done_callback(note_failure)
+        return handle
+
+    def _stamp(self, execution: str, kind: str, name: str | None, meanings: list[Any]) -> Stamp:
         end_user = _end_user(workflow.memo_value(END_USER_MEMO, self._inherited_user))
-        step = self._steps.name(kind, name, end_user, *map(_meaning, args))
+        step = self._steps.name(kind, name, end_user, *meanings)
         return Stamp(step=step, execution=execution, on_behalf_of=end_user)
 
 
 def _end_user(memo: Any) -> str | bool | None:
     return memo if memo is None or (isinstance(memo, str) and memo.isprintable()) else False
+
+
+def _meanings(args: Sequence[Any]) -> list[Any]:
+    return list(map(_meaning, args))
 
 
 def _meaning(value: Any) -> Any:

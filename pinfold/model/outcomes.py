@@ -1,0 +1,169 @@
+"""Whether a tool that raised an error may have taken effect all the same.
+
+A payment whose answer timed out may have been made. One whose connection was refused was not. Errors are told apart by
+their class, their code and where they were raised, and never by their text. No library is imported for that.
+"""
+
+import errno
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pinfold.model.errors import PinfoldError, error_text
+
+
+class OutcomeUnknown(Exception):
+    """Raise this in a tool when nobody can know whether it took effect. The tool is then not called again."""
+
+
+class NoEffect(Exception):
+    """Raise this in a tool that failed before any effect. It is a plain failure, whichever error led to it."""
+
+
+class ResultLost(PinfoldError):
+    """The tool returned, and its result cannot be kept."""
+
+    @classmethod
+    def of(cls, tool: str, error: Exception) -> "ResultLost":
+        return cls(f"{tool} ran, so do not call it again, but {error_text(error)}")
+
+
+# Doubt is the safe side, so a class of any library counts by its name. `ConnectTimeout` matches too, and is excused.
+_CUT_OFF = re.compile(
+    "Time[dD]?[oO]ut|DeadlineExceeded|Connection(Error|Closed|Reset|Lost|Aborted)|Disconnected|BadGateway"
+    "|^(Read|Write|Network|Protocol|ChunkedEncoding|ClientPayload|SSLEOF|SSLZeroReturn|BrokenResource)Error$"
+    "|^(IncompleteRead|IncompleteReadError|EndOfStream|BrokenExecutor|ResponseStreamingError)$"
+)
+# An excuse must be certain, so here the package counts too: Elasticsearch's `ConnectionTimeout` is a read's.
+_HTTPX = {"ConnectError", "ConnectTimeout", "PoolTimeout", "LocalProtocolError"}
+_NOT_CONNECTED = {
+    **dict.fromkeys(("httpx", "httpx2", "httpcore", "httpcore2"), _HTTPX),
+    "aiohttp": {"ClientConnectorError", "ConnectionTimeoutError"},
+    "botocore": {"ConnectTimeoutError", "EndpointConnectionError"},
+    "builtins": {"ConnectionRefusedError"},
+    "psycopg": {"ConnectionTimeout"},
+    "psycopg_pool": {"PoolTimeout"},
+    "requests": {"ConnectTimeout"},
+    "socket": {"gaierror"},
+    "ssl": {"SSLCertVerificationError"},
+    "urllib3": {"ConnectTimeoutError", "NewConnectionError"},
+}
+_CONNECTING = {
+    ("asyncio.base_events", "create_connection"),
+    ("http.client", "connect"),
+    ("psycopg.connection", "connect"),
+    ("psycopg.connection_async", "connect"),
+    ("psycopg2", "connect"),
+    ("pymysql.connections", "connect"),
+    ("redis.connection", "_connect"),
+    ("socket", "create_connection"),
+    ("ssl", "do_handshake"),
+}
+"""Functions that only open a connection, by their module. A bare `TimeoutError` says no more than where it arose."""
+_GATEWAY_STATUSES = (502, 504, 520, 524)  # The last two are Cloudflare's words for the first two.
+_STATUS_NAMES = ("status_code", "status", "http_status", "code")
+_MCP_CUT_OFF = (408, -32000, -32001)
+_MYSQL_CUT_OFF = (2006, 2013)
+
+
+def may_have_taken_effect(error: BaseException) -> bool:
+    """True if a timeout, a broken connection or a gateway's error is anywhere in the chain, and not in connecting."""
+    pending, seen = [(error, False)], set[int]()
+    while pending:
+        each, is_in_connect_error = pending.pop()
+        if id(each) in seen or isinstance(each, NoEffect):
+            continue
+        seen.add(id(each))
+        if isinstance(each, OutcomeUnknown) or _has_cut_off_code(each):
+            return True
+        # httpx's `ConnectTimeout` wraps a plain `TimeoutError`, and OpenAI's `APITimeoutError` may wrap that.
+        is_excused = (is_in_connect_error and _is_low_level(each)) or any(map(_is_connect_error, _with_wrapped(each)))
+        if _is_cut_off(each) and not is_excused:
+            return True
+        is_in_connect_error |= _is_connect_error(each) and not _is_low_level(each)
+        if each.__context__ is not None:  # Such as an earlier try, in whose handler this one failed.
+            pending.append((each.__context__, False))
+        if isinstance(each, BaseExceptionGroup):
+            pending += [(member, is_in_connect_error) for member in each.exceptions]
+        pending += [(inner, is_in_connect_error) for inner in _wrapped(each)]
+    return False
+
+
+@contextmanager
+def keeping_result(tool: str) -> Iterator[None]:
+    """Around what is done with a result once the tool has returned. Raises `ResultLost` for any error."""
+    try:
+        yield
+    except Exception as error:
+        raise ResultLost.of(tool, error) from error
+
+
+def _wrapped(error: BaseException) -> list[BaseException]:
+    """The errors that this one only restates: its cause, those that it holds, and one that its own library caught."""
+    found = [error.__cause__, *error.args, _attribute(error, "reason")]
+    if (context := error.__context__) is not None and context.__traceback__:
+        caught_in = str(context.__traceback__.tb_frame.f_globals.get("__name__"))
+        if _package(caught_in) == _package(type(error).__module__) and _package(caught_in) in _NOT_CONNECTED:
+            found.append(context)
+    return [each for each in found if isinstance(each, BaseException)]
+
+
+def _with_wrapped(error: BaseException) -> Iterator[BaseException]:
+    found = [error]
+    for each in found:
+        yield each
+        if len(found) < 20:  # A chain may be a circle.
+            found += _wrapped(each)
+
+
+def _is_cut_off(error: BaseException) -> bool:
+    for package, name in _classes(error):
+        if _CUT_OFF.search(name):
+            return True
+        if name == "OperationalError" and package in ("psycopg", "psycopg2"):
+            # Without a code the server did not answer. The classes 08 and 57P are for a connection that it ended.
+            state = _attribute(error, "sqlstate") or _attribute(error, "pgcode") or "08"
+            return str(state).startswith(("08", "57P"))
+    return isinstance(error, OSError) and error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETRESET)
+
+
+def _has_cut_off_code(error: BaseException) -> bool:
+    response = _attribute(error, "response")
+    statuses = [_attribute(each, name) for each in (error, response) for name in _STATUS_NAMES]
+    for package, name in _classes(error):
+        if (package, name) == ("botocore", "ClientError"):
+            statuses.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+        elif (package, name) == ("grpc", "RpcError") and callable(code := _attribute(error, "code")):
+            return _attribute(code(), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
+        elif package == "mcp":
+            return _attribute(_attribute(error, "error"), "code") in _MCP_CUT_OFF
+        elif package in ("pymysql", "MySQLdb") and error.args:
+            return error.args[0] in _MYSQL_CUT_OFF
+    return any(isinstance(status, int) and status in _GATEWAY_STATUSES for status in statuses)
+
+
+def _is_connect_error(error: BaseException) -> bool:
+    if any(name in _NOT_CONNECTED.get(package, ()) for package, name in _classes(error)):
+        return True
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any((frame.f_globals.get("__name__"), frame.f_code.co_name) in _CONNECTING for frame in frames)
+
+
+def _is_low_level(error: BaseException) -> bool:
+    return _package(type(error).__module__) in ("builtins", "socket", "ssl", "asyncio", "anyio")
+
+
+def _classes(error: BaseException) -> list[tuple[str, str]]:
+    return [(_package(kind.__module__), kind.__name__) for kind in type(error).__mro__]
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _attribute(holder: object, name: str) -> Any:
+    with suppress(Exception):  # It may be a property of the user's.
+        return getattr(holder, name)
+    return None
