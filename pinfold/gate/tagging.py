@@ -7,6 +7,7 @@ from typing import Any
 
 from pinfold.gate.attesting import Signatures
 from pinfold.gate.procedure import Procedure
+from pinfold.model import deferring
 from pinfold.model.capability import SEND, ActionDescriptor, CapabilityCheck
 from pinfold.model.envelope import Envelope
 from pinfold.model.tags import TagRules, TagSource
@@ -19,7 +20,6 @@ from pinfold.rules.deriving import Tagging, tag_envelope, to_be_read
 from pinfold.rules.reading import Reading
 
 _MOST_NAMED = 3
-_MOST_BYTES_READ_UNDER_LOCK = 2048
 
 
 @dataclass(eq=False)
@@ -96,7 +96,8 @@ class EnvelopeTags:
             return denial
         note = (
             f"The gate could not tell from the content whether it has the tag {', '.join(suspects[:_MOST_NAMED])}"
-            ", so it had to pass either way. Send plain JSON, with each field once and of its usual type."
+            ", so it had to pass either way. Send plain JSON, with each field once and of its usual type, "
+            "and shorten a very long text."
         )
         return denial.model_copy(update={"message": f"{denial.message} {note}"})
 
@@ -112,9 +113,9 @@ def tags_of_check(check: Procedure[CapabilityCheck]) -> tuple[str, ...]:
 
 
 def _reading(send: Procedure[Envelope], rules: TagRules) -> Reading:
-    payload, content = send.submission.reading, send.submission.content
-    if content and len(content.body) > _MOST_BYTES_READ_UNDER_LOCK:
-        sources = to_be_read(rules, send.request.tags, send.ledger.now)
-        if unread := [source for source in sources if source not in payload.answers]:
-            raise Unread(payload, unread)
+    payload, sources = send.submission.reading, to_be_read(rules, send.request.tags, send.ledger.now)
+    unread = [source for source in sources if source not in payload.answers]
+    if unread and deferring._results.get() is None and not payload.is_quick(unread):
+        raise Unread(payload, unread)
+    payload.prepare(sources, send.agent.name)
     return payload

@@ -1,6 +1,7 @@
 """Reads a payload for derived tags. An answer of None means that it cannot be told."""
 
 import json
+import logging
 import operator
 import re
 from collections.abc import Iterable, Iterator
@@ -8,15 +9,20 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from pinfold.model.caching import cached_property
-from pinfold.model.patterns import searcher
+from pinfold.model.deferring import deferred
+from pinfold.model.matcher_process import TooSlow, in_process
+from pinfold.model.patterns import QUICK_STEPS, found_in_any, steps_per_character
 from pinfold.model.tags import TagSource
 
 Answer = bool | None
+MATCHING_SECONDS = 10.0
+"""Of processor time, for all the patterns that read one payload."""
 
+logger = logging.getLogger("pinfold")
 _UNREADABLE = object()
+_LONGEST_QUICK = 2048
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]{1,9})?")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _MOST_ESCAPINGS = 6
 _ORDERS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
 
@@ -37,19 +43,48 @@ class Reading:
     def __init__(self, written: str) -> None:
         self._written = written
         self.answers: dict[TagSource, Answer] = {}
+        self._seconds_left = MATCHING_SECONDS
 
     def meets(self, source: TagSource) -> Answer:
         if source not in self.answers:
             self.answers[source] = self._meets(source)
         return self.answers[source]
 
+    def prepare(self, sources: Iterable[TagSource], sender: str) -> None:
+        """Has these entries answered with no lock held, unless that is certain to be quick. Raises `Deferred`."""
+        unread = tuple(source for source in sources if source not in self.answers)
+        if unread and not self.is_quick(unread):
+            self.answers |= deferred(
+                (self._written, unread), lambda: {each: self.meets(each) for each in unread}, sender
+            )
+
+    def is_quick(self, sources: Iterable[TagSource]) -> bool:
+        steps = sum(steps_per_character(source.matches) for source in sources if source.matches)
+        return len(self._written) <= _LONGEST_QUICK and steps * len(self._written) <= QUICK_STEPS
+
     def _meets(self, source: TagSource) -> Answer:
         if source.field is None:
-            return _found(source.matches, *self._texts) if source.matches else True
+            return self._found(source.matches, *self._texts) if source.matches else True
         value = self._parsed
         for key in source.field.split("."):
             value = value.get(key, _UNREADABLE) if isinstance(value, dict) else _UNREADABLE
-        return all_of(_comparisons(source, value))
+        answers = list(_comparisons(source, value))
+        if source.matches:
+            answers.append(self._found(source.matches, {value}, set()) if isinstance(value, str) else None)
+        return all_of(answers)
+
+    def _found(self, pattern: str, certain: set[str], doubtful: set[str]) -> Answer:
+        if steps_per_character(pattern) * len(self._written) <= QUICK_STEPS:
+            return _found(pattern, certain, doubtful)
+        # Half, so that one slow pattern leaves time for the others.
+        seconds = self._seconds_left / 2
+        try:
+            answer, seconds = in_process(_found, pattern, certain, doubtful, seconds=seconds)
+        except TooSlow:
+            logger.warning("The pattern %r took over %.1fs on a payload, so its tag is undecided", pattern, seconds)
+            answer = None
+        self._seconds_left -= seconds
+        return answer
 
     @cached_property
     def _parsed(self) -> Any:
@@ -107,8 +142,6 @@ def _comparisons(source: TagSource, value: Any) -> Iterator[Answer]:
             yield None if (number := _number(value)) is None else holds(number, limit)
     if source.equals is not None:
         yield _equal(value, source.equals)
-    if source.matches:
-        yield _found(source.matches, {value}, set()) if isinstance(value, str) else None
 
 
 def _number(value: Any) -> Decimal | None:
@@ -133,21 +166,15 @@ def _equal(value: Any, wanted: str) -> Answer:
 
 def _found(pattern: str, certain: set[str], doubtful: set[str]) -> Answer:
     """A match that shows only once escapes are undone depends on whether the recipient undoes them."""
-    if _in_any(pattern, certain):
+    if found_in_any(pattern, certain):
         return True
     texts = doubtful | _plainer(certain)
     for _ in range(_MOST_ESCAPINGS):
-        if _in_any(pattern, texts):
+        if found_in_any(pattern, texts):
             return None
         if not (texts := _plainer(texts)):
             return False
     return None
-
-
-def _in_any(pattern: str, texts: set[str]) -> bool:
-    search = searcher(pattern)
-    # The engine finds nothing at all in a text with half a surrogate pair.
-    return any(search(_HALF_CHARACTER.sub("\ufffd", text)) for text in texts)
 
 
 def _plainer(texts: set[str]) -> set[str]:

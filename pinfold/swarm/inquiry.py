@@ -11,6 +11,7 @@ from pinfold.app.acting import Acting, Caller, Steps
 from pinfold.app.catalog import Catalog
 from pinfold.app.facts import Provider
 from pinfold.model.content import Content, check_depth
+from pinfold.model.deferring import Deferred, finish_on_threads
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.facts import Answer, FactRecord, FactsNeeded, Failure
 from pinfold.model.settings import Settings
@@ -30,10 +31,19 @@ async def with_facts(
     """`submit` blocks, and is first called with no facts. So a repeat, or a stopped agent, needs no provider."""
     deadline = time.monotonic() + patience
     fresh: list[Content] = []
+
+    def attempt() -> T:
+        # Answers are used once. After a wait for the store they may be out of date, and are asked for again.
+        facts = fresh.pop() if fresh else None
+        try:
+            return submit(facts)
+        except Deferred:
+            fresh.extend([facts] if facts else [])  # The slow work may be on these very answers.
+            raise
+
     while True:
         try:
-            # Answers are used once. After a wait for the store they may be out of date, and are asked for again.
-            return await patiently(lambda: submit(fresh.pop() if fresh else None), deadline - time.monotonic(), run)
+            return await finish_on_threads(lambda: patiently(attempt, deadline - time.monotonic(), run))
         except FactsNeeded as error:
             needed = error
         answers = await asyncio.gather(*(_Inquiry(fact, needed, catalog, settings).answer() for fact in needed.facts))

@@ -4,8 +4,8 @@ from itertools import product
 import pytest
 
 from pinfold import ActionDescriptor, CapabilityDenied
+from pinfold.model import patterns
 from pinfold.model.capability import SEND
-from pinfold.rules import reading
 from pinfold.store import tables
 from tests.gate.rig import PERMIT, forbid, on_sqlite, reason
 from tests.tags.support import govern, has
@@ -150,7 +150,7 @@ def test_unreadable_content_does_not_get_past_the_people_whom_a_rule_asks(rig):
 
 
 def test_a_long_payload_is_read_with_no_lock_held_and_judged_by_the_rules_of_afterwards(rig, monkeypatch):
-    policy, searcher, searched = forbid("r", has("secret")) + PERMIT, reading.searcher, []
+    policy, searcher, searched = forbid("r", has("secret")) + PERMIT, patterns.searcher, []
     govern(rig, policy, "{secret: {matches: first}}")
 
     def writing_meanwhile(pattern):
@@ -160,7 +160,7 @@ def test_a_long_payload_is_read_with_no_lock_held_and_judged_by_the_rules_of_aft
             govern(rig, policy, "{secret: [{matches: first}, {matches: second}]}")
         return searcher(pattern)
 
-    monkeypatch.setattr(reading, "searcher", writing_meanwhile)
+    monkeypatch.setattr(patterns, "searcher", writing_meanwhile)
 
     assert reason(rig.send(payload="." * 3000 + "second")) == "forbid_rule_matched"
     assert searched == ["first", "second"]

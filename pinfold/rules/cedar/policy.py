@@ -9,7 +9,9 @@ import orjson
 from cedarpy import AuthzResult, Entities, PolicySet, is_authorized, pst
 
 from pinfold.model.approvals import AskFirst
+from pinfold.model.matcher_process import TooSlow
 from pinfold.model.verdict import Denial, DenyReason, deny
+from pinfold.rules.cedar.likes import Likes
 from pinfold.rules.cedar.questions import Question
 from pinfold.rules.cedar.reads import Read, fact_of, failing_at, only_read, parts_read, spoilt_reads
 from pinfold.rules.cedar.rule import Rule, parse_rules
@@ -29,7 +31,7 @@ _GRAVEST_FIRST = (
     DenyReason.EVALUATION_ERROR,
     DenyReason.APPROVAL_CANNOT_WAIT,
 )
-_CEDAR_FAILS = (ValueError, TypeError, LookupError, RecursionError)
+_CEDAR_FAILS = (ValueError, TypeError, LookupError, RecursionError, TooSlow)
 _ASK_OPERATOR = "Ask the operator to check the constitution."
 
 
@@ -86,6 +88,7 @@ class _Slice:
         self.parts_read = parts_read([read.path for read in self.reads])
         self.facts = frozenset(filter(None, (fact_of(read.path) for read in self.reads)))
         self.has_facts = any(read.path[:1] == (FACTS,) for read in self.reads)
+        self.likes = Likes(rule.tree for rule in rules)
         self.compiled = lru_cache(maxsize=32)(self._compile)
 
     def judge(self, question: Question, deciding: list[Rule]) -> Denial | None:
@@ -130,17 +133,24 @@ class _Slice:
             unreadable += tuple((FACTS, name) for name in self._unanswered(question))
         spoilt = spoilt_reads(self.reads, unreadable) if unreadable else frozenset()
         # Parsing the context is much of Cedar's work, so it gets only what a rule reads.
-        read = orjson.dumps(only_read(context, self.parts_read)).decode()
+        context = only_read(context, self.parts_read)
+        read = orjson.dumps(context).decode()
+        if is_answered := self.likes.may_be_slow(len(read)):
+            read = orjson.dumps(self.likes.with_answers(context, question.principal["id"])).decode()
         uids = (tuple(uid.items()) for uid in (question.principal, question.action, question.resource))
         ask = _ask_again if len(read) <= _LONGEST_REMEMBERED else _ask
-        return ask(self.compiled(spoilt, approved), question.entities, read, *uids), spoilt
+        return ask(self.compiled(spoilt, approved, is_answered), question.entities, read, *uids), spoilt
 
     def _failed(self, errors: Sequence[str]) -> list[Rule]:
         return self._rules_at(found[1] for error in errors if (found := _FAILED_RULE.match(error)))
 
-    def _compile(self, spoilt: frozenset[Read], approved: bool) -> PolicySet:
+    def _compile(self, spoilt: frozenset[Read], approved: bool, is_answered: bool) -> PolicySet:
+        def adapted(tree: pst.Template) -> pst.Template:
+            tree = failing_at(tree, spoilt) if spoilt else tree
+            return self.likes.taking_answers(tree) if is_answered else tree
+
         trees = {
-            str(position): replace(failing_at(rule.tree, spoilt) if spoilt else rule.tree, id=str(position))
+            str(position): replace(adapted(rule.tree), id=str(position))
             for position, rule in enumerate(self.rules)
             if not approved or rule.approval is None
         }

@@ -30,7 +30,7 @@ def reads_of(rule: pst.Template) -> Iterator[Read]:
     waiting = [clause.expr for clause in rule.clauses]
     while waiting:
         expression = waiting.pop()
-        if read := _as_read(expression):
+        if read := as_read(expression):
             yield read
         else:
             waiting.extend(operands(expression))
@@ -77,14 +77,15 @@ def spoilt_reads(reads: Iterable[Read], unreadable: Collection[Path]) -> frozens
 
 def failing_at(rule: pst.Template, spoilt: frozenset[Read]) -> pst.Template:
     def rewrite(expression: pst.Expr) -> pst.Expr:
-        if read := _as_read(expression):
+        if read := as_read(expression):
             return _FAILURE if read in spoilt else expression
         return with_operands(expression, rewrite)
 
     return replace(rule, clauses=tuple(replace(clause, expr=rewrite(clause.expr)) for clause in rule.clauses))
 
 
-def _as_read(expression: pst.Expr) -> Read | None:
+def as_read(expression: pst.Expr) -> Read | None:
+    """What the expression reads, if it is only a path into the context."""
     path: Path = ()
     whole = True
     if isinstance(expression, pst.HasAttr):
