@@ -5,9 +5,10 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
-from pinfold.app.acting import Acting, acting_or_none
+from pinfold.app.acting import Acting, acting, acting_or_none
+from pinfold.app.model_attempts import attempting
 from pinfold.model.errors import Denied, Invalid, PinfoldError
 from pinfold.model.raised import ascribe
 from pinfold.model.times import format_duration
@@ -16,7 +17,6 @@ Say = Callable[[str], None]
 """Takes a model's next words. It does not block, and works from any thread."""
 ModelCall = Callable[[list[str], Say | None], Awaitable[Any]]
 """Takes the advice to add to the instructions, and gives the model's answer as JSON. Given a `Say`, it streams."""
-_Speaking = Callable[[], AbstractAsyncContextManager[Say | None]]
 
 _PASSING_CLIENT_ERRORS = (408, 409, 429)
 _LONGEST_PAUSE_SECONDS = 30
@@ -32,8 +32,11 @@ class Stepping(Acting):
         """The first value that the run gave under this name, such as the date on which it began."""
 
     @abstractmethod
-    async def ask_person(self, question: Any) -> Any:
-        """Waits durably for a signed answer. A step that asks is unwound, and runs again once the answer is there."""
+    async def ask_person(self, question: Any, schema: dict[str, Any] | None = None) -> Any:
+        """Waits durably for a signed answer, which must fit the JSON Schema `schema`.
+
+        A step that asks is unwound, and runs again once the answer is there.
+        """
 
     @abstractmethod
     def halt(self, error: Exception) -> NoReturn:
@@ -44,8 +47,15 @@ class Stepping(Acting):
         """What to tell the agent's model. Raises `Denied` if the agent is stopped."""
 
     @abstractmethod
-    async def count_tokens(self, tokens: int) -> None:
-        """After each answer of a model, for the budgets that count them."""
+    async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
+        """Charges the budgets that count tokens. An `estimated` number is marked so on its receipt."""
+
+    @abstractmethod
+    def metering(self, call: str | None, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
+        """Around one attempt at the model call `call`, and its charge. It gives whether a budget counts tokens.
+
+        An earlier attempt whose worker died is charged `estimate()`.
+        """
 
     @abstractmethod
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
@@ -59,39 +69,44 @@ class Stepping(Acting):
         *,
         guarded: bool = False,
         speech: str | None = None,
+        asked: Any = None,
     ) -> Any:
         """A step named by its place among the speaker's. Calls that can overtake each other need an `intent`.
 
         An output guardrail will judge a `guarded` answer. Calls with the same `speech` are attempts at one answer.
+        `asked` is the conversation, from which tokens are estimated if need be, or None for a scripted model.
         """
-        speaking = partial(self.speaking, speaker, speech or self.steps.name("speech", speaker, *intent), guarded)
-        ask = partial(self._ask_model, speaker, call, speaking)
+        speech = speech or self.steps.name("speech", speaker, *intent)
+        ask = partial(self._ask_model, partial(self._ask_model_once, speaker, call, speech, guarded, asked))
         return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), ask)
 
-    async def _ask_model(self, speaker: str, call: ModelCall, speaking: _Speaking) -> Any:
+    async def _ask_model(self, once: Callable[[], Awaitable[Any]]) -> Any:
         for retries in range(self.settings.model_attempts - 1):
             try:
-                return await self._ask_model_once(speaker, call, speaking)
+                return await once()
             except Exception as error:
                 if not _may_pass(error):
                     raise
             await asyncio.sleep(min(2**retries, _LONGEST_PAUSE_SECONDS))
-        return await self._ask_model_once(speaker, call, speaking)
+        return await once()
 
-    async def _ask_model_once(self, speaker: str, call: ModelCall, speaking: _Speaking) -> Any:
+    async def _ask_model_once(self, speaker: str, call: ModelCall, speech: str, guarded: bool, asked: Any) -> Any:
         try:
             advice = await self.advice()
         except Denied as stopped:
             self.halt(stopped)
-        try:
-            async with speaking() as say, asyncio.timeout(self.settings.model_timeout.total_seconds()) as limit:
-                return await call(advice, say)
-        except Exception as error:
-            failure = error
-            if limit.expired():
-                failure = TimeoutError(f"no answer came within {format_duration(self.settings.model_timeout)}")
-            ascribe(failure, f"the model of {speaker}")
-            raise failure from failure.__cause__
+        # As the step itself, whose activity then returns the charge's receipt.
+        async with attempting(cast(Stepping, acting()), speaker, asked, speech):
+            limit = asyncio.timeout(self.settings.model_timeout.total_seconds())
+            try:
+                async with self.speaking(speaker, speech, guarded) as say, limit:
+                    return await call(advice, say)
+            except Exception as error:
+                failure = error
+                if limit.expired():
+                    failure = TimeoutError(f"no answer came within {format_duration(self.settings.model_timeout)}")
+                ascribe(failure, f"the model of {speaker}")
+                raise failure from failure.__cause__
 
 
 def stepping() -> Stepping | None:

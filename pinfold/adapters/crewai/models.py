@@ -33,9 +33,10 @@ from pinfold.adapters.crewai.governed import GovernedAgent
 from pinfold.adapters.crewai.narration import Narrator
 from pinfold.adapters.crewai.results import dumped, parsed
 from pinfold.adapters.crewai.stand_in import StandInLLM
-from pinfold.adapters.crewai.streaming import Unfinished, can_stream, streamed
+from pinfold.adapters.crewai.streaming import can_stream, streamed
 from pinfold.adapters.crewai.usage import counted
 from pinfold.adapters.crewai.work import current_work, now, settle
+from pinfold.app.model_attempts import Unfinished, current_attempt
 from pinfold.app.stepping import Say
 from pinfold.app.threads import invoke
 from pinfold.model.errors import Invalid
@@ -105,7 +106,8 @@ class SteppedLLM(BaseLLM):
         ask = partial(self._ask, _Request(conversation, options, spoken, may_stream))
         guarded = bool(voice and (voice.guarded or _hooks_edit_answers()))
         speech = voice.next_call() if voice else None
-        reply = settle(now().ask_model(self._speaker, ask, intent, guarded=guarded, speech=speech))
+        billed = None if isinstance(self._inner, StandInLLM) else [conversation, options.get("tools")]
+        reply = settle(now().ask_model(self._speaker, ask, intent, guarded=guarded, speech=speech, asked=billed))
         for kind, count in reply.get("usage", {}).items():
             self._token_usage[kind] = self._token_usage.get(kind, 0) + count
         if "fault" in reply:
@@ -152,6 +154,7 @@ class SteppedLLM(BaseLLM):
         call = partial(model.call, messages, **request.options)
         with counted() as usage, call_stop_override(model, self.stop_sequences), call_stream_override(model, False):
             answer = streamed(model, call, narrator) if request.may_stream and (narrator or model.stream) else call()
+        current_attempt().report(usage["total_tokens"], answer)
         if narrator:
             narrator.finish(answer)
         self._inner = model  # Some providers keep a call's reasoning for the next.

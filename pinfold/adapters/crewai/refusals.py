@@ -7,6 +7,7 @@ from crewai import Agent, BaseLLM, Crew
 from crewai.agents.agent_executor import AgentExecutor
 
 from pinfold.adapters.crewai.sources import Subject, agents_of, name_of, role_of
+from pinfold.app.provider_tools import refuse_provider_tools
 from pinfold.model.errors import Invalid
 
 _KNOWLEDGE = "Search the sources from a tool."
@@ -33,6 +34,7 @@ _AGENT = {
 _TASK = {"input_files": _FILES, "artifact": "Use `output_file`, or save it from a tool."}
 _MODEL = {
     "builtin_tools": "Use tools of your own, which run only once the gate allows them.",
+    "tool_search": "Turn it off: it is a tool that the provider runs.",
     "auto_chain": "Turn it off: each call carries the whole conversation.",
     "auto_chain_reasoning": "Turn it off: each call carries the whole conversation.",
 }
@@ -58,7 +60,7 @@ def check_governable(subject: Subject) -> None:
 
 def check_model(where: str, model: BaseLLM, options: Mapping[str, Any]) -> None:
     """For a call that the user's code makes."""
-    _check(where, model, _MODEL)
+    _check_model(where, model)
     if options.get("available_functions"):
         raise Invalid(
             f"a call of {where} has `available_functions`, which would run unseen by the gate",
@@ -68,7 +70,14 @@ def check_model(where: str, model: BaseLLM, options: Mapping[str, Any]) -> None:
 
 def _check_models(where: str, owner: Subject) -> None:
     for field in ("llm", "function_calling_llm", "manager_llm", "planning_llm"):
-        _check(f"the {field} of {where}", vars(owner).get(field), _MODEL)
+        _check_model(f"the {field} of {where}", vars(owner).get(field))
+
+
+def _check_model(where: str, model: Any) -> None:
+    """Refuses on loading what would be refused on its way out."""
+    _check(where, model, _MODEL)
+    if isinstance(model, BaseLLM):
+        refuse_provider_tools(where, {"model": model.model, **model.additional_params})
 
 
 def _check(where: str, owner: Any, ways_out: Mapping[str, str]) -> None:

@@ -10,10 +10,7 @@ from crewai.events.utils.console_formatter import set_suppress_console_output
 from crewai.llms.base_llm import call_stream_override
 
 from pinfold.adapters.crewai.narration import Narrator
-
-
-class Unfinished(ConnectionError):
-    """CrewAI would take the part that came for the whole answer."""
+from pinfold.app.model_attempts import Unfinished, current_attempt
 
 
 def can_stream(model: BaseLLM, tools: object) -> bool:
@@ -42,7 +39,8 @@ def streamed(model: BaseLLM, call: Callable[[], Any], narrator: Narrator | None)
     with call_stream_override(model, True):
         answer = call()
     if not ended:
-        raise Unfinished("its stream ended before its answer did")
+        raise Unfinished
+    current_attempt().check_finished()  # LiteLLM makes up an end for a stream that has none.
     if isinstance(model, LLM) and isinstance(answer, list):
         for tool_call in answer:  # CrewAI leaves the ids out of LiteLLM's streamed calls.
             tool_call.id = tool_call.id or call_ids.get(getattr(tool_call, "index", -1))

@@ -10,9 +10,8 @@ from typing import Any
 from crewai import BaseLLM
 
 from pinfold.adapters.crewai.patching import hook_family
-from pinfold.adapters.crewai.work import now
 from pinfold.app.acting import holding
-from pinfold.app.threads import blocking
+from pinfold.app.model_attempts import current_attempt
 
 _USAGE: ContextVar[Counter[str] | None] = ContextVar("pinfold_crew_usage", default=None)
 _lock = threading.RLock()
@@ -31,7 +30,7 @@ def counted() -> Iterator[Counter[str]]:
             yield usage
     finally:
         if usage:
-            blocking(now().count_tokens(usage["total_tokens"]))
+            current_attempt().report(usage["total_tokens"], None)
 
 
 def _track(native: Callable[..., Any], model: BaseLLM, /, *args: Any, **kwargs: Any) -> Any:

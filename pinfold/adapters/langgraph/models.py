@@ -10,12 +10,13 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.outputs import ChatResult
 
-from pinfold.adapters.langgraph.places import PLACE, failures, in_graph, named
+from pinfold.adapters.langgraph.places import PLACE, failures, named
 from pinfold.adapters.langgraph.refusals import check_model
 from pinfold.adapters.langgraph.speaking import is_guarded, is_heard, is_silent, say_at_once, spoken
 from pinfold.adapters.langgraph.stand_in import stand_in_result
 from pinfold.adapters.langgraph.values import digest, read, written
 from pinfold.app.acting import holding
+from pinfold.app.model_attempts import Unfinished, current_attempt
 from pinfold.app.stand_in import StandIn
 from pinfold.app.stepping import Say, Stepping
 from pinfold.app.strays import stepping_for
@@ -55,11 +56,26 @@ async def _ask(
     speaker = place.visit.speaker if place else now.caller.agent
     replacement = now.catalog.adapter(now.caller.agent).model if now.catalog else None
 
+    may_stream = True
+
     async def ask(chosen: BaseChatModel, advised: list[BaseMessage], say: Say | None) -> ChatResult:
+        nonlocal may_stream
+
         async def request(model: BaseChatModel, **options: Any) -> Any:
             return await native(model, advised, **options)
 
-        return await (spoken(request, chosen, say, options) if say else request(chosen, **options))
+        if not (say and may_stream):
+            result: ChatResult = await request(chosen, **options)
+            if say:
+                say_at_once(result, say)
+            return result
+        result = await spoken(request, chosen, say, options)
+        try:
+            current_attempt().check_finished()
+        except Unfinished:
+            may_stream = False  # Some servers never mark the end of a stream.
+            raise
+        return result
 
     async def call(advice: list[str], say: Say | None) -> Any:
         advised, say = _advised(messages, advice), None if is_silent(options) else say
@@ -70,8 +86,11 @@ async def _ask(
         else:
             with holding(_ASKING, True):
                 chosen = _renamed(model, replacement) if replacement else model
+                # An ordinary answer states its usage unasked, so one that Pinfold turns into a stream must too.
+                if getattr(chosen, "stream_usage", False) is None and (say or current_attempt().counted):
+                    chosen = chosen.model_copy(update={"stream_usage": True})
                 result = await ask(_without_retries(chosen), advised, say)
-            await in_graph().count_tokens(_tokens(model, result))
+            _report(model, result)
         return written(result, f"the answer of {type(model).__name__}")
 
     # By who is asked what, since a node may make several calls at once.
@@ -81,8 +100,9 @@ async def _ask(
     key, answer = place.deeds.answer_to(question) if place and place.deeds else ("", None)
     # An answer of an earlier turn gives way like any other, once the node has choked on it.
     if answer is None or failures()[name]:
+        billed = None if isinstance(replacement, StandIn) else [messages, options.get("tools")]
         answer = await named(now, name, failures()[name]).ask_model(
-            speaker, call, guarded=is_guarded(place), speech=name
+            speaker, call, guarded=is_guarded(place), speech=name, asked=billed
         )
     if place:
         place.last_answer = name
@@ -92,14 +112,15 @@ async def _ask(
     return result
 
 
-def _tokens(model: BaseChatModel, result: ChatResult) -> int:
+def _report(model: BaseChatModel, result: ChatResult) -> None:
     """Each of several generations has the usage of the whole answer."""
     usages = [getattr(each.message, "usage_metadata", None) or {} for each in result.generations]
     has_cache = model.cache is not False and (model.cache or get_llm_cache()) is not None
     if has_cache and any(each.get("total_cost") == 0 for each in usages):  # So LangChain marks what its cache gave.
-        return 0
+        return
     usages.append((result.llm_output or {}).get("token_usage") or {})
-    return max((each.get("total_tokens") or 0 for each in usages if isinstance(each, dict)), default=0)
+    tokens = max((each.get("total_tokens") or 0 for each in usages if isinstance(each, dict)), default=0)
+    current_attempt().report(tokens, [each.message for each in result.generations])
 
 
 def _advised(messages: list[BaseMessage], advice: list[str]) -> list[BaseMessage]:

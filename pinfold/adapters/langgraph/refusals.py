@@ -15,14 +15,13 @@ from langgraph.pregel.protocol import PregelProtocol
 
 from pinfold.adapters.langgraph.places import Graph
 from pinfold.adapters.langgraph.tools import function_of
+from pinfold.app.provider_tools import refuse_provider_tools
 from pinfold.app.strays import stepping_for
 from pinfold.model.errors import Invalid
 
 _UNNAMED = "LangGraph"
-# How providers' clients write a tool that the caller runs. Whatever is written otherwise, the provider runs.
-_FUNCTION_TYPES = ("function", "custom")
-_FUNCTION_KEYS = {"function", "parameters", "input_schema", "properties", "function_declarations", "toolSpec"}
-_HOSTED_OPTIONS = ("web_search_options", "mcp_servers", "search_parameters")
+# The fields of a chat model that its client copies into requests. A user's class may have others of any name.
+_SENT_FIELDS = ("tools", "web_search_options", "mcp_servers", "search_parameters", "cached_content", "extra_body")
 
 
 def own_name(graph: Graph) -> str | None:
@@ -91,15 +90,14 @@ def check_graph(graph: Graph) -> None:
 
 
 def check_model(model: BaseChatModel, options: Mapping[str, Any]) -> None:
-    settings = [vars(model), *(vars(model).get(each) or {} for each in ("model_kwargs", "extra_body"))]
-    for each in (options, options.get("extra_body") or {}, *settings):
-        hosted = [option for option in _HOSTED_OPTIONS if each.get(option) is not None]
-        hosted += [_label(tool) for tool in each.get("tools") or () if isinstance(tool, dict) and _is_hosted(tool)]
-        if hosted:
-            raise Invalid(
-                f"{type(model).__name__} is given {hosted[0]!r}, a tool that the provider runs out of the gate's reach",
-                "Do that work in a `@tool`, which may call the provider's own client.",
-            )
+    """Refuses on loading what would be refused on its way out. It is the only check of a client that uses gRPC."""
+    fields = vars(model)
+    own = {
+        "model": fields.get("model_name") or fields.get("model"),
+        **{name: fields.get(name) for name in _SENT_FIELDS},
+    }
+    for settings in (options, own, fields.get("model_kwargs") or {}):
+        refuse_provider_tools(type(model).__name__, settings)
 
 
 def ungovernable(found: object) -> Invalid:
@@ -122,15 +120,3 @@ def refuse(native: Callable[..., Any], found: object, *args: Any, **kwargs: Any)
 
 def _title(graph: Graph) -> str:
     return f"the graph {graph.name}" if own_name(graph) else "a graph"
-
-
-def _is_hosted(tool: dict[str, Any]) -> bool:
-    if tool.get("type") == "namespace":
-        return any(map(_is_hosted, tool.get("tools", ())))
-    if tool.get("type") not in (None, "object"):
-        return tool["type"] not in _FUNCTION_TYPES
-    return not (_FUNCTION_KEYS & tool.keys() or "name" in tool)
-
-
-def _label(tool: dict[str, Any]) -> str:
-    return str(tool.get("type") or next(iter(tool), "{}"))

@@ -65,8 +65,6 @@ async def spoken(
     if (manager := options.get("run_manager")) and (options.get("n") or getattr(model, "n", None) or 1) == 1:
         options = {**options, "run_manager": (manager := copy.copy(manager))}
         manager.handlers = [*manager.handlers, listener]
-    if getattr(model, "stream_usage", False) is None:  # An ordinary answer has its usage unasked.
-        model = model.model_copy(update={"stream_usage": True})
     result = await native(model, **options)
     if not listener.has_said:
         say_at_once(result, say)

@@ -6,11 +6,11 @@ from typing import Any
 
 from agents import ModelSettings
 
+from pinfold.app.provider_tools import provider_tool
 from pinfold.model.errors import Invalid
 
 _CREDENTIALS = ("extra_headers", "extra_query")
 _EXTRAS = (*_CREDENTIALS, "extra_body", "extra_args")
-_BRING_TOOLS = {"tools", "web_search_options", "mcp_servers", "prompt"}
 
 
 def only(settings: ModelSettings) -> ModelSettings:
@@ -23,8 +23,9 @@ def without(settings: ModelSettings) -> ModelSettings:
 
 
 def check_no_tools(settings: ModelSettings, owner: str) -> None:
+    """Refuses on loading what would be refused on its way out, and any `tools` that would replace the agent's."""
     for extra in (settings.extra_body, settings.extra_args, (settings.extra_args or {}).get("extra_body")):
-        if isinstance(extra, Mapping) and (key := min(extra.keys() & _BRING_TOOLS, default=None)):
+        if isinstance(extra, Mapping) and (key := "tools" if "tools" in extra else provider_tool(extra)):
             raise Invalid(
                 f"{owner} passes {key} in its model settings, which Pinfold cannot govern", "List the tool in `tools`."
             )

@@ -1,6 +1,6 @@
 """Tools that the model's provider runs. No call can be stopped, so the gate judges each offer of the tool instead."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -94,6 +94,14 @@ class Offer:
         if choice in self.withheld or (self.withheld and not tools):  # The provider would refuse the request.
             settings = replace(settings, tool_choice=None)
         return settings, tools
+
+    def covers(self, sent: Mapping[str, Any]) -> bool:
+        """Whether one of a request's `tools` was allowed, with the very settings that the gate judged."""
+        if (offered := self.allowed.get(str(sent.get("type")))) is None:
+            return False
+        source, filters = offered[0], sent.get("filters")
+        settings = {**sent, "allowed_domains": filters.get("allowed_domains") if isinstance(filters, Mapping) else None}
+        return all(settings.get(name) == value for name, value in _ARGUMENTS[type(source)](source))
 
     async def record_uses(self, response: ModelResponse) -> None:
         for item in response.output:

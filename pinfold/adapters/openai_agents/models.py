@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider
+from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider, Usage
 from agents.models import get_default_model_settings
 from agents.models._retry_runtime import provider_managed_retries_disabled
 from openai.types.responses import ResponseFunctionToolCall
@@ -19,6 +19,7 @@ from pinfold.adapters.openai_agents.stand_in import StandInModel
 from pinfold.adapters.openai_agents.streaming import no_run_streamed, streamed
 from pinfold.app.acting import Caller
 from pinfold.app.adapter import Host
+from pinfold.app.model_attempts import attempting
 from pinfold.app.stand_in import StandIn
 from pinfold.app.stepping import Say
 from pinfold.model.base import Frozen
@@ -118,15 +119,21 @@ class _Advised(Model):
         try:
             # Temporal tries the activity again, and the client's own tries would multiply that.
             with provider_managed_retries_disabled(providers.in_model_activity()):
-                model = self._resolve()
-                async with await self._speaking() as say:
+                model, call = self._resolve(), self._call()
+                schemas = [getattr(tool, "params_json_schema", None) for tool in tools]
+                asked = None if isinstance(model, StandInModel) else [instructions, input, schemas]
+                async with (
+                    attempting(await self._acting(), self._key.agent, asked, call, offer and offer.covers) as attempt,
+                    await self._speaking(call) as say,
+                ):
                     ask = partial(streamed, say, model) if say else model.get_response
                     response = await ask(instructions, input, model_settings, tools, **rest)
+                    if asked:
+                        attempt.report(_tokens(response.usage), response.output)
         except Exception as error:
             if providers.is_unset(error):
                 raise Invalid(f"the model of {self._key.agent} is not set up: {error}") from None
             raise
-        await (await self._acting()).count_tokens(response.usage.total_tokens)
         if offer:
             await offer.record_uses(response)
         return _readable(response)
@@ -136,11 +143,14 @@ class _Advised(Model):
             return None
         return await Offer.judged(replace(await self._acting(), chosen=offering.capability), self._hosted)
 
-    async def _speaking(self) -> AbstractAsyncContextManager[Say | None]:
+    def _call(self) -> str | None:
+        """The same for every attempt. None in a tool or a guardrail, whose activity may make many calls."""
+        return fingerprint(self._key.run, activity.info().activity_id) if providers.in_model_activity() else None
+
+    async def _speaking(self, call: str | None) -> AbstractAsyncContextManager[Say | None]:
         key = self._key
-        if not key.stream:
+        if not (key.stream and call):
             return nullcontext()
-        call = fingerprint(key.run, activity.info().activity_id)  # The same for every attempt.
         return (await self._acting()).speaking(key.agent, call, key.guarded)
 
     async def _acting(self) -> Direct:
@@ -149,6 +159,11 @@ class _Advised(Model):
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         raise no_run_streamed()
+
+
+def _tokens(usage: Usage) -> int:
+    """A model of the user's own class may fill in only the parts."""
+    return max(usage.total_tokens, usage.input_tokens + usage.output_tokens)
 
 
 def _readable(response: ModelResponse) -> ModelResponse:

@@ -1,25 +1,15 @@
 """A model call made as a stream: its text is said as it comes, and its answer is that of an ordinary call."""
 
-import copy
-from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
-from agents import (
-    ItemHelpers,
-    Model,
-    ModelBehaviorError,
-    ModelResponse,
-    ModelSettings,
-    OpenAIChatCompletionsModel,
-    Usage,
-)
+from agents import ItemHelpers, Model, ModelResponse, ModelSettings, Usage
 from openai.types.responses import Response
 
+from pinfold.app.model_attempts import Unfinished, current_attempt
 from pinfold.app.stepping import Say
 from pinfold.model.errors import Invalid
 
-_CUT_SHORT = "its stream ended before the answer did"
 _COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
 
 
@@ -43,7 +33,7 @@ async def streamed(
     counting = replace(settings, include_usage=None if settings.include_usage is False else True)
     whole, items, has_said = None, [], False
     try:
-        async for event in _checked(model).stream_response(instructions, input, counting, tools, **rest):
+        async for event in model.stream_response(instructions, input, counting, tools, **rest):
             if event.type == "response.output_text.delta" and event.delta:
                 say(event.delta)
                 has_said = True
@@ -57,7 +47,8 @@ async def streamed(
         response = await model.get_response(instructions, input, settings, tools, **rest)
     else:
         if whole is None:
-            raise ModelBehaviorError(_CUT_SHORT)
+            raise Unfinished
+        current_attempt().check_finished()  # The SDK makes up an end for chat completions that have none.
         response = _response(whole, items)
     if not has_said and (text := "".join(filter(None, map(ItemHelpers.extract_text, response.output)))):
         say(text)
@@ -68,27 +59,3 @@ def _response(whole: Response, items: list[Any]) -> ModelResponse:
     """Some providers give the items only one by one, and leave them out of the last event."""
     counts = {name: getattr(whole.usage, name) for name in _COUNTS} if whole.usage else {}
     return ModelResponse(output=whole.output or items, usage=Usage(requests=1, **counts), response_id=whole.id)
-
-
-def _checked(model: Model) -> Model:
-    """The SDK takes a stream of chat completions for whole wherever it ends, even in the middle of a tool call."""
-    if not isinstance(model, OpenAIChatCompletionsModel):
-        return model
-
-    async def fetch(*args: Any, **kwargs: Any) -> Any:
-        response, chunks = await model._fetch_response(*args, **kwargs)
-        return response, _to_the_finish(chunks)
-
-    checked = copy.copy(model)
-    checked._fetch_response = fetch  # type: ignore[method-assign]
-    return checked
-
-
-async def _to_the_finish(chunks: Any) -> AsyncIterator[Any]:
-    finished = False
-    async with chunks:
-        async for chunk in chunks:
-            finished = finished or any(choice.finish_reason for choice in chunk.choices or ())
-            yield chunk
-    if not finished:
-        raise ModelBehaviorError(_CUT_SHORT)
