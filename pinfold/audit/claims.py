@@ -49,7 +49,9 @@ BASES: dict[str, Basis] = {
     Kind.ENVELOPE_RECEIVE: Basis(("arrival",)),
     Kind.TOOL_CALL: Basis(("tool_call",), needless=lambda evidence: "hosted" in evidence),
     Kind.TOOL_RESULT: Basis(
-        ("tool_result", "hosted_use"), needless=lambda evidence: evidence["status"] == "outcome_unknown"
+        ("tool_result", "hosted_use"),
+        # The gate itself ends a call that was cut off: as failed if it only reads.
+        needless=lambda evidence: evidence["status"] == ("failed" if "read_only" in evidence else "outcome_unknown"),
     ),
     Kind.TOOL_OFFER: Basis(("tool_offer",)),
     Kind.TOOL_WITHHOLD: Basis(()),
@@ -81,7 +83,9 @@ _ECHOED = frozenset(
         "by",
         "call",
         "chain",
+        "doubt",
         "envelope",
+        "estimated",
         "guardrail",
         "happened",
         "host",

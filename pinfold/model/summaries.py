@@ -121,6 +121,10 @@ def _called(who: str, evidence: Evidence) -> str:
 
 def _result(who: str, evidence: Evidence) -> str:
     status = _RESULTS.get(evidence["status"]) or f"ended as {evidence['status']}"
+    if evidence.get("doubt") == "result_lost":
+        status = "ran, and its result could not be kept"
+    elif evidence.get("read_only"):
+        status = "was cut off, and only reads"
     return f"{who}'s call of {evidence['tool']} {status}{', late' if evidence.get('correction') else ''}"
 
 
@@ -188,6 +192,7 @@ WORDS: dict[ReceiptKind, Callable[[str, Evidence], str]] = {
     K.TOOL_WITHHOLD: lambda who, e: f"the hosted tool {e['tool']} was kept from {who}'s model: {grounds(e)}",
     K.TOOL_RESOLVE: lambda who, e: (
         f"{_orderer(e)} said that {who}'s call of {e['tool']} {'took' if e['happened'] else 'did not take'} effect"
+        + (", by force" if e.get("forced") else "")
     ),
     K.RUN_START: lambda who, e: f"{who} started a run of {e['app']}{', for a message' if 'envelope' in e else ''}",
     K.RUN_RETRY: lambda who, e: f"the operator had {who}'s run go on, after it had ended as {e['was']}",

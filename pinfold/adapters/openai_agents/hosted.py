@@ -53,7 +53,7 @@ def is_hosted(tool: object) -> bool:
 def hosted_tool(source: Any) -> Tool:
     """Its source is the kind, since agents that each set it up their own way still have the same tool."""
     schema = _ARGUMENTS[type(source)](source).model_json_schema()
-    return Tool(source.name, type(source), schema, _not_callable, chosen_capability(source))
+    return Tool(source.name, type(source), schema, _not_callable, chosen_capability(source), is_run_by_worker=False)
 
 
 @dataclass(frozen=True)
