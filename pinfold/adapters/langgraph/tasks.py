@@ -43,6 +43,7 @@ from pinfold.adapters.langgraph.values import read, written
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking, invoke
+from pinfold.model.changes import changes_between
 
 Native = Callable[[PregelExecutableTask], Awaitable[Any]]
 
@@ -133,14 +134,18 @@ class _Task:
 
     async def _work(self) -> Any:
         edits, what = Edits(self._task.input), f"what the node {self._task.name} returned"
+        now = in_graph()
+        context = now.snapshot()
 
         async def attempt(answers: list[Any]) -> Any:
             edits.undo()
+            # After a restart the answers are there already, so several attempts share this step's context.
+            now.adopt(tuple(changes_between(now.snapshot(), context)))
             self._place.failures = self._failures.copy()
             return await self._attempt(answers)
 
         try:
-            entry = await self._ending(in_graph(), attempt)
+            entry = await self._ending(now, attempt)
             entry |= {
                 "writes": written([list(write) for write in self._task.writes], what),
                 "edits": written(edits.made(), what),
