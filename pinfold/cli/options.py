@@ -89,6 +89,12 @@ def admission(typed: str) -> str:
     return _one_of(typed, list(AdmissionMode))
 
 
+def answer_type(typed: str) -> str:
+    from pinfold.model.prompting import AnswerType
+
+    return _one_of(typed, list(AnswerType))
+
+
 def performative(typed: str) -> str:
     from pinfold.model.envelope import Performative
 

@@ -90,7 +90,7 @@ class Progress:
                 self._out.note(line)
         elif event.kind == "wait" and event.data["for"] == "person":
             self._out.note(f"{event.agent} asks: {as_text(event.data.get('question'))}")
-            self._out.note(f"In another terminal: pinfold answer {short(event.data['prompt'])} TEXT (or --data JSON)")
+            self._out.note(f"In another terminal: pinfold answer {short(event.data['prompt'])} ANSWER --type TYPE")
 
     async def _explain_silences(self) -> None:
         while True:

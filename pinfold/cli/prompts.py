@@ -1,6 +1,6 @@
 """`pinfold prompts` and `answer`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,9 @@ from pinfold.cli.options import Json, argument, json_value
 from pinfold.cli.output import Output, as_text
 from pinfold.model.showing import short, when
 
+if TYPE_CHECKING:
+    from pinfold.swarm.views import Prompt
+
 
 def list_prompts(as_json: Json = False) -> None:
     """List the questions that runs wait for a person to answer."""
@@ -18,22 +21,59 @@ def list_prompts(as_json: Json = False) -> None:
         found = swarm.prompts()
     out.listing(
         found,
-        ("PROMPT", "ASKED", "AGENT", "RUN", "QUESTION"),
-        [(short(p.id), when(p.asked_at), p.agent, short(p.run), as_text(p.question)) for p in found],
+        ("PROMPT", "ASKED", "AGENT", "RUN", "TYPE", "QUESTION"),
+        [(short(p.id), when(p.asked_at), p.agent, short(p.run), _types_of(p), as_text(p.question)) for p in found],
         "No run is waiting for an answer.",
     )
 
 
 def answer(
     prompt: Annotated[str, argument("PROMPT", "The prompt's id, from `pinfold prompts`.")],
-    text: Annotated[str | None, argument("[TEXT]", "The answer, as text.", options.text)] = None,
+    typed: Annotated[str | None, argument("[ANSWER]", "The answer, which is read as its type.", options.text)] = None,
+    answer_type: Annotated[
+        str | None,
+        typer.Option(
+            "--type",
+            metavar="TYPE",
+            help="Of ANSWER: yes-no, number, text or json. Needed unless the question settles it.",
+            callback=options.each(options.answer_type),
+        ),
+    ] = None,
     data: Annotated[str | None, typer.Option("--data", metavar="JSON", help="The answer, as a JSON value.")] = None,
     as_json: Json = False,
 ) -> None:
     """Answer a run's question, with the operator's signature."""
-    if (text is None) == (data is None):
-        raise typer.BadParameter("give exactly one of TEXT and --data")
-    value = json_value(data, "--data") if text is None else text
+    from pinfold.model.prompting import AnswerType, in_words, read_answer
+
+    if (typed is None) == (data is None):
+        raise typer.BadParameter("give exactly one of ANSWER and --data")
+    if typed is None and answer_type:
+        raise typer.BadParameter("--type is for ANSWER, and --data is always JSON")
+    value = json_value(data, "--data")
     with pinfold.Swarm.open() as swarm:
+        if typed is not None:
+            value = read_answer(typed, AnswerType(answer_type or _type_of(swarm, prompt)))
         answered = swarm.answer(prompt, value)
-    Output(as_json).result({"id": answered}, f"Answered the prompt {short(answered)}. Its run goes on.")
+    Output(as_json).result({"id": answered}, f"Answered the prompt {short(answered)} with {in_words(value)}.")
+
+
+def _type_of(swarm: "pinfold.Swarm", reference: str) -> str:
+    from pinfold.model.prompting import AnswerTypes
+
+    prompt = next((each for each in swarm.prompts() if each.id.startswith(reference.strip().lower())), None)
+    if prompt is None:
+        raise pinfold.Invalid(
+            f"there is no prompt {reference[:64]!r} that waits", "`pinfold prompts` lists those that do."
+        )
+    types = AnswerTypes.of(prompt.answer_schema)
+    if types.default is None:
+        choices = ", ".join(f"`--type {each}`" for each in types.offered)
+        raise pinfold.Invalid("the question does not settle the type of its answer", f"Add one of {choices}.")
+    return types.default
+
+
+def _types_of(prompt: "Prompt") -> str:
+    from pinfold.model.prompting import AnswerType, AnswerTypes
+
+    types = AnswerTypes.of(prompt.answer_schema)
+    return types.default or ("any" if len(types.offered) == len(AnswerType) else ",".join(types.offered))

@@ -74,6 +74,43 @@ def read_answer(typed: str, answer_type: AnswerType) -> Any:
         raise Misfit("the answer is nested too deeply") from None
 
 
+def in_words(answer: Any) -> str:
+    """An answer with its type, such as `no` or `the text "no"`."""
+    if isinstance(answer, bool):
+        return "yes" if answer else "no"
+    kind = "text" if isinstance(answer, str) else "number" if isinstance(answer, int | float) else "JSON"
+    shown = exactly(answer)
+    return f"the {kind} {shown[:_LONGEST_QUOTE]}{'...' if len(shown) > _LONGEST_QUOTE else ''}"
+
+
+def check_schema(schema: Any) -> None:
+    """Raises `Invalid` for a schema that no answer could be checked against."""
+    from jsonschema import Draft202012Validator, SchemaError  # It is slow to import, and few requests need it.
+
+    if not isinstance(schema, dict):
+        raise Invalid("the schema of the answer is not a JSON object")
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        fault = f"{error.json_path}: {error.message[:_LONGEST_QUOTE]}"
+        raise Invalid(f"the schema of the answer is not valid: {fault}", "Write it as JSON Schema 2020-12.") from None
+
+
+def check_fits(answer: Any, schema: Schema) -> None:
+    """Raises `Misfit`, or `Invalid` if the schema is at fault."""
+    from referencing.exceptions import Unresolvable
+
+    from pinfold.model.json_schemas import schema_fault
+
+    try:
+        fault = schema_fault(schema, answer)
+    except (Unresolvable, RuntimeError):  # Too deep, or either fault in the process that matches patterns.
+        advice = "Cancel the run, and correct the schema."
+        raise Invalid("the question's schema has a `$ref` that is endless or leads outside it", advice) from None
+    if fault:
+        raise Misfit(f"the answer does not fit the question: {fault.removeprefix('$: ')}", "Give one that does.")
+
+
 def request_content(question: Any, schema: Schema | None) -> tuple[Content, dict[str, Any]]:
     """The content of an `InputRequest`, and the request's fields that go with it."""
     content = Content.of(question if schema is None else {"question": question, "schema": schema}, "the question")

@@ -28,7 +28,7 @@ def test_a_prompt_outlives_a_killed_run_and_is_answered_while_nothing_is_up(cli,
     assert cli("prompts").rows[0][-2:] == ["Pay", "\\x1b[31mnow?"]
 
     cli("answer", prompt["id"][:8], "--data", '{"amount": 40}')
-    assert "answered already" in cli("answer", prompt["id"], "no", code=1).err
+    assert "answered already" in cli("answer", prompt["id"], "no", "--type", "yes-no", code=1).err
     up(approvals).until(lambda: cli("runs", "--json").json["finished_at"])
 
     assert cli("runs", "--json").json["error"] is None
@@ -51,9 +51,11 @@ def test_a_script_says_how_to_answer_and_then_prints_its_result(cli, approvals, 
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        (["abcdef"], 2, "exactly one of TEXT and --data"),
-        (["abcdef", "yes", "--data", "1"], 2, "exactly one of TEXT and --data"),
+        (["abcdef"], 2, "exactly one of ANSWER and --data"),
+        (["abcdef", "yes", "--data", "1"], 2, "exactly one of ANSWER and --data"),
         (["abcdef", "--data", "{yes}"], 2, "this is not JSON"),
+        (["abcdef", "--data", "1", "--type", "text"], 2, "--data is always JSON"),
+        (["abcdef", "yes", "--type", "txet"], 2, "text"),
         (["abcdef", "yes"], 1, "there is no prompt 'abcdef'"),
     ],
 )

@@ -10,6 +10,7 @@ from pinfold.adapters.crewai.patching import require
 from pinfold.adapters.crewai.work import current_work, now, settle
 
 require(SyncHumanInputProvider, "handle_feedback", "_get_output_string")
+_FEEDBACK = {"anyOf": [{"type": "string"}, {"enum": [True, None]}]}
 
 
 class DurableFeedback(SyncHumanInputProvider):
@@ -29,7 +30,7 @@ class DurableFeedback(SyncHumanInputProvider):
             "task": context.task and context.task.description,
             "output": self._get_output_string(answer),
         }
-        given: Any = settle(now().ask_person(question))
+        given: Any = settle(now().ask_person(question, _FEEDBACK))
         if given is None or given is True:
             return ""
         return given.strip() if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
