@@ -88,6 +88,8 @@ class ReleaseAgent(Procedure[Release]):
             chains += tables.open_chains_for.all(self.tx, agent=agent.name, acting_for=acting_for)
             if evicted_by := _evicted_by(self.ledger, agent.name, acting_for):
                 chains.append(tables.chains.get(self.tx, id=evicted_by))
+        if (shown := self.request.chains) is not None and not (chains := [each for each in chains if each.id in shown]):
+            raise Invalid(f"the enforcement chain of {agent.name} has ended already", "Look at how it stands now.")
         if not (chains := [chain for chain in chains if rule in (None, chain.rule_name)]):
             advice = "For an end user's, give --on-behalf-of." if agent.cases and not end_user else ""
             advice = advice if agent.status is Standing.ACTIVE else f"It is {agent.status}: readmit it instead."

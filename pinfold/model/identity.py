@@ -71,6 +71,8 @@ class Release(Request):
     rule: Name | None = None
     end_user: Name | None = None
     """A pseudonym. Without one, the chains are the agent's own and those of its work for no end user."""
+    chains: Names | None = None
+    """Limits it to the chains with these ids: those that a person was shown."""
     by: Name | None = None
     """The person who ordered it in the console."""
 

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pinfold.gate.people import find_person, no_such_approval
 from pinfold.model.approvals import ApprovalAnswer, ApprovalState, Enrolment, PersonRevocation, Proposal
 from pinfold.model.base import Frozen
 from pinfold.model.content import Content
-from pinfold.model.documents import Author, fresh_id, person_signer
+from pinfold.model.documents import Author, person_signer, request_id_of
 from pinfold.model.errors import Invalid
 from pinfold.model.keys import PrivateKey, Signer, key_id
 from pinfold.model.times import Time
+from pinfold.model.verdict import Verdict
 from pinfold.rules.approvals import missing, seated
 from pinfold.store import tables
 from pinfold.store.approvals import ApprovalRow, PersonRow, approvals, approvers, awaited, people
@@ -56,26 +57,37 @@ class Person:
 
     def approve(self, approval: Approval | str) -> Approval:
         """Takes what the person was shown, its id, or the start of that. Returns it as it now stands."""
-        return self._answer(approval, "approve", None)
+        return self._as_it_stands(self.answer(approval, "approve"))
 
     def reject(self, approval: Approval | str, reason: str | None = None) -> Approval:
         """One rejection is final. The agent's model is told `reason`."""
-        return self._answer(approval, "reject", Content.of(reason, "the reason") if reason else None)
+        return self._as_it_stands(self.answer(approval, "reject", reason))
 
-    def _answer(self, given: Approval | str, verdict: Literal["approve", "reject"], reason: Content | None) -> Approval:
+    def answer(
+        self,
+        approval: Approval | str,
+        verdict: Literal["approve", "reject"],
+        reason: str | None = None,
+        *,
+        step: str | None = None,
+    ) -> Verdict:
+        """Returns the gate's verdict. Made again with the same `step`, it returns the first one and does nothing."""
         read, gate = self._core.database.read, self._core.gate
-        shown = given if isinstance(given, Approval) else read(lambda tx: _find(tx, given))
+        shown = approval if isinstance(approval, Approval) else read(lambda tx: find_approval(tx, approval))
+        content = Content.of(reason, "the reason") if reason else None
         answer = self._author.sign(
             ApprovalAnswer,
-            request_id=fresh_id(),
+            request_id=request_id_of(step),
             time=gate.now(),
             approval=shown.id,
             verdict=verdict,
             proposal_digest=shown.digest,
-            reason_digest=reason and reason.digest,
+            reason_digest=content and content.digest,
         )
-        gate.submit(answer, reason)
-        return read(lambda tx: _find(tx, shown.id))
+        return gate.submit(answer, content)
+
+    def _as_it_stands(self, answered: Verdict) -> Approval:
+        return self._core.database.read(lambda tx: find_approval(tx, cast(str, answered.id)))
 
 
 class People:
@@ -124,7 +136,7 @@ class People:
 
     def approval(self, reference: str) -> Approval:
         """In whatever state, by its id or the start of it."""
-        return self._core.database.read(lambda tx: _find(tx, reference))
+        return self._core.database.read(lambda tx: find_approval(tx, reference))
 
     def _enrol_with_new_key(self, fields: dict[str, Any]) -> None:
         core, key = self._core, PrivateKey.generate()
@@ -156,7 +168,7 @@ def _person_info(tx: Transaction, person: PersonRow) -> PersonInfo:
     )
 
 
-def _find(tx: Transaction, reference: str) -> Approval:
+def find_approval(tx: Transaction, reference: str) -> Approval:
     if (row := views.by_prefix(tx, approvals, reference)) is None:
         raise no_such_approval(reference)
     return approval_info(tx, row)

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.cli.harness import write
-from tests.console.visiting import MARKUP, chromium
+from tests.console.visiting import MARKUP, PATIENCE_MS, chromium
 from tests.gate.rig import POLICY, QUARANTINE_AT_ONCE
 from tests.rehearsal.support import ask
 
@@ -22,7 +22,6 @@ async def buyer(memo: str) -> str:
     return await pinfold.call(pay, amount=500, memo=memo)
 """
 VENDOR = f"vendor {MARKUP}"
-PATIENCE_MS = 60_000
 
 
 @pytest.fixture
@@ -71,7 +70,7 @@ def test_from_a_stopped_vendor_to_its_release_and_from_a_waiting_call_to_its_end
     page.get_by_role("link", name="Waiting").click()
     expect(page.locator("pre.content")).to_contain_text('"memo": "<u><img src=x onerror=')
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("Its run goes on.")
+    expect(page.get_by_role("status")).to_have_text("You approved buyer's call of pay. It needs nobody else.")
     page.goto(watching)
     expect(page.get_by_role("heading", level=1)).to_have_text("Run of buyer completed")
     expect(page.locator(".sequence")).to_contain_text("olive approves")

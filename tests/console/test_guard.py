@@ -75,7 +75,7 @@ def test_writing_to_the_store_makes_nobody_an_operator(rig, stranger):
 
 def test_a_form_from_elsewhere_does_nothing(rig, console):
     rig.quarantine()
-    form = {"token": console.token, "agent": "alice", "acting_for": "anyone"}
+    form = console.form("/waiting", "Release").keywords
     with Visitor(rig.swarm) as other:
         others_token = other.log_in("oscar", operator=True).token
 

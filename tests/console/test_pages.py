@@ -1,4 +1,5 @@
 import html
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -7,7 +8,7 @@ from pinfold.store.transaction import Transaction
 from pinfold.web.console import agents, receipts, runs
 from tests.console.scene import fill
 from tests.console.visiting import MARKUP, TEMPORAL_UI, Visitor, links, words
-from tests.gate.rig import PER_END_USER, POLICY, on_postgresql
+from tests.gate.rig import PER_END_USER, POLICY, on_postgresql, together
 
 
 def crawl(console):
@@ -90,8 +91,8 @@ def test_each_button_acts_in_the_name_of_whoever_is_logged_in(rig, console):
     fill(rig)
 
     console.press("/waiting", "Reject", reason="Too dear.")
-    console.press("/waiting", "It did not")
-    console.press("/waiting", "Answer", answer="Yes.")
+    console.press("/waiting", "It happened")
+    console.press("/waiting", "Answer", answer="Yes.", type="text")
     console.press("/waiting", "Countersign eviction", supervisor="warden")
     done = console.press("/waiting", "Release")
 
@@ -116,12 +117,73 @@ def test_someone_who_is_no_operator_can_only_answer_the_approvals_of_their_role(
         page = pat.log_in("pat").get("/waiting")
         form = {"token": pat.token, "agent": "bob", "acting_for": "anyone", "happened": "yes", "answer": "Yes."}
         form |= {"approval": approval.id, "verdict": "approve", "call": "0" * 64, "prompt": "0" * 64}
+        form |= {"shown": "once", "chains": "any"}
         routes = "/agent/release", "/waiting/outcome", "/waiting/prompt", "/waiting/countersign", "/waiting/approval"
+        routes = "/waiting/outcome/force", *routes
         statuses = [pat.post(route, data=form).status_code for route in routes]
 
     assert page.text.count("<form") == 1
     assert "pinfold person add pat --role auditor --role clerk" in words(page)
-    assert (statuses, rig.receipts()) == ([403, 403, 403, 403, 400], before)
+    assert (statuses, rig.receipts()) == ([403, 403, 403, 403, 403, 400], before)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+def test_a_form_that_is_sent_again_is_one_request_and_another_tabs_is_refused(rig, console):
+    fill(rig)
+
+    for label, typed in [
+        ("Reject", {"reason": "Too dear."}),
+        ("It happened", {}),
+        ("Answer", {"answer": "5", "type": "number"}),
+        ("Countersign eviction", {"supervisor": "warden"}),
+        ("Release", {}),
+    ]:
+        send, send_from_other_tab = (partial(console.form("/waiting", label), **typed) for _ in range(2))
+        first, second = together(send, send)
+        after = rig.receipts()
+        third, other = send(), send_from_other_tab()
+
+        assert {(each.status_code, each.url) for each in (first, second, third)} == {(200, first.url)}, label
+        assert (other.status_code, "Nothing was done" in words(other), rig.receipts()) == (400, True, after), label
+
+
+def test_a_call_that_may_have_acted_is_resolved_as_not_done_only_by_force_and_as_it_was_shown(rig, console):
+    run = rig.run_for("ann")
+    claim, _ = (rig.claim(step="cut off", run=run) for _ in range(2))
+    assert "The call may still be running" in console.read("/waiting")
+    assert ">It did not<" not in console.get("/waiting").text
+    while_running = console.form("/waiting", "Force: it did not")
+    rig.wait("2h")
+    once_silent = console.form("/waiting", "It did not")
+    rig.report(claim, run=run)
+
+    assert "has reported success" in words(once_silent())
+    assert "has reported its outcome since" in words(while_running(sure="yes"))
+    assert "The call has reported success" in console.read("/waiting")
+    assert "not ticked" in words(console.press("/waiting", "Force: it did not"))
+    assert rig.receipts("tool.resolve") == []
+    assert "did not take effect" in words(console.press("/waiting", "Force: it did not", sure="yes"))
+    assert [each.evidence["forced"] for each in rig.receipts("tool.resolve")] == [True]
+
+
+def test_nobody_is_told_that_they_made_anothers_decision(rig, console):
+    fill(rig)
+    done = console.press("/waiting", "Approve")
+
+    with Visitor(rig.swarm) as other:
+        assert other.log_in("oscar", operator=True).get(done.url).status_code == 404
+
+
+def test_no_page_that_refreshes_itself_has_a_button_that_decides(rig, console):
+    fill(rig)
+
+    pages = [page.text.partition("<main>")[2] for page in crawl(console).values()]
+
+    assert {("data-live" in page, 'method="post"' in page) for page in pages} == {
+        (True, False),
+        (False, True),
+        (False, False),
+    }
 
 
 def test_a_release_for_one_end_user_frees_no_other(rig, console):

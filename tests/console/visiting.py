@@ -5,17 +5,21 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 from starlette.testclient import TestClient
 
 from pinfold.swarm import logins
 from pinfold.swarm.swarm import core_of
 from pinfold.web.console.app import console_app
 from pinfold.web.console.visits import Site
+from pinfold.web.server import Address, listening
 
 ORIGIN = "http://127.0.0.1:7481"
 TEMPORAL_UI = "http://127.0.0.1:8233"
+PATIENCE_MS = 60_000
 MARKUP = '<img src=x onerror="alert(1)">&amp;'
 
 
@@ -49,14 +53,28 @@ class Visitor(TestClient):
     def token(self):
         return re.search('name="token" value="([^"]+)"', self.get("/nowhere").text)[1]
 
-    def press(self, path, label, **typed):
-        """Submits the page's first form that has this button, as a browser would."""
+    def form(self, path, label):
+        """The page's first form that has this button. Calling it submits it, as a browser would."""
         for action, form in re.findall(r'<form method="post" action="([^"]*)"(.*?)</form>', self.get(path).text, re.S):
             if button := re.search(f"<button[^>]*>{label}</button>", form):
-                sent = "".join([*re.findall("<input[^>]*>", form), button[0]])
+                sent = "".join([*re.findall('<input type="hidden"[^>]*>|<input[^>]* checked>', form), button[0]])
                 fields = {name: html.unescape(value) for name, value in re.findall(r'name="(\w+)" value="(.*?)"', sent)}
-                return self.post(html.unescape(action), data=fields | typed, headers={"Origin": str(self.base_url)})
+                return partial(self._submit, html.unescape(action), **fields)
         raise AssertionError(f"{path} has no button {label}: {self.read(path)}")
+
+    def press(self, path, label, **typed):
+        return self.form(path, label)(**typed)
+
+    def _submit(self, action, /, **fields):
+        return self.post(action, data=fields, headers={"Origin": str(self.base_url)})
+
+
+@contextmanager
+def served(swarm):
+    """The address of the swarm's console, on loopback."""
+    serving = listening(console_app(Site(swarm)), Address())
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(serving) as url:
+        yield url
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from pinfold.store import log, search, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import views
 from pinfold.swarm.recorded import placed
-from pinfold.web.console.rendering import url
 from pinfold.web.console.visits import Typed, Visiting
 from pinfold.web.console.waiting import supervisors
 
@@ -55,10 +54,11 @@ def show_agent(visit: Visiting, name: Typed) -> Response:
 
     def read(tx: Transaction) -> Response:
         held = [views.capability_info(tx, row) for row in _latest_held.all(tx, subject=name, limit=_SHOWN)]
+        cases = tables.latest_cases.all(tx, agent=name, limit=_SHOWN)
         return visit.page(
             "agent.html",
             agent=views.agent_info(tx, agent),
-            cases=[views.case_info(tx, row) for row in tables.latest_cases.all(tx, agent=name, limit=_SHOWN)],
+            cases=[(views.case_info(tx, row), row.evicted_by) for row in cases],
             capabilities=[(each, in_words(each)) for each in held],
             receipts=list(map(placed, search.latest(tx, search.ReceiptFilter(agent=name), log.size(tx), _SHOWN // 2))),
             supervisors=supervisors(tx),
@@ -70,6 +70,4 @@ def show_agent(visit: Visiting, name: Typed) -> Response:
 @router.post("/agent/release")
 def release(visit: Visiting) -> Response:
     name, end_user = visit.field("agent"), end_user_in(visit.field("acting_for"))
-    visit.order(Release, agent=name, rule=visit.form.get("rule") or None, end_user=end_user)
-    standing = visit.swarm.agent_info(name, on_behalf_of=end_user).standing
-    return visit.done(f"You released {name}. It is {standing}.", url("/agent", name=name))
+    return visit.done(visit.order(Release, agent=name, end_user=end_user, chains=visit.field("chains").split()))

@@ -12,13 +12,13 @@ from starlette.staticfiles import StaticFiles
 
 from pinfold.model.errors import Denied, PinfoldError, Unavailable
 from pinfold.swarm import logins
-from pinfold.web.console import agents, constitution, log, overview, receipts, runs, waiting
+from pinfold.web.console import agents, constitution, decided, log, overview, receipts, runs, waiting
 from pinfold.web.console.guard import Guard, cookie_name, door
 from pinfold.web.console.visits import Site, Visit, Visiting
 from pinfold.web.server import NO_TELEMETRY
 
 logger = logging.getLogger("pinfold")
-PAGES = (overview, waiting, agents, runs, receipts, constitution, log)
+PAGES = (overview, waiting, decided, agents, runs, receipts, constitution, log)
 
 
 def console_app(site: Site) -> FastAPI:

@@ -7,6 +7,8 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from pinfold.model.documents import fresh_id
+from pinfold.model.prompting import AnswerTypes
 from pinfold.model.showing import counted, escaped, exactly, short, when
 from pinfold.model.summaries import summary
 
@@ -53,7 +55,7 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals["url"] = url
+templates.globals |= {"url": url, "fresh_id": fresh_id, "answer_types": AnswerTypes.of}
 templates.filters |= {
     "clipped": clipped,
     "counted": counted,

@@ -1,14 +1,16 @@
 """What waits for a person, and the buttons that answer it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter
 from starlette.responses import Response
 
 from pinfold.model.calls import Resolution
+from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.identity import Countersignature, Standing, Tier
+from pinfold.model.prompting import AnswerType, Misfit, read_answer
 from pinfold.model.runs import InputAnswer
 from pinfold.model.showing import short
 from pinfold.rules.approvals import is_same_name
@@ -20,7 +22,6 @@ from pinfold.swarm.why.remedies import command
 from pinfold.web.console.visits import Visit, Visiting
 
 router = APIRouter(prefix="/waiting")
-_PAGE = "/waiting"
 
 
 @router.get("")
@@ -32,7 +33,7 @@ def waiting(visit: Visiting) -> Response:
             "waiting.html",
             needs=attention.needs(tx),
             approvals=[(each, _hindrance(visit, each, person)) for each in shown],
-            unknown=views.unknown_outcomes(tx, attention.MOST_SHOWN),
+            unknown=[(each, _doubt_shown(each)) for each in views.unknown_outcomes(tx, attention.MOST_SHOWN)],
             prompts=[views.prompt(tx, row) for row in tables.open_prompts.all(tx)[: attention.MOST_SHOWN]],
             chains=list(map(views.chain_info, attention.chains(tx))),
             supervisors=supervisors(tx),
@@ -44,26 +45,44 @@ def waiting(visit: Visiting) -> Response:
 @router.post("/approval")
 def answer_approval(visit: Visiting) -> Response:
     person, approval = visit.swarm.person(visit.login.person), visit.field("approval")
-    if visit.choice("verdict", "approve", "reject") == "reject":
-        after = person.reject(approval, visit.form.get("reason", "").strip() or None)
-        return visit.done(f"You rejected {short(after.id)}.", _PAGE)
-    after = person.approve(approval)
-    outcome = "It needs more people still." if after.missing else "Its run goes on." if after.run else ""
-    return visit.done(f"You approved {short(after.id)}. {outcome}", _PAGE)
+    verdict: Literal["approve", "reject"] = visit.choice("verdict", "approve", "reject")
+    reason = visit.form.get("reason", "").strip() if verdict == "reject" else None
+    return visit.done(person.answer(approval, verdict, reason, step=visit.step))
 
 
 @router.post("/outcome")
 def resolve(visit: Visiting) -> Response:
     happened = visit.choice("happened", "yes", "no") == "yes"
-    visit.order(Resolution, call=visit.field("call"), happened=happened)
-    return visit.done(f"You recorded that the call {'took' if happened else 'did not take'} effect.", _PAGE)
+    return visit.done(visit.order(Resolution, call=visit.field("call"), happened=happened))
+
+
+@router.post("/outcome/force")
+def force_did_not(visit: Visiting) -> Response:
+    """Overrules only the doubt that the card showed, and not a report that has come since."""
+    visit.check_operator()
+    call = visit.field("call")
+    if "sure" not in visit.form:
+        raise Invalid("the box was not ticked", "Tick it if you are sure that the call did not take effect.")
+    unknown = next((each for each in visit.swarm.unknown_outcomes() if each.id == call), None)
+    if unknown and _doubt_shown(unknown) != visit.field("doubt"):
+        raise Invalid("the call has reported its outcome since you loaded the page", "Look at it again.")
+    return visit.done(visit.order(Resolution, call=call, happened=False, force=True))
 
 
 @router.post("/prompt")
 def answer_prompt(visit: Visiting) -> Response:
-    answer = Content.of(visit.field("answer"), "the answer")
-    visit.order(InputAnswer, answer, prompt=visit.field("prompt"), payload_digest=answer.digest)
-    return visit.done("You answered. The run goes on.", _PAGE)
+    visit.check_operator()
+    prompt, typed = visit.field("prompt"), visit.form.get("answer", "").replace("\r\n", "\n").rstrip("\n")
+    try:
+        if "type" not in visit.form:
+            raise Misfit("the answer has no type", "Choose how to send it.")
+        answer = Content.of(read_answer(typed, visit.choice("type", *AnswerType)), "the answer")
+        return visit.done(visit.order(InputAnswer, answer, prompt=prompt, payload_digest=answer.digest))
+    except (Misfit, LimitExceeded) as refusal:
+        shown = visit.read(lambda tx: (row := tables.prompts.find(tx, id=prompt)) and views.prompt(tx, row))
+        if shown is None:
+            raise
+        return visit.page("misfit.html", status=400, prompt=shown, refusal=refusal, typed=typed)
 
 
 @router.post("/countersign")
@@ -74,8 +93,12 @@ def countersign(visit: Visiting) -> Response:
     if supervisor == agent or supervisor not in visit.read(supervisors):
         raise Invalid(f"{supervisor[:128]} is not another agent of the supervisor tier")
     signed: dict[str, Any] = {"agent": agent, "chain": visit.field("chain"), "by": visit.login.person}
-    visit.core.actor(supervisor).submit(Countersignature, None, **signed).or_raise()
-    return visit.done(f"{supervisor} countersigned the eviction of {agent}.", _PAGE)
+    return visit.done(visit.core.actor(supervisor).submit(Countersignature, visit.step, **signed))
+
+
+def _doubt_shown(call: views.UnknownOutcome) -> str:
+    """Changes when the call reports. `doubt` itself will not do, since it counts down."""
+    return fingerprint(call.late_outcome, call.error)
 
 
 def supervisors(tx: Transaction) -> list[str]:
