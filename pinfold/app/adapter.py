@@ -10,6 +10,7 @@ from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import Invalid
 from pinfold.model.importing import imported
+from pinfold.model.pins import Definition, Listing
 from pinfold.model.settings import Settings
 
 if TYPE_CHECKING:
@@ -124,8 +125,12 @@ class Adapter(ABC):
         """On the client: a framework's own kind of input, in a form that can be written as JSON."""
         return input
 
-    def remote_tools(self) -> list[Tool]:
-        """Those that only a server can list. It blocks."""
+    def listings(self) -> list[Listing]:
+        """What each of its agents' servers lists now. It blocks."""
+        return []
+
+    def remote_tools(self, pinned: Mapping[str, Definition] | None = None) -> list[Tool]:
+        """The listed tools that are in `pinned`, as they are there. It blocks."""
         return []
 
     def notes(self, catalog: "Catalog") -> list[str]:

@@ -6,21 +6,26 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from pinfold.app.app import App
+from pinfold.app.catalog import Catalog
 from pinfold.cli import collector, logs
 from pinfold.cli.output import Output
-from pinfold.swarm.swarm import Swarm
+from pinfold.swarm.apply import apply
+from pinfold.swarm.swarm import Swarm, core_of
 
 T = TypeVar("T")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def apply_first(out: Output, swarm: Swarm, app: App | None) -> None:
-    if app:
-        applied = swarm.apply(app)
-        for change in (*applied.changes, *(applied.notes if applied.changes else ())):
-            out.note(f"{applied.app}: {change}")
-        for warning in applied.warnings:
-            out.warn(warning)
+def apply_first(out: Output, swarm: Swarm, app: App | None) -> Catalog | None:
+    """Returns the catalog that was applied, so that the worker has the very tools that were recorded."""
+    if app is None:
+        return None
+    applied = apply(core_of(swarm), app, catalog := app.catalog())
+    for change in (*applied.changes, *(applied.notes if applied.changes else ())):
+        out.note(f"{applied.app}: {change}")
+    for warning in applied.warnings:
+        out.warn(warning)
+    return catalog
 
 
 def until_stopped(out: Output, work: Coroutine[Any, Any, T]) -> T | None:

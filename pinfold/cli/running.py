@@ -36,12 +36,12 @@ def run_once(out: Output, reference: str | None, agent: str, text: str, options:
         alone = not (connection.configured_cluster() or connection.running_up(swarm.home))
         if alone and app is None:
             raise Invalid("there is no app.py here, and no `pinfold up` is running", "Name the app with --app.")
-        apply_first(out, swarm, app)
+        catalog = apply_first(out, swarm, app)
         owner = swarm.agent_info(agent).app
         served_here = app is not None and owner == app.name
         if owner and alone and not served_here:
             raise _no_worker(owner)
-        work = _run(out, swarm, app.catalog() if app else None, None if served_here else owner, agent, text, options)
+        work = _run(out, swarm, catalog, None if served_here else owner, agent, text, options)
         code = until_stopped(out, work)
     return INTERRUPTED if code is None else code
 

@@ -41,8 +41,7 @@ def up(
             raise _already_up(other.address)
         if port and (cluster or other):
             out.warn("--port has no effect, since this uses a Temporal server that runs elsewhere.")
-        apply_first(out, swarm, app)
-        catalog = app.catalog() if app else None
+        catalog = apply_first(out, swarm, app)
         starting = start(swarm, catalog, "up", port=port or usual_port(), notify=out.note)
 
         def servers(running: Running) -> list[Listener]:

@@ -1,5 +1,7 @@
 """Brings the swarm into line with an app's declarations, in one transaction."""
 
+from collections.abc import Collection
+
 from filelock import FileLock
 
 from pinfold.app.app import App
@@ -28,7 +30,7 @@ class Applied(Frozen):
     """What of the app's code is not gated, and may run again after a crash."""
 
 
-def apply(core: Core, app: App, catalog: Catalog) -> Applied:
+def apply(core: Core, app: App, catalog: Catalog, accept: Collection[str] = ()) -> Applied:
     """All or nothing, and durable on return."""
     passports: list[Passport] = []
     # Two applies at once would each plan against the same swarm, and the gate would refuse the second.

@@ -29,6 +29,7 @@ from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import GuardrailTripped, Invalid, RunFailed
+from pinfold.model.pins import Definition, Listing
 from pinfold.workflows.display import summary
 from pinfold.workflows.durable import Durable
 
@@ -78,8 +79,13 @@ class OpenAIAgentsAdapter(Adapter):
     def has_own_history(self, name: str, catalog: Catalog) -> bool:
         return catalog.sessions is not None
 
-    def remote_tools(self) -> list[Tool]:
-        return self._servers.load()
+    def listings(self) -> list[Listing]:
+        return self._servers.listings()
+
+    def remote_tools(self, pinned: Mapping[str, Definition] | None = None) -> list[Tool]:
+        if pinned is None:
+            pinned = {name: tool.without_annotations() for each in self.listings() for name, tool in each.tools.items()}
+        return self._servers.load(pinned)
 
     async def run(self, name: str, input: Any) -> Finished:
         now = cast(Durable, acting())

@@ -8,21 +8,39 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from agents.mcp import MCPServer
-from agents.mcp._compat import MCPError, mcp_error_message
+from agents.mcp import MCPServer, MCPServerSse, MCPServerStdio, MCPServerStreamableHttp
 from agents.mcp.server import _MCPServerWithClientSession
 
-from pinfold.app.tools import CutOff
+from pinfold.adapters.openai_agents.mcp_http import Call, Watcher
+from pinfold.adapters.openai_agents.mcp_versions import is_servers_answer
 from pinfold.model.errors import error_text
+from pinfold.model.outcomes import NoEffect, OutcomeUnknown
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 60
 SILENT_SECONDS = 10
 """A server that has nothing to do, and does not list its tools in this time, is replaced."""
 _STARTING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A server's tools, and the session that listed them. Another session might reach a server with other tools."""
+
+    tools: list[Any]
+    _session: "_Session"
+
+    async def call(self, tool: str, arguments: dict[str, Any] | None, deadline: float, **meta: Any) -> Any:
+        """Sends the call at most once, and not after `deadline`.
+
+        Raises `NoEffect` if it was not sent or was refused unread, the server's own JSON-RPC error if it answered with
+        one, and otherwise `OutcomeUnknown`.
+        """
+        return await asyncio.wrap_future(in_background(self._session.call(tool, arguments, deadline, **meta)))
 
 
 class Connection:
@@ -44,34 +62,23 @@ class Connection:
             if not self._users:
                 await self._close()
 
-    async def tools(self) -> list[Any]:
+    async def list_tools(self) -> Listed:
         """As the server lists them now."""
-        return await asyncio.wrap_future(in_background(self._tools()))
-
-    async def call(self, tool: str, arguments: dict[str, Any] | None, deadline: float, **meta: Any) -> Any:
-        """On the connection that last listed the tools. Raises `CutOff` if no answer comes back over it."""
-        if (session := self._session) is None:
-            raise ConnectionError("the connection was closed")
-        try:
-            return await asyncio.wrap_future(in_background(session.call(tool, arguments, deadline, **meta)))
-        except Exception as error:
-            if isinstance(error, MCPError) and mcp_error_message(error) != "Connection closed":
-                raise  # The server's own answer.
-            raise CutOff(error_text(error)) from error
+        return await asyncio.wrap_future(in_background(self._list_tools()))
 
     async def _close(self) -> None:
         session, self._session = self._session, None
         if session:
             await asyncio.wrap_future(in_background(session.close()))
 
-    async def _tools(self) -> list[Any]:
+    async def _list_tools(self) -> Listed:
         if session := self._session:
             with suppress(Exception):
-                return await session.tools(SILENT_SECONDS)
+                return Listed(await session.tools(SILENT_SECONDS), session)
             if self._session is session:  # Otherwise another caller has found it broken first.
                 await self._close()
         session = self._session = self._session or _Session(_unconnected(self._server))
-        return await session.tools(PATIENCE_SECONDS)
+        return Listed(await session.tools(PATIENCE_SECONDS), session)
 
 
 class _Session:
@@ -81,16 +88,30 @@ class _Session:
         self._server = server
         self._connected, self._closing = asyncio.Event(), asyncio.Event()
         self._fault = "the connection was closed"
-        self._deadlines: list[float] = []
+        self._calls: set[Call] = set()
+        if isinstance(server, MCPServerSse | MCPServerStreamableHttp):
+            Watcher(server, self._calls)
         # It serves every run, so it must not act as the one that happened to open it.
         self._holder = asyncio.create_task(self._hold(), context=Context())
 
     async def call(self, tool: str, arguments: dict[str, Any] | None, deadline: float, **meta: Any) -> Any:
-        self._deadlines.append(deadline)
+        if self._closing.is_set() or self._holder.done():
+            raise NoEffect(f"{tool} was not called: {self._fault}")
+        # Begun after its timeout, the call could take effect when the operator has already said that it did not.
+        if time.monotonic() > deadline:
+            raise NoEffect(f"{tool} was not called: its time was up")
+        self._calls.add(call := Call(tool, arguments or {}, deadline))
         try:
-            return await self._ask(lambda server: server.call_tool(tool, arguments, **meta))
+            return await self._ask(lambda server: server.call_tool(tool, arguments, **meta), call.failure)
+        except Exception as error:
+            if call.failure.done():
+                raise call.failure.result() from None
+            if is_servers_answer(error, call.request_id is not None or isinstance(self._server, MCPServerStdio)):
+                raise
+            raise OutcomeUnknown(error_text(error)) from error
         finally:
-            self._deadlines.remove(deadline)
+            self._calls.remove(call)
+            call.failure.cancel()
 
     async def tools(self, patience: float) -> list[Any]:
         """Many servers do one thing at a time, so silence counts only while no call has the right to take longer."""
@@ -106,16 +127,18 @@ class _Session:
             listing.cancel()
 
     def _is_busy(self) -> bool:
-        return not self._connected.is_set() or any(deadline > time.monotonic() for deadline in self._deadlines)
+        return not self._connected.is_set() or any(call.deadline > time.monotonic() for call in self._calls)
 
-    async def _ask(self, request: Callable[[MCPServer], Awaitable[T]]) -> T:
+    async def _ask(self, request: Callable[[MCPServer], Awaitable[T]], *ends: asyncio.Future[Any]) -> T:
+        """Raises `ConnectionError` if the connection or one of `ends` is over first."""
+
         async def once_connected() -> T:
             await self._connected.wait()
             return await request(self._server)
 
         asking = asyncio.create_task(once_connected())
         try:
-            await asyncio.wait([asking, self._holder], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([asking, self._holder, *ends], return_when=asyncio.FIRST_COMPLETED)
             if not asking.done() or asking.cancelled():
                 raise ConnectionError(self._fault)
             return asking.result()
