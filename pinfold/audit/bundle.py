@@ -3,7 +3,6 @@
 import codecs
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime
@@ -17,6 +16,7 @@ from pinfold.audit.notes import Note, VerifierKey
 from pinfold.audit.records import BadRecord, Record, from_line, to_line
 from pinfold.audit.report import Report
 from pinfold.audit.verifier import Expected, Verifier
+from pinfold.model import files
 from pinfold.model.base import Digest, Frozen, Name
 from pinfold.model.canonical import canonical
 from pinfold.model.documents import Author, Document
@@ -196,13 +196,7 @@ def _replacing(file: Path) -> Iterator[IO[bytes]]:
     if file.exists() and not file.is_file():
         raise Invalid(f"{file} is not a regular file", "Name the file that the bundle is to be.")
     try:
-        with tempfile.TemporaryDirectory(prefix=".pinfold-", dir=file.resolve().parent) as folder:
-            draft = Path(folder, "bundle")
-            draft.touch(0o600)
-            with draft.open("wb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            draft.replace(file.resolve())
+        with files.writing(file.resolve()) as stream:
+            yield stream
     except OSError as error:
         raise Invalid(f"cannot write {file}: {error.strerror}") from None

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from pinfold.model.errors import PinfoldError
-from pinfold.remote.folders import write
+from pinfold.model.files import write
 
 logger = logging.getLogger("pinfold.remote")
 

@@ -27,6 +27,7 @@ from pinfold.audit.records import (
 )
 from pinfold.audit.tree import node_hash
 from pinfold.audit.verifier import Verifier
+from pinfold.model import files
 from pinfold.model.base import Frozen
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
@@ -88,7 +89,7 @@ class Archive:
 
     def keep_sent(self, content: Content) -> None:
         """Until its receipt comes, so that a host which erases or withholds it takes no proof away."""
-        folders.write(self._sent_file(content.digest), to_line(content_record(content)).decode())
+        files.write(self._sent_file(content.digest), to_line(content_record(content)).decode())
 
     def kept(self) -> Kept:
         with self._folder.locked("state"):
@@ -125,7 +126,7 @@ class Archive:
                     elif (is_chosen and record["type"] == CONTENT) if record else line.strip():
                         os.pwrite(file.fileno(), _BLANK * (len(line) - 1), start)
                         erased += 1
-                os.fsync(file.fileno())
+                files.sync(file)
             for unsettled in (self._folder.path / "sent").glob("*.json"):
                 if before and unsettled.stat().st_mtime < before.timestamp():
                     unsettled.unlink()
@@ -182,7 +183,7 @@ class Archive:
                 raise Invalid(f"the log of {self._membership.url} has not forked, so there is nothing to dismiss")
             self._export(self._path / "bundle.jsonl")
             evidence = self._path.with_name(f"forked-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
-            folders.move(self._path, evidence)
+            files.move(self._path, evidence)
             return evidence
 
     def _lines(self, state: _State) -> Iterator[tuple[int, bytes]]:
@@ -234,7 +235,7 @@ class Archive:
         """The next key takes over once the log shows it, so a bundle can always be sealed with `agent.key`."""
         folder = self._folder
         if folder.next_key_file.exists() and folders.read_key(folder.next_key_file).public_key == now:
-            folders.move(folder.next_key_file, folder.key_file)
+            files.move(folder.next_key_file, folder.key_file)
         if now != before and self._is_stranger(now):
             logger.error("%s", self._impersonation())
 
@@ -278,7 +279,7 @@ class Archive:
         return folders.read(self._state_file, _State) if self._state_file.exists() else _State()
 
     def _appending(self, state: _State) -> IO[bytes]:
-        self._path.mkdir(mode=0o700, exist_ok=True)
+        files.make_folder(self._path)
         self._records_file.touch(0o600)
         self._check_length(state)
         file = self._records_file.open("r+b")
@@ -290,9 +291,8 @@ class Archive:
             raise Invalid(f"{self._records_file} is cut short", RESTORE)
 
     def _save(self, state: _State, file: IO[bytes]) -> None:
-        file.flush()
-        os.fsync(file.fileno())
-        folders.write(self._state_file, state.model_dump_json())
+        files.sync(file)
+        files.write(self._state_file, state.model_dump_json())
 
     def _sent_file(self, digest: str) -> Path:
         # A digest from the host's records is not known to be one.

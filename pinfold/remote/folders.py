@@ -1,15 +1,12 @@
 """Where a home keeps what it has joined: `joined/`, with a folder for each agent."""
 
-import fcntl
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from pydantic import ValidationError
 
+from pinfold.model import files
 from pinfold.model.base import Frozen, Name
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid, describe, nearest
@@ -59,8 +56,8 @@ class Folder:
 
     def make(self) -> None:
         for folder in (self.path.parent.parent, self.path.parent, self.path):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write(self.path.parent / ".gitignore", "*\n")
+            files.make_folder(folder)
+        files.write(self.path.parent / ".gitignore", "*\n")
 
     def private_keys(self) -> list[PrivateKey]:
         """The agent's key, and any that is to follow it."""
@@ -73,11 +70,8 @@ class Folder:
             following = []
         return [read_key(self.key_file), *following]
 
-    @contextmanager
-    def locked(self, what: str) -> Iterator[None]:
-        with (self.path / f"{what}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def locked(self, what: str) -> AbstractContextManager[None]:
+        return files.locked(self.path / f"{what}.lock")
 
 
 def is_joined(home: Path, name: str) -> bool:
@@ -107,31 +101,8 @@ def read_key(file: Path) -> PrivateKey:
 def read_or_make_key(file: Path) -> PrivateKey:
     """Under a lock. It is on disk before any host hears of it."""
     if not file.exists():
-        write(file, PrivateKey.generate().secret() + "\n")
+        files.write(file, PrivateKey.generate().secret() + "\n")
     return read_key(file)
-
-
-def write(file: Path, text: str) -> None:
-    """Whole or not at all, readable by its owner alone, and durable on return."""
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
-    try:
-        with os.fdopen(handle, "w", encoding="utf-8", newline="") as out:
-            out.write(text)
-            out.flush()
-            os.fsync(handle)
-        move(Path(draft), file)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-
-
-def move(source: Path, target: Path) -> None:
-    source.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _joined(home: Path) -> Path:

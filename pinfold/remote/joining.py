@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pinfold.audit.checkpoints import log_key
+from pinfold.model import files
 from pinfold.model.errors import Invalid
 from pinfold.model.identity import Passport
 from pinfold.model.invitations import Token
@@ -47,7 +48,7 @@ def enter(settings: Settings, url: str, typed_token: str, ca: Path | None, allow
                 link.sync()
             else:
                 _admit(link, token, folder.next_key_file if earlier else folder.key_file)
-            folders.write(folder.membership_file, membership.model_dump_json(indent=2) + "\n")
+            files.write(folder.membership_file, membership.model_dump_json(indent=2) + "\n")
         except BaseException:
             link.close()
             raise

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pinfold.model.base import Frozen
 from pinfold.model.documents import fresh_id
+from pinfold.model.files import write
 from pinfold.remote.alarm import logger
-from pinfold.remote.folders import read, write
+from pinfold.remote.folders import read
 
 # A host has a second to give a receipt its position.
 _GRACE_SECONDS = 30

@@ -1,6 +1,5 @@
 """A witness: it cosigns a log's checkpoint only if that extends the last one that it cosigned. It needs no swarm."""
 
-import fcntl
 import logging
 import re
 from collections.abc import Iterator, Sequence
@@ -18,9 +17,10 @@ from pinfold.audit.tree import EMPTY_ROOT
 from pinfold.model.canonical import sha256
 from pinfold.model.documents import LOG
 from pinfold.model.errors import Invalid, NotAuthentic, Unavailable
+from pinfold.model.files import locked, make_folder, write
 from pinfold.model.keys import key_id
 from pinfold.model.rotation import Succession
-from pinfold.remote.folders import read_or_make_key, write
+from pinfold.remote.folders import read_or_make_key
 
 logger = logging.getLogger("pinfold")
 
@@ -48,7 +48,7 @@ class Witness:
     def __init__(self, folder: Path, logs: Sequence[VerifierKey], name: str | None = None) -> None:
         self.folder = folder
         self._given = {key.name: [each.public_key for each in logs if each.name == key.name] for key in logs}
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(folder)
         with self._locked(folder / "witness.lock"):
             self._signer = read_or_make_key(folder / "witness.key")
             self.key = self._own_key(name)
@@ -148,8 +148,7 @@ class Witness:
     @contextmanager
     def _locked(self, file: Path) -> Iterator[None]:
         try:
-            with file.open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with locked(file):
                 yield
         except OSError as error:
             raise Unavailable(f"cannot keep the witness's state in {self.folder}: {error.strerror}") from None

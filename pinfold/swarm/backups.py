@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pinfold.audit.bundle import Progress
 from pinfold.audit.report import Report
+from pinfold.model import files
 from pinfold.model.calls import CallState
 from pinfold.model.documents import LOG, OPERATOR
 from pinfold.model.errors import Invalid, Unavailable
@@ -20,7 +21,6 @@ from pinfold.store.migrate import revision
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import STORE, Core, home_of, keyring_of, location_of
 from pinfold.swarm.exporting import verify
-from pinfold.swarm.keyring import opened_folder
 
 
 def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None) -> int:
@@ -57,9 +57,8 @@ def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None
         for lock in (f"{STORE}.lock", f"{STORE}.queue"):
             (draft / lock).unlink(missing_ok=True)
         (draft / ".gitignore").write_text("*\n")
-        _sync(draft)
-        draft.rename(folder)
-    _sync(folder.parent)
+        files.sync_folder(draft)
+        files.move(draft, folder)
     if damage:
         raise Invalid(damage, "The swarm's own store is damaged. The copy is kept, but `restore` will refuse it.")
     return size
@@ -160,17 +159,8 @@ def _copy_secrets(source: Path, target: Path) -> None:
             _copy_secrets(file, copied)
         elif not copied.exists():
             for each in [*reversed(target.parents), target]:
-                each.mkdir(mode=0o700, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=target, prefix=".") as draft, file.open("rb") as original:
-                shutil.copyfileobj(original, draft)
-                draft.flush()
-                os.fsync(draft.fileno())
-                os.link(draft.name, copied)
-            _sync(target)
+                files.make_folder(each)
+            with files.writing(copied, replace=False) as stream, file.open("rb") as original:
+                shutil.copyfileobj(original, stream)
         elif copied.read_bytes() != file.read_bytes():
             raise Invalid(f"{copied} is there already, and differs from the backup's", "Restore into an empty folder.")
-
-
-def _sync(folder: Path) -> None:
-    with opened_folder(folder) as descriptor:
-        os.fsync(descriptor)

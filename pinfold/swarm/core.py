@@ -16,6 +16,7 @@ from pinfold.model.base import Frozen, Label
 from pinfold.model.documents import LOG, OPERATOR, Author, agent_signer
 from pinfold.model.end_users import is_pseudonym, pseudonym
 from pinfold.model.errors import Invalid, nearest
+from pinfold.model.files import make_folder
 from pinfold.model.identity import AdmissionMode
 from pinfold.model.keys import Signer, key_id
 from pinfold.model.settings import Settings
@@ -78,7 +79,7 @@ class Core:
             raise Invalid(f"{admission!r} is not an admission mode", nearest(admission, map(str, AdmissionMode)))
         home, keyring = home_of(settings), keyring_of(settings)
         try:
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(home)
         except OSError as error:
             raise Invalid(f"cannot make the folder {home}: {error.strerror}") from None
         with _closed_on_error(Database(location_of(settings), clock)) as database:

@@ -3,12 +3,9 @@
 A successor lies beside the key that it is to replace, as `log.next.key`, from before a rotation until it is moved.
 """
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
+from pinfold.model import files
 from pinfold.model.documents import LOG, OPERATOR
 from pinfold.model.errors import Invalid
 from pinfold.model.keys import PrivateKey, key_id
@@ -71,24 +68,8 @@ def load_or_create_key(file: Path, whose: str) -> PrivateKey:
 def write_once(file: Path, key: PrivateKey) -> None:
     """Whole or not at all, readable by its owner alone, and never over another key."""
     try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
-            draft.write(key.secret() + "\n")
-            draft.flush()
-            os.fsync(draft.fileno())
-            os.link(draft.name, file)
-        with opened_folder(file.parent) as folder:
-            os.fsync(folder)
+        files.write(file, key.secret() + "\n", replace=False)
     except FileExistsError:
         pass  # Another process made it first, and both now read that one.
     except OSError as error:
         raise Invalid(f"cannot write a key to {file.parent}: {error.strerror}") from None
-
-
-@contextmanager
-def opened_folder(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

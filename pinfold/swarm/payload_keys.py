@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
+from pinfold.model import files
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.keys import PrivateKey
 from pinfold.swarm.core import Core
@@ -92,7 +93,7 @@ def add_key(core: Core, after: timedelta = timedelta(0)) -> PayloadKey:
     try:
         with file.open("ab", buffering=0) as opened:
             opened.write((line if file.read_bytes().endswith(b"\n") else f"\n{line}").encode())
-            os.fsync(opened.fileno())
+            files.sync(opened)
     except OSError as error:
         raise Invalid(f"cannot add a key to {file}: {error.strerror}", "Run this on a writable copy.") from None
     return PayloadKey.parse(line)

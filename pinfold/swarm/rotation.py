@@ -1,11 +1,11 @@
 """Replacing keys. The new key is on disk before the store names it, and the old one goes only afterwards."""
 
-import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pinfold.model import files
 from pinfold.model.base import Frozen
 from pinfold.model.documents import LOG, OPERATOR, Author, agent_signer
 from pinfold.model.errors import Invalid, Unavailable
@@ -15,7 +15,7 @@ from pinfold.model.rotation import KeyRotation, hand_over
 from pinfold.store import signers
 from pinfold.swarm import orders
 from pinfold.swarm.core import Core
-from pinfold.swarm.keyring import Keyring, load_or_create_key, next_file, opened_folder, prepared_key
+from pinfold.swarm.keyring import Keyring, load_or_create_key, next_file, prepared_key
 
 Folder = str | os.PathLike[str]
 
@@ -65,9 +65,8 @@ class Rotation:
 def _rotate(core: Core, signer: str, prepare: Folder | None) -> NewKey:
     for needed in (signer,) if prepare is not None else (signer, OPERATOR, LOG):
         core.authors.current(needed)  # Says which key is missing, before anything is written.
-    with opened_folder(core.keyring.folder) as folder:
-        # Otherwise one rotation could move the successor that another has just written over the key in force.
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    # Otherwise one rotation could move the successor that another has just written over the key in force.
+    with files.locked(core.keyring.folder):
         old = core.authors.current(signer)
         target = core.keyring if prepare is None else Keyring(Path(prepare).expanduser().resolve())
         if (unmoved := _tidy(core, signer)) is not None:
@@ -118,8 +117,8 @@ def _tidy(core: Core, signer: str) -> Path | None:
             staged.replace(home)
         except OSError:
             return staged
-    with suppress(OSError), opened_folder(home.parent) as folder:
+    with suppress(OSError):
         if before != home:
             before.unlink(missing_ok=True)
-        os.fsync(folder)
+        files.sync_folder(home.parent)
     return None
