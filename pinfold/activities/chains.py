@@ -1,12 +1,11 @@
 """The one activity of an enforcement chain."""
 
-import asyncio
-
 from temporalio import activity
 
 from pinfold.activities.failures import failing_clearly
 from pinfold.model.base import Frozen, Name
 from pinfold.model.chain import ChainProgress
+from pinfold.store.stalls import on_thread
 from pinfold.swarm.core import Core
 
 
@@ -23,4 +22,4 @@ class ChainActivities:
     @activity.defn(name="advance_chain")
     @failing_clearly
     async def advance(self, input: ChainInput) -> ChainProgress:
-        return await asyncio.to_thread(self._core.gate.advance, input.chain)
+        return await on_thread(lambda: self._core.gate.advance(input.chain))

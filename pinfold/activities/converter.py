@@ -1,6 +1,5 @@
 """Pinfold's data converter: plain JSON for every framework, and large payloads by reference to the store."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -22,6 +21,7 @@ from temporalio.converter import (
 from pinfold.activities.codec import REPEATS, Encryption, with_encryption
 from pinfold.store import chunks
 from pinfold.store.database import Database
+from pinfold.store.stalls import on_thread
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.payload_keys import PayloadKeys
@@ -49,7 +49,7 @@ class ContentTable(StorageDriver):
             metadata = Payload(metadata=payload.metadata).SerializeToString()
             return StorageDriverClaim({"digest": chunks.keep(self._database, payload.data, owner, metadata)})
 
-        return await asyncio.to_thread(lambda: list(map(put, payloads)))
+        return await on_thread(lambda: list(map(put, payloads)))
 
     async def retrieve(
         self, context: StorageDriverRetrieveContext, claims: Sequence[StorageDriverClaim]

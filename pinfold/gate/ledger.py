@@ -43,8 +43,9 @@ class ParsedConstitution:
         latest = self._latest
         if latest is None or latest.id != swarm.constitution_id:
             document = tables.constitutions.get(tx, version=swarm.constitution_version).document
-            engine = parse_engine(Source(document.engine_file, document.engine))
-            latest = self._latest = InForce(swarm.constitution_id, Policy(document.policy), engine)
+            with tx.computing():
+                engine = parse_engine(Source(document.engine_file, document.engine))
+                latest = self._latest = InForce(swarm.constitution_id, Policy(document.policy), engine)
         return latest
 
     def engine(self, tx: Transaction) -> Engine:

@@ -64,7 +64,6 @@ _writers = Query(
         " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
     ),
 )
-_forfeit_if_stalled = Statement(text("SET LOCAL idle_in_transaction_session_timeout = '5s'"))
 _append = Statement(
     insert(log.leaves.table).values({each.name: bindparam(each.name) for each in fields(LeafRow)}).inline()
 )
@@ -93,9 +92,7 @@ def next_batch(tx: Executor, limit: int, in_order: bool) -> Batch:
 def append(tx: Transaction, batch: Batch, hashes: Sequence[bytes], in_order: bool) -> bool:
     """False if another has appended since the batch was read. Otherwise nothing that it rests on has changed."""
     if not in_order:
-        # No decision wants this lock, but a frozen process must not keep it from the others.
-        tx.execute(_forfeit_if_stalled, {})
-        tx.lock_counters([_LOCK])
+        tx.lock_counters([_LOCK])  # No decision wants this lock.
     if log.size(tx) != batch.start:
         return False
     rows = [

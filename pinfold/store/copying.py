@@ -8,7 +8,7 @@ from pinfold.model.errors import Invalid
 from pinfold.store import log, schema
 from pinfold.store.database import Database
 from pinfold.store.everything import metadata
-from pinfold.store.migrate import MOVED, VERSION_TABLE, migrate
+from pinfold.store.migrate import MOVED, VERSION_TABLE, changing_alone, migrate
 from pinfold.store.statements import Statement
 from pinfold.store.transaction import Transaction
 
@@ -19,9 +19,7 @@ _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1000, 8 << 20
 def copy(source: Database, target: Database, progress: Callable[[int, int], None] | None = None) -> None:
     """As the source stood at one moment, and all or nothing. It holds up no decision. Durable on return."""
     migrate(target)
-    with source.reachable(), source.engine.connect() as reading, target.reachable(), target.engine.connect() as writing:
-        reading.exec_driver_sql("BEGIN" if source.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        writing.exec_driver_sql("BEGIN IMMEDIATE" if target.is_sqlite else "BEGIN")
+    with source.long_transaction(read_only=True) as reading, changing_alone(target) as writing:
         if writing.execute(select(schema.swarm)).first():
             raise Invalid(f"there is already a swarm at {target.name}", "Give an empty folder or database.")
         tables = metadata.sorted_tables
@@ -42,7 +40,6 @@ def copy(source: Database, target: Database, progress: Callable[[int, int], None
         _close_holes(writing)
         if not target.is_sqlite:
             _continue_numbers(writing)
-        writing.commit()
 
 
 def retire(tx: Transaction) -> None:

@@ -1,14 +1,15 @@
 """Creates the tables, and brings an older store up to date."""
 
 import threading
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock
 from sqlalchemy import URL, Column, Connection, MetaData, String, Table, inspect, text
 from sqlalchemy.schema import CreateIndex, CreateTable
 
+from pinfold.model import files
 from pinfold.model.errors import Invalid
 from pinfold.store.database import Database
 from pinfold.store.everything import metadata
@@ -31,21 +32,25 @@ def revision(database: Database) -> str | None:
 
 def migrate(database: Database) -> None:
     """All or nothing, and safe when several processes try at once. Durable on return."""
-    # SQLite fails a race to turn WAL on at once, without waiting.
-    alone = FileLock(f"{database.name}.lock") if database.is_sqlite else nullcontext()
-    with alone, database.reachable(), database.engine.connect() as connection:
-        if database.is_sqlite:
+    if database.is_sqlite:
+        # SQLite fails a race to turn WAL on at once, without waiting.
+        with files.locked(Path(f"{database.name}.lock")), database.reachable(), database.engine.connect() as connection:
             connection.execute(text("PRAGMA journal_mode=WAL"))
-            connection.execute(text("BEGIN IMMEDIATE"))
-        else:
-            connection.execute(text("BEGIN"))
-            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+    with changing_alone(database) as connection:
         if found := _revision(connection):
             upgrade(connection, database.name, found)
             connection.execute(swarm.update().values(upgraded_to=_revision(connection)))
         else:
             _create(connection, database.name)
-        connection.commit()
+
+
+@contextmanager
+def changing_alone(database: Database) -> Iterator[Connection]:
+    """A long transaction that waits for any other that makes, migrates or fills the store."""
+    with database.long_transaction() as connection:
+        if not database.is_sqlite:
+            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+        yield connection
 
 
 def upgrade(connection: Connection, store: str, found: str | None) -> None:

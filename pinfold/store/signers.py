@@ -27,12 +27,9 @@ rows = Rows(
 )
 
 
-def _on_postgresql(sql: str) -> Statement:
-    return Statement(lambda dialect: text("SELECT 1 WHERE 0" if dialect == "sqlite" else sql))
-
-
-_wait_briefly = _on_postgresql("SET LOCAL lock_timeout = '5s'")
-_lock_out_readers = _on_postgresql("LOCK TABLE swarm IN ACCESS EXCLUSIVE MODE")
+_lock_out_readers = Statement(
+    lambda dialect: text("SELECT 1 WHERE 0" if dialect == "sqlite" else "LOCK TABLE swarm IN ACCESS EXCLUSIVE MODE")
+)
 
 
 def hold_off_receipts(tx: Transaction) -> None:
@@ -41,7 +38,6 @@ def hold_off_receipts(tx: Transaction) -> None:
     Each reads the swarm's row to learn that key, and PostgreSQL holds a reader's share of the table until it commits.
     So a decision needs no lock of its own for this. Call it before any other lock. SQLite has one writer anyway.
     """
-    tx.execute(_wait_briefly, {})
     tx.execute(_lock_out_readers, {})
 
 

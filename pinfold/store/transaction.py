@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Dialect
 
 from pinfold.model.caching import cached_property
+from pinfold.model.times import EPOCH, MICROSECOND
 from pinfold.store import tables
 from pinfold.store.records import AgentRow
 from pinfold.store.statements import Statement
@@ -58,8 +60,13 @@ class Transaction:
             return self._clock()
         if self._dialect.name == "sqlite":
             return datetime.now(UTC)
-        now: datetime = self._connection.execute("SELECT clock_timestamp()").fetchone()[0]
-        return now.astimezone(UTC)
+        # As a number, which no DateStyle or time zone changes.
+        ((microseconds,),) = self._connection.execute("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint")
+        return EPOCH + int(microseconds) * MICROSECOND
+
+    def computing(self) -> AbstractContextManager[None]:
+        """Around work that may take seconds without a statement, which PostgreSQL would take for a frozen process."""
+        return nullcontext() if self._dialect.name == "sqlite" else self._connection.kept_alive()
 
     def lock(self, names: Iterable[str]) -> dict[str, AgentRow]:
         """Locks agents until the transaction ends, and returns those that exist as they now stand.

@@ -1,6 +1,5 @@
 """An open swarm: its settings, store, keys and gate."""
 
-import asyncio
 import secrets
 import uuid
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ from pinfold.store.migrate import migrate, revision
 from pinfold.store.records import AgentRow, KeyRow, SwarmRow
 from pinfold.store.schema import REVISION
 from pinfold.store.signers import current_key_id
+from pinfold.store.stalls import on_thread
 from pinfold.store.transaction import Clock, Transaction
 from pinfold.swarm.actor import Actor
 from pinfold.swarm.authors import Authors
@@ -78,11 +78,12 @@ class Core:
         if admission not in list(AdmissionMode):
             raise Invalid(f"{admission!r} is not an admission mode", nearest(admission, map(str, AdmissionMode)))
         home, keyring = home_of(settings), keyring_of(settings)
-        try:
-            make_folder(home)
-        except OSError as error:
-            raise Invalid(f"cannot make the folder {home}: {error.strerror}") from None
         with _closed_on_error(Database(location_of(settings), clock)) as database:
+            database.check_can_hold_swarm()
+            try:
+                make_folder(home)
+            except OSError as error:
+                raise Invalid(f"cannot make the folder {home}: {error.strerror}") from None
             migrate(database)
             taken = Invalid(f"there is already a swarm at {database.name}")
             if database.read(tables.swarm.find):
@@ -140,7 +141,7 @@ class Core:
     def lane(self, name: str, may_leave: bool = False) -> Runner:
         """For an agent's requests. A send that `may_leave` for a host is acted on at once, and so commits alone."""
         if may_leave and (name not in self._actors or self._actors[name].forwarder.is_joined):
-            return asyncio.to_thread
+            return on_thread
         return partial(self.lanes.run, name)
 
     def actor(self, name: str) -> Actor:

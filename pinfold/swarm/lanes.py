@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pinfold.model.calls import Claim
+from pinfold.model.errors import Unavailable
 from pinfold.model.verdict import Verdict
 from pinfold.store.database import Database
+from pinfold.store.stalls import after_queueing
 
 T = TypeVar("T")
 _MOST_IN_A_COMMIT = 64
@@ -30,6 +32,7 @@ class _Job:
     work: Callable[[], Any]
     future: asyncio.Future[Any]
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    queued_since: float = field(default_factory=time.monotonic)
     result: Any = None
     error: BaseException | None = None
 
@@ -83,6 +86,8 @@ class Lanes:
                     while job:
                         jobs.append(job)
                         self._do(job)
+                        if isinstance(job.error, Unavailable):
+                            break  # Its answer must not wait while the next one stalls too.
                         agents.add(job.agent)
                         if job.is_denied:
                             denied.add(job.agent)
@@ -104,7 +109,7 @@ class Lanes:
     def _do(self, job: _Job) -> None:
         try:
             if not job.future.cancelled():
-                job.result = job.context.run(job.work)
+                job.result = job.context.run(after_queueing, job.queued_since, job.work)
         except BaseException as error:
             job.error = error
         with self._lock:

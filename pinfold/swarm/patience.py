@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from pinfold.model.errors import Unavailable
+from pinfold.store.stalls import on_thread
 
 T = TypeVar("T")
 Runner = Callable[[Callable[[], Any]], Awaitable[Any]]
 """Does blocking work off the event loop."""
 
 
-async def patiently(work: Callable[[], T], seconds: float = math.inf, run: Runner = asyncio.to_thread) -> T:
+async def patiently(work: Callable[[], T], seconds: float = math.inf, run: Runner = on_thread) -> T:
     """Does blocking work on a thread, again and again while it is `Unavailable` and there is time."""
     deadline, pause = time.monotonic() + seconds, 0.05
     while True:

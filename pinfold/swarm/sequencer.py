@@ -5,6 +5,7 @@ import atexit
 import logging
 import os
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -40,7 +41,8 @@ class Sequencer:
 
     def catch_up(self) -> int:
         """Returns the log's size, once every receipt that was committed before the call has its position on disk."""
-        with self._turn:
+        queued_since = time.monotonic()
+        with self._turn, self._database.reachable(queued_since):
             self._working = threading.get_ident()
             try:
                 return self._catch_up()

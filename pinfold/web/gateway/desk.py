@@ -13,6 +13,7 @@ from pinfold.model.errors import Invalid, NotAuthentic
 from pinfold.model.identity import Passport
 from pinfold.model.verdict import Verdict
 from pinfold.store import gateway
+from pinfold.store.stalls import on_thread
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import views
 from pinfold.swarm.core import Core
@@ -35,7 +36,7 @@ class Desk:
         if not caller.signed.is_signed_by(passport.public_key):
             raise NotAuthentic("the request is not signed with the key in its passport")
         last = _ending(caller, passport)
-        return await asyncio.to_thread(self._signing, lambda: self.core.gate.join(passport, last))
+        return await on_thread(lambda: self._signing(lambda: self.core.gate.join(passport, last)))
 
     async def submit(self, caller: Caller, request: Request, packed: wire.Packed | None = None) -> Verdict:
         last, content = _ending(caller, request), packed.content() if packed else None
@@ -46,7 +47,7 @@ class Desk:
         def decide(facts: Content | None) -> Verdict:
             return self._signing(lambda: self.core.gate.submit_from_outside(request, content, facts, last))
 
-        return await with_facts(decide, self._catalog, self.core.settings, asyncio.to_thread)
+        return await with_facts(decide, self._catalog, self.core.settings, on_thread)
 
     async def holdings(self, caller: Caller, after: str | None) -> wire.Holdings:
         def read(tx: Transaction) -> wire.Holdings:
@@ -62,7 +63,7 @@ class Desk:
 
     async def receipts(self, caller: Caller, start: int) -> wire.LogPage:
         await self.core.database.awrite(caller.spend)
-        records, more = await asyncio.to_thread(self._signing, lambda: party_page(self.core, caller.name, start))
+        records, more = await on_thread(lambda: self._signing(lambda: party_page(self.core, caller.name, start)))
         return wire.LogPage(records=tuple(records), more=more)
 
     def _signing(self, work: Callable[[], T]) -> T:
