@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partialmethod
-from threading import Thread
+from threading import Event, Lock, Thread
 from typing import Any
 
 from pinfold.app.acting import acting_or_none
@@ -16,11 +16,29 @@ from pinfold.app.stepping import Stepping, stepping
 from pinfold.model.errors import Invalid
 
 _STRAY = ContextVar("pinfold_stray", default=False)
+_NEEDED = Event()
+_PATCHING = Lock()
+
+
+def follow_threads() -> None:
+    """Says that a framework's tools or models must know the acting agent on any thread. It patches nothing yet."""
+    _NEEDED.set()
+    patch_threads_if_needed()
+
+
+def patch_threads_if_needed() -> None:
+    """Called before an agent's code runs, so a process that only loads an app is never patched.
+
+    Any tool can start a crew or call a chat model, so an app needs this once its process has imported such a
+    framework. Where no agent is acting, threads start as before.
+    """
+    if _NEEDED.is_set():
+        with _PATCHING:
+            _patch()
 
 
 @cache
-def follow_threads() -> None:
-    """Where no agent is acting, threads start as before."""
+def _patch() -> None:
     ThreadPoolExecutor.submit = partialmethod(_submit, ThreadPoolExecutor.submit)  # type: ignore[method-assign,assignment]
     Thread.start = partialmethod(_start, Thread.start)  # type: ignore[method-assign,assignment]
 

@@ -66,7 +66,7 @@ async def test_a_kept_store_opens_whole_and_goes_on(kept, swarm):
         await swarm.agent("carol").send("alice", "psst", tags=["leak"])
 
     swarm.person("olive").approve(swarm.approvals()[0])
-    swarm.resolve(swarm.unknown_outcomes()[0].id, happened=False)
+    swarm.resolve(swarm.unknown_outcomes()[0].id, happened=False, force=True)
     swarm.answer(swarm.prompts()[0].id, "yes")
     swarm.release("plain")
     await swarm.agent("warden").countersign("bob")

@@ -5,7 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from crewai import Agent, BaseLLM, Crew, LLMGuardrail, Task
+from crewai import BaseLLM, Crew, LLMGuardrail, Task
 from crewai.agents.agent_builder.utilities.base_token_process import TokenProcess
 from crewai.agents.tools_handler import ToolsHandler
 from crewai.tasks.conditional_task import ConditionalTask
@@ -18,16 +18,10 @@ from pinfold.adapters.crewai import callbacks
 from pinfold.adapters.crewai.cloning import copy_as, mixed
 from pinfold.adapters.crewai.governed import GovernedAgent, GovernedConverter, GovernedCrew, GovernedTask, gated
 from pinfold.adapters.crewai.models import SteppedLLM
-from pinfold.adapters.crewai.patching import require
 from pinfold.adapters.crewai.roster import Roster
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, role_of
 from pinfold.adapters.crewai.stand_in import StandInLLM
 from pinfold.adapters.crewai.work import Seat
-
-require(Crew, "_task_output_handler", "cache", "stream", "before_kickoff_callbacks", "task_callback")
-require(Task, "_guardrail", "_guardrails", "_guardrail_retry_counts")
-require(Agent, "_rpm_controller", "_token_process", "_tool_failures", "_times_executed", "_last_messages")
-require(Agent, "_original_role", "cache", "cache_handler", "tools_handler", "use_better_compaction")
 
 # CrewAI keeps each task's output in one database in the user's home, and empties it at every kickoff.
 _NO_REPLAY_LOG: Any = SimpleNamespace(reset=lambda: None, update=lambda *_: None)

@@ -1,21 +1,15 @@
-"""How the adapter reaches into CrewAI's classes, and the check that what it reaches for is still there."""
+"""How the adapter reaches into CrewAI's classes."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from pinfold.adapters.internals import require
 from pinfold.app.hooking import hooked
 
 T = TypeVar("T")
 Hook = Callable[..., Any]
 """Takes CrewAI's own method, then that method's arguments."""
-
-
-def require(owner: Any, *names: str) -> None:
-    """An override or a setting of something that CrewAI has renamed would do nothing, and nobody would notice."""
-    for name in names:
-        if not (hasattr(owner, name) or name in getattr(owner, "model_fields", ())):
-            raise AttributeError(f"{owner.__name__} has no `{name}`")
 
 
 def overriding(kind: type[T]) -> type[T]:

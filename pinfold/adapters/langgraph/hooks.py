@@ -11,6 +11,7 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.pregel import Pregel, _loop, _retry, _runner
 from langgraph.pregel.remote import RemoteGraph
 
+from pinfold.adapters import internals
 from pinfold.adapters.langgraph import checkpoint_ids, flags, gating, models, nodes, pauses, tasks, timeouts, visits
 from pinfold.adapters.langgraph.refusals import refuse
 from pinfold.app.hooking import hooked
@@ -52,15 +53,15 @@ def install() -> None:
 
 
 def install_for_middleware() -> None:
-    """`langchain` is optional and slow to import. Where it is not hooked, its middleware asks by a prompt."""
+    """For each app, since `langchain` is optional and may have been imported later than this. Raises `Invalid`."""
+    internals.check(internals.LANGGRAPH)
     if module := sys.modules.get(flags.MODULE):
         _hook_flags(module.HumanInTheLoopMiddleware)
 
 
 @functools.cache
 def _hook_flags(middleware: type[Any]) -> None:
-    if all(hasattr(middleware, name) for name in _FLAG_HOOKS):
-        _put([(middleware, name, hook) for name, hook in _FLAG_HOOKS.items()])
+    _put([(middleware, name, hook) for name, hook in _FLAG_HOOKS.items()])
 
 
 def _put(hooks: _Hooks) -> None:

@@ -1,7 +1,10 @@
 """The OpenAI Agents SDK, on Temporal's official plugin. `App` picks this adapter by itself."""
 
-from pinfold.adapters.openai_agents.adapter import OpenAIAgentsAdapter
-from pinfold.adapters.openai_agents.remote import remote_tools
+from pinfold.adapters import internals
+
+with internals.checked(internals.OPENAI_AGENTS):
+    from pinfold.adapters.openai_agents.adapter import OpenAIAgentsAdapter
+    from pinfold.adapters.openai_agents.remote import remote_tools
 
 __all__ = ["remote_tools"]
 

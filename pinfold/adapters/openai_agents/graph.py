@@ -7,6 +7,7 @@ from typing import Any
 from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, Handoff, HostedMCPTool
 from agents.mcp import MCPServer
 from agents.sandbox import SandboxAgent
+from agents.tool import _FailureHandlingFunctionToolInvoker
 
 from pinfold.adapters.openai_agents import extras
 from pinfold.adapters.openai_agents.hosted import is_hosted
@@ -54,7 +55,7 @@ def check_governable(agent: Agent[Any]) -> None:
             raise refuse(f"has the {type(tool).__name__} {name}", "Wrap the work in @function_tool.")
         if not (isinstance(tool.needs_approval, bool) or callable(tool.needs_approval)):
             raise refuse(f"sets needs_approval on {tool.name} to {tool.needs_approval!r}", "Give a bool or a function.")
-        if sub_agent(tool) and _given_to_as_tool(tool, "on_stream"):
+        if sub_agent(tool) and _has_on_stream(tool):
             raise refuse(f"sets on_stream on {tool.name}", "Leave it out, and start the run with `stream=True`.")
 
 
@@ -68,11 +69,13 @@ def handoff_target(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | None
 
 def sub_agent(tool: object) -> Agent[Any] | None:
     """The agent behind a tool made by `as_tool`."""
-    agent = getattr(tool, "_agent_instance", None)
+    agent = tool._agent_instance if isinstance(tool, FunctionTool) else None
     return agent if isinstance(agent, Agent) else None
 
 
-def _given_to_as_tool(tool: FunctionTool, option: str) -> Any:
-    """The SDK keeps these only in a closure."""
-    function = getattr(tool.on_invoke_tool, "_invoke_tool_impl", None)
-    return inspect.getclosurevars(function).nonlocals.get(option) if inspect.isfunction(function) else None
+def _has_on_stream(tool: FunctionTool) -> bool:
+    """The SDK keeps the options of `as_tool` only in a closure. A user's own `on_invoke_tool` hides that."""
+    invoker = tool.on_invoke_tool
+    if not isinstance(invoker, _FailureHandlingFunctionToolInvoker):
+        return False
+    return bool(inspect.getclosurevars(invoker._invoke_tool_impl).nonlocals.get("on_stream"))

@@ -40,8 +40,11 @@ def prepare_for(models: Iterable[object]) -> None:
 def is_default(provider: ModelProvider) -> bool:
     if type(provider) is not MultiProvider or provider.provider_map:
         return False
-    given = ("_client", "_stored_api_key", "_stored_base_url", "_stored_organization", "_stored_project")
-    return not any(getattr(provider.openai_provider, name, None) for name in given)
+    own = provider.openai_provider
+    # One that was given a client has none of the other attributes.
+    return not (
+        own._client or own._stored_api_key or own._stored_base_url or own._stored_organization or own._stored_project
+    )
 
 
 def is_unset(error: Exception) -> bool:
