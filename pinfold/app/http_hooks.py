@@ -172,9 +172,9 @@ _HOOKS: list[tuple[str, str, str, Native]] = [
     # The clients of OpenAI, Anthropic, Google and LiteLLM. A client's `send` sees a transport of any class. The
     # transports see what event hooks and CrewAI's interceptors have changed since.
     *(
-        (package, *hook)
+        (package, kind, method, hook)
         for package in ("httpx", "httpx2")
-        for hook in (
+        for kind, method, hook in (
             ("Client", "send", _httpx),
             ("HTTPTransport", "handle_request", _httpx),
             ("AsyncClient", "send", _async_httpx),

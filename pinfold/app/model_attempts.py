@@ -186,7 +186,7 @@ def current_attempt() -> Attempt:
 
 @asynccontextmanager
 async def attempting(
-    now: "Stepping", speaker: str, asked: Any, call: str | None, offered: Offered | None = None
+    now: "Stepping", speaker: str, asked: Any, call: str, offered: Offered | None = None
 ) -> AsyncIterator[Attempt]:
     """Goes around one attempt at a model call, and charges its tokens to the acting agent however it ends.
 

@@ -51,7 +51,7 @@ class Stepping(Acting):
         """Charges the budgets that count tokens. An `estimated` number is marked so on its receipt."""
 
     @abstractmethod
-    def metering(self, call: str | None, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
+    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
         """Around one attempt at the model call `call`, and its charge. It gives whether a budget counts tokens.
 
         An earlier attempt whose worker died is charged `estimate()`.

@@ -25,13 +25,13 @@ async def count_tokens(direct: "Direct", tokens: int, estimated: bool = False) -
 
 
 @asynccontextmanager
-async def metering(direct: "Direct", call: str | None, estimate: Callable[[], int]) -> AsyncIterator[bool]:
+async def metering(direct: "Direct", call: str, estimate: Callable[[], int]) -> AsyncIterator[bool]:
     """Goes around one attempt at the model call `call`, and its charge. Gives whether a budget counts tokens.
 
     The attempt is marked in the run's journal. If its worker dies, the next attempt charges `estimate()` for it.
     """
     counted = await patiently(direct.core.gate.counts_tokens, direct.patience)
-    if not (counted and call and direct.caller.run):
+    if not (counted and direct.caller.run):
         yield counted
         return
     journal, begun, charged = Journal(direct.core, direct.caller.run), (call, "begun"), (call, "charged")

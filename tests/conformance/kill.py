@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest_asyncio
@@ -25,6 +26,8 @@ class Aftermath:
     unknown: list[str]
     receipts: Counter
     """By kind."""
+    estimates: list[bool]
+    """For each charge of tokens, whether it is an estimate."""
 
 
 def refund(order):
@@ -62,7 +65,9 @@ async def after_kill(shared_rig):
         return held if (job, turn) == ("in-model", 1) and not held.arrived.is_set() else plans[job].get(turn, "Done.")
 
     await rig.begin()
+    counting = ExitStack()
     try:
+        counting.enter_context(rig.governed(engine="budgets: {tokens: {count: tokens, per: run}}"))
         rig.provider.script = script
         holds = [rig.hold(f"{job}:held") for job in JOBS]
         runs = {job: await rig.start(job) for job in JOBS}
@@ -86,8 +91,10 @@ async def after_kill(shared_rig):
                 requests[-1].results,
                 [call.tool for call in rig.swarm.unknown_outcomes() if call.run == run.run_id],
                 Counter(receipt.kind.value for receipt in rig.swarm.receipts(run=run.run_id)),
+                ["estimated" in use.evidence for use in rig.swarm.receipts(kind="model.use", run=run.run_id)],
             )
 
         return {job: await aftermath(job, run) for job, run in runs.items()}
     finally:
+        counting.close()
         await rig.end()

@@ -13,6 +13,10 @@ def test_a_kill_during_a_model_call_repeats_that_call_alone(after_kill):
     assert run.effects == {"1": 1, "2": 1}
 
 
+def test_a_model_call_that_was_killed_is_charged_an_estimate(after_kill, framework):
+    assert after_kill["in-model"].estimates == ([False, True, False, False] if framework.has_models else [])
+
+
 def test_a_tool_that_was_killed_never_runs_twice_even_if_the_model_asks_again(after_kill):
     run = after_kill["in-tool"]
 

@@ -289,6 +289,7 @@ async def test_what_only_the_request_shows_is_refused_once_and_nothing_is_sent(s
     [
         ("web_search_options", lambda: member("a", llm=crewai.LLM("gpt-4o", web_search_options={}))),
         ("web_search", lambda: member("a", llm=crewai.LLM("gpt-4o", extra_body={"tools": [SEARCH]}))),
+        ("tool_search", lambda: member("a", llm=crewai.LLM("anthropic/claude-sonnet-4-5", tool_search=True))),
         ("gpt-5-search-api", lambda: member("a", llm="openai/gpt-5-search-api")),
         ("prompt", lambda: create_agent(ChatOpenAI(model_kwargs={"prompt": {"id": "p"}}), [])),
         ("enable_search", lambda: create_agent(ChatOpenAI(extra_body={"enable_search": True}), [])),

@@ -123,4 +123,9 @@ async def test_every_models_answer_is_counted_once(swarm, provider):
 
     assert (await swarm.run(desk, "go", on_behalf_of="ann")).final_output == "Done."
 
-    assert [each.spent for each in swarm.budgets("tokens", on_behalf_of="ann")[0].spending] == [20]
+    uses = [
+        (each.evidence["charged"]["tokens"], "estimated" in each.evidence) for each in swarm.receipts(kind="model.use")
+    ]
+    lost = uses[3][0]
+    assert uses == [(5, False)] * 3 + [(lost, True), (5, False)]
+    assert [each.spent for each in swarm.budgets("tokens", on_behalf_of="ann")[0].spending] == [20 + lost]

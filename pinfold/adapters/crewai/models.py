@@ -189,9 +189,10 @@ def _for_one_call(original: BaseLLM) -> BaseLLM:
         return original  # The user's own class, which may keep anything on itself.
     model: Any = bare_copy(original, type(original))
     model._token_usage = dict.fromkeys(original._token_usage, 0)
+    is_native = type(model).__module__.startswith("crewai.llms.providers.")
     if isinstance(model, LLM):
         model.additional_params = {**model.additional_params, "max_retries": 0}
-    elif hasattr(model, "_get_sync_client") and hasattr(client := model._get_sync_client(), "with_options"):
+    elif is_native and hasattr(client := model._get_sync_client(), "with_options"):
         model._client = client.with_options(max_retries=0)
     return model  # type: ignore[no-any-return]
 

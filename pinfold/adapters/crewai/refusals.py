@@ -76,7 +76,8 @@ def _check_models(where: str, owner: Subject) -> None:
 def _check_model(where: str, model: Any) -> None:
     """Refuses on loading what would be refused on its way out."""
     _check(where, model, _MODEL)
-    if isinstance(model, BaseLLM):
+    # A class of the user's own may take any keyword, and need not send it.
+    if isinstance(model, BaseLLM) and type(model).__module__.startswith("crewai."):
         refuse_provider_tools(where, {"model": model.model, **model.additional_params})
 
 

@@ -139,10 +139,10 @@ def _without_retries(model: BaseChatModel) -> BaseChatModel:
     """Those of an OpenAI client, which would multiply Pinfold's. A client of the user's own making is left alone."""
     clients = {}
     for root, part in (("root_client", "client"), ("root_async_client", "async_client")):
-        client = vars(model).get(root)
-        if hasattr(client, "with_options") and getattr(vars(model).get(part), "_client", None) is client:
-            clients[root] = vars(model)[root].with_options(max_retries=0)
-            clients[part] = type(vars(model)[part])(clients[root])
+        resource: Any = vars(model).get(part)
+        if type(resource).__module__.startswith("openai.resources.") and resource._client is vars(model).get(root):
+            clients[root] = resource._client.with_options(max_retries=0)
+            clients[part] = type(resource)(clients[root])
     return model.model_copy(update=clients) if clients else model
 
 

@@ -17,7 +17,7 @@ from pinfold.adapters.openai_agents import extras, providers
 from pinfold.adapters.openai_agents.hosted import Offer, is_hosted
 from pinfold.adapters.openai_agents.stand_in import StandInModel
 from pinfold.adapters.openai_agents.streaming import no_run_streamed, streamed
-from pinfold.app.acting import Caller
+from pinfold.app.acting import Caller, acting
 from pinfold.app.adapter import Host
 from pinfold.app.model_attempts import attempting
 from pinfold.app.stand_in import StandIn
@@ -122,8 +122,9 @@ class _Advised(Model):
                 model, call = self._resolve(), self._call()
                 schemas = [getattr(tool, "params_json_schema", None) for tool in tools]
                 asked = None if isinstance(model, StandInModel) else [instructions, input, schemas]
+                covers = offer.covers if offer else None
                 async with (
-                    attempting(await self._acting(), self._key.agent, asked, call, offer and offer.covers) as attempt,
+                    attempting(await self._acting(), self._key.agent, asked, call, covers) as attempt,
                     await self._speaking(call) as say,
                 ):
                     ask = partial(streamed, say, model) if say else model.get_response
@@ -143,13 +144,15 @@ class _Advised(Model):
             return None
         return await Offer.judged(replace(await self._acting(), chosen=offering.capability), self._hosted)
 
-    def _call(self) -> str | None:
-        """The same for every attempt. None in a tool or a guardrail, whose activity may make many calls."""
-        return fingerprint(self._key.run, activity.info().activity_id) if providers.in_model_activity() else None
+    def _call(self) -> str:
+        """The same for every attempt. A tool or a guardrail may make many calls in its one activity."""
+        if providers.in_model_activity():
+            return fingerprint(self._key.run, activity.info().activity_id)
+        return acting().steps.name("model call", self._key.agent)
 
-    async def _speaking(self, call: str | None) -> AbstractAsyncContextManager[Say | None]:
+    async def _speaking(self, call: str) -> AbstractAsyncContextManager[Say | None]:
         key = self._key
-        if not (key.stream and call):
+        if not key.stream:
             return nullcontext()
         return (await self._acting()).speaking(key.agent, call, key.guarded)
 
