@@ -141,7 +141,7 @@ def _without_retries(model: BaseChatModel) -> BaseChatModel:
     for root, part in (("root_client", "client"), ("root_async_client", "async_client")):
         resource: Any = vars(model).get(part)
         if type(resource).__module__.startswith("openai.resources.") and resource._client is vars(model).get(root):
-            clients[root] = resource._client.with_options(max_retries=0)
+            clients[root] = vars(model)[root].with_options(max_retries=0)
             clients[part] = type(resource)(clients[root])
     return model.model_copy(update=clients) if clients else model
 
