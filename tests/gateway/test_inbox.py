@@ -2,6 +2,7 @@ import asyncio
 
 from pinfold.model import wire
 from tests.gate.rig import on_sqlite
+from tests.gateway.support import Vendor
 from tests.runs.support import until
 
 
@@ -52,6 +53,15 @@ async def test_an_evicted_vendor_can_only_read_its_mail_and_its_evidence(rig, ve
     assert (await vendor.ask(*vendor.sending()))["denial"]["deny_reason"] == "subject_evicted"
     assert len(await vendor.mail()) == 1
     assert "enforcement.evict" in [record.get("kind") for record in (await vendor.ask(wire.RECEIPTS))["records"]]
+
+
+async def test_a_revoked_key_neither_reads_nor_drops_the_mail_that_waits_for_the_next(rig, vendor):
+    sent = rig.send("bob", "vendor").id
+    rig.swarm.revoke_agent("vendor")
+
+    assert (await vendor.mail(), await vendor.ask(*vendor.acknowledging(sent))) == ([], {"count": 0})
+    successor = await Vendor(rig, vendor.http, "vendor").admitted()
+    assert [each["id"] for each in await successor.mail()] == [sent]
 
 
 async def test_a_send_that_is_signed_anew_is_decided_once(rig, vendor):

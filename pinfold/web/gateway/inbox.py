@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
+from pinfold.model.identity import Standing
 from pinfold.model.wire import Body, Inbox, Mail
 from pinfold.store import gateway, tables
 from pinfold.store.records import DeliveryRow
@@ -68,8 +69,15 @@ class Inboxes:
 
 def acknowledge(tx: Transaction, caller: Caller, ids: Sequence[str]) -> int:
     caller.spend(tx)
+    if _is_revoked(tx, caller.name):
+        return 0
     tx.execute(gateway.drop_expired, {"agent": caller.name, "now": tx.now})
     return sum(tx.execute(gateway.drop_unread, {"agent": caller.name, "id": each}) for each in ids)
+
+
+def _is_revoked(tx: Transaction, name: str) -> bool:
+    """Its key may be a thief's, so its mail is held until it joins anew."""
+    return tables.agents.get(tx, name=name).status is Standing.REVOKED
 
 
 def _marks(tx: Transaction) -> Marks:
@@ -77,6 +85,8 @@ def _marks(tx: Transaction) -> Marks:
 
 
 def _inbox(tx: Transaction, name: str, limit: int, question: str | None, room: int) -> Inbox:
+    if _is_revoked(tx, name):
+        return Inbox(mail=(), hopeless="no reply will come: the host has revoked you" if question else None)
     query = gateway.unread_replies if question else gateway.unread_mail
     mail = []
     for delivery in query.all(tx, agent=name, now=tx.now, limit=limit, question=question):
