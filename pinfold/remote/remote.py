@@ -97,7 +97,8 @@ class Remote:
         self._questions.add(question)
         try:
             replies = await self._wait(patience, 1, question)
-            await self.acknowledge(*replies)
+            with suppress(Unavailable):  # The host may have dropped the reply all the same.
+                await self.acknowledge(*replies)
         finally:
             self._questions.discard(question)
         if not replies:

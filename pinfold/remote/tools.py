@@ -5,12 +5,13 @@ import functools
 import json
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from pinfold.app.verbs import SendOptions
 from pinfold.model.envelope import Message, Performative
-from pinfold.model.errors import Invalid, PinfoldError, error_text
+from pinfold.model.errors import Invalid, PinfoldError, Unavailable, error_text
 from pinfold.model.times import duration
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ def tool_functions(remote: "Remote", options: ToolOptions) -> list[ToolFunction]
     async def read_messages(wait: bool = False) -> str:
         """Gives new messages from other agents, each only once. Set wait to wait for one if there is none yet."""
         mail = await remote.receive(timeout=patience if wait else "0s", limit=_MESSAGES_AT_ONCE)
-        await remote.acknowledge(*mail)
+        with suppress(Unavailable):  # The host may have dropped the mail all the same, so this can be the only copy.
+            await remote.acknowledge(*mail)
         return _shown(mail) or "There are no new messages."
 
     send_message.__doc__ = (

@@ -6,8 +6,11 @@ import json
 
 import pytest
 
+from pinfold.model import wire
 from pinfold.remote.tools import tool_functions
 from tests.provider import calling, saying
+from tests.remote.support import hang_up
+from tests.runs.support import until
 
 
 async def openai_agents(tools):
@@ -65,3 +68,16 @@ async def test_a_models_mistakes_are_answers_and_send_nothing(host, vendor):
     assert host.mail() == []
     assert "no reply came" in await ask("buyer", '{"is": "text"}')
     assert host.mail() == ['{"is": "text"}']
+
+
+async def test_mail_is_not_lost_with_the_answer_to_its_acknowledgement(host, front, vendor):
+    _, ask, read = tool_functions(vendor, {})
+    front.spoil[wire.ACKNOWLEDGEMENTS] = hang_up
+    await host.buyer.send("vendor", "Your price?")
+
+    assert "Your price?" in await read()
+
+    asking = asyncio.create_task(ask("buyer", "How many?"))
+    await until(host.mail)
+    await host.buyer.send("vendor", "Twelve.", in_reply_to=host.swarm.inbox("buyer")[0].id)
+    assert "Twelve." in await asking
