@@ -13,7 +13,8 @@ from tests.rehearsal.support import ask, govern, pay
 def approvals(rig, count, quorum=1):
     govern(rig, ask("dear", "true") + POLICY, f"approvals: {{clerk: {{quorum: {quorum}}}}}")
     for each in range(count):
-        pay(rig, 100 + each, step=f"pay {each}", run=rig.run_for("ann"))
+        run = rig.run_for("ann")
+        pay(rig, 100 + each, step=run, run=run)
 
 
 def running_calls(rig, count):
@@ -21,7 +22,7 @@ def running_calls(rig, count):
     for each in range(count):
         run = rig.run_for("ann")
         for _ in range(2):
-            pay(rig, 100 + each, step=f"pay {each}", run=run)
+            pay(rig, 100 + each, step=run, run=run)
 
 
 def silent_calls(rig, count):

@@ -76,7 +76,8 @@ def test_a_double_click_acts_once_and_the_page_says_so(rig, open_tab, pressed):
 
     for done, gap in enumerate(GAPS_MS, 1):
         page = tabs[done % 2]
-        page.goto(pressed.path)
+        if not button(page, pressed.label).count():  # Someone who works down a queue leaves no page that has the next.
+            page.goto(pressed.path)
         pressed.prepare(page)
         click_twice(page, centre(button(page, pressed.label)), gap)
 

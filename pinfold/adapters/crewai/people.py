@@ -6,10 +6,8 @@ from typing import Any
 from crewai.agents.parser import AgentFinish
 from crewai.core.providers.human_input import ExecutorContext, SyncHumanInputProvider
 
-from pinfold.adapters.crewai.patching import require
 from pinfold.adapters.crewai.work import current_work, now, settle
 
-require(SyncHumanInputProvider, "handle_feedback", "_get_output_string")
 _FEEDBACK = {"anyOf": [{"type": "string"}, {"enum": [True, None]}]}
 
 
