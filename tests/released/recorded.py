@@ -1,6 +1,7 @@
 """What users keep: a store with its keys, and bundles. `python -m tests.released.recorded` records today's format.
 
-Each folder is named after its store's format. If one stops opening, write a migration, and leave the files alone.
+That replaces today's folder, so run it only while the format is unreleased. Each folder is named after its store's
+format. If one stops opening, write a migration, and leave the files alone.
 """
 
 import shutil
@@ -43,6 +44,7 @@ def record(folder):
 
 
 if __name__ == "__main__":
+    shutil.rmtree(KEPT / REVISION, ignore_errors=True)
     (KEPT / REVISION).mkdir(parents=True)
     # Relative paths, since a constitution keeps the names of its files.
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
