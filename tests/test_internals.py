@@ -131,6 +131,13 @@ def test_every_private_attribute_is_checked(adapter):
     assert foreign_names(modules) - checked == set(), "List these in pinfold/adapters/internals.py."
 
 
+def test_no_name_is_checked_that_is_no_longer_used():
+    source = "".join(file.read_text() for file in sources("pinfold") if file != Path(internals.__file__))
+    used = set(re.findall(r"\w+", source))
+
+    assert {path for path in listed(LIBRARIES) if path.rpartition(".")[2] not in used} == set()
+
+
 def test_no_private_attribute_is_read_with_a_default():
     found = [lookup for tree in sources("pinfold/adapters").values() for lookup in silent_lookups(tree)]
 
@@ -174,7 +181,7 @@ def test_every_listed_name_is_there_and_would_be_missed(adapter):
     ("adapter", "owner", "name", "library"),
     [
         ("openai_agents", "agents.OpenAIProvider", "__init__", "openai-agents"),
-        ("openai_agents", "agents.OpenAIChatCompletionsModel", "_fetch_response", "openai-agents"),
+        ("openai_agents", "agents.mcp.MCPUtil", "_extract_static_meta", "openai-agents"),
         (
             "openai_agents",
             "temporalio.openai_agents._model_parameters",

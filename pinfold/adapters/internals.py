@@ -37,14 +37,11 @@ OPENAI_AGENTS = (
             "agents:Agent.as_tool": "on_stream",
             "agents:FunctionTool": "_agent_instance __wrapped__",
             "agents:Handoff": "_agent_ref",
-            "agents:OpenAIChatCompletionsModel": "_fetch_response",
             "agents:OpenAIProvider": "_client _stored_api_key _stored_base_url _stored_organization _stored_project",
             "agents:RunResult": "_last_agent",
             "agents.mcp:MCPServer": "_error_name",
             "agents.mcp:MCPUtil": "_extract_static_meta",
-            "agents.mcp._compat": (
-                "MCP_HTTPX MCP_V2 MCPError mcp_error_code mcp_error_message result_is_error tool_input_schema"
-            ),
+            "agents.mcp._compat": "MCP_HTTPX MCP_V2 MCPError mcp_error_code result_is_error",
             "agents.mcp.server": "_create_default_streamable_http_client",
             "agents.mcp.server:_MCPServerWithClientSession": (
                 "_apply_dynamic_tool_filter _cleanup_lock _request_lock _serialize_session_requests"
