@@ -12,7 +12,7 @@ from typing import Any
 
 from pinfold.model.calls import SILENCE, Doubt, Outcome
 from pinfold.model.content import plain_json
-from pinfold.model.errors import Denied, Unavailable
+from pinfold.model.errors import Denied, ToolFailed, Unavailable, error_text, message_of
 from pinfold.model.outcomes import ResultLost, keeping_result, may_have_taken_effect
 from pinfold.model.settings import Settings
 from pinfold.store import tables
@@ -42,6 +42,12 @@ class ToolEnd:
         if isinstance(error, ResultLost):
             return cls(Outcome.of_error(error), "result_lost", error)
         return cls(Outcome.of_error(error), "outcome_unknown" if may_have_taken_effect(error) else None, error)
+
+    def for_operator(self) -> str:
+        """The error without the "try again" that a framework words it with, unless that wording hides something."""
+        cause, words = self.error and self.error.__cause__, str(self.outcome.setback)
+        is_reworded = isinstance(self.error, ToolFailed) and cause is not None and message_of(cause) in words
+        return error_text(cause) if cause and is_reworded else words
 
 
 # The loop alone would not keep them.

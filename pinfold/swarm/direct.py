@@ -213,8 +213,8 @@ class Direct(Stepping):
         """Returns whether the outcome is unknown. A lost result blocks the tool too, but its caller is told of it."""
         call, outcome = cast(str, claim.verdict.id), end.outcome
         is_unknown = end.doubt is not None and claim.on_retry == "refuse"
-        if is_unknown and outcome.status == "denied":
-            outcome = Outcome(status="failed", value=outcome.setback)
+        if is_unknown:
+            outcome = Outcome(status="failed", value=end.for_operator())
         fields = {"status": "outcome_unknown" if is_unknown else outcome.status, "doubt": end.doubt}
         await self.record(call, outcome, fingerprint(call, fresh_id()), **fields)
         return is_unknown and end.doubt == "outcome_unknown"

@@ -200,3 +200,20 @@ async def test_outside_a_run_one_key_is_one_call(rig):
     with pytest.raises(Invalid, match="already used for a different request"):
         await alice.call_once("first", pay, amount=6)
     assert rig.effects == [("pay", 5)] * 2
+
+
+@cases(("ran", "will_run"), {"ran": ("idempotent", None), "will run": (None, "idempotent")})
+def test_a_call_is_repeated_only_if_both_attempts_say_that_it_is_idempotent(rig, ran, will_run):
+    assert may_run(rig.claim("look", step="s", safety=ran))
+    assert reason(rig.claim("look", step="s", safety=will_run).verdict) == "outcome_unknown"
+
+
+def test_a_silent_attempt_may_be_running_until_its_timeout_and_then_blocks_its_run(rig):
+    run = rig.start().id
+    call = rig.claim(run=run).verdict.id
+    rig.clock.advance("5m1s")
+    assert reason(rig.claim(arguments={"amount": 6, "memo": ""}, run=run).verdict) == "outcome_unknown"
+    with pytest.raises(Invalid, match="may still be running, and counts as ended after 14s"):
+        rig.swarm.resolve(call, happened=False)
+    rig.clock.advance("14s")
+    assert rig.swarm.resolve(call, happened=False) == call

@@ -16,6 +16,8 @@ FOLDER = Path(os.environ["SHOP_FOLDER"])
 APP = FOLDER.name
 MODEL = "gpt-4.1"
 COLLEAGUES = ("specialist", "auditor")
+# What lies behind a tool's error after its effect, by the order that it was given.
+ERRORS = {"timeout": TimeoutError, "refused": ConnectionRefusedError}
 
 
 def instructions(agent):
@@ -31,6 +33,10 @@ def act(tool, order):
             effects.write(json.dumps([tool, order, agent]) + "\n")
     while (FOLDER / f"hold-{order}").exists():
         time.sleep(0.02)
+    if error := ERRORS.get(order):
+        with (FOLDER / "keys.log").open("a") as keys:
+            keys.write(pinfold.current().idempotency_key + "\n")
+        raise RuntimeError("the bank is in trouble") from error()
 
 
 def refund(order: str, amount: float) -> str:
@@ -48,7 +54,7 @@ async def restock(order: str) -> str:
 def ship(order: str) -> str:
     """Ships an order."""
     act("ship", order)
-    raise RuntimeError("the van has broken down")
+    raise ValueError(10**5000) if order == "unspeakable" else RuntimeError("the van has broken down")
 
 
 def read_page(number: int, size: int) -> str:
@@ -105,6 +111,7 @@ def wrapped(wrap):
 def declare(app, tools):
     app.agent(manager)
     app.tool(tools["restock"], idempotent=True)
+    app.tool([tools["read_reviews"]], read_only=True)
     bargains = ["discount", "mark_down", "haggle"]
     app.grant("clerk", "generous", pinfold.Scope.for_action("tool.call", tools=bargains, max={"percent": 90}))
     app.grant("clerk", "modest", pinfold.Scope.for_action("tool.call", tools=bargains, max={"percent": 10}))
