@@ -16,6 +16,7 @@ from pinfold.model.calls import Safety
 from pinfold.model.constitution import ToolRecord
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Tier
+from pinfold.model.pins import Definition, Listing
 from pinfold.model.times import Duration
 
 
@@ -76,6 +77,7 @@ class Catalog:
         self.resources = Resources(declared.resources)
         self.facts = providers(declared.facts, self.resources.names)
         self.sessions = declared.sessions
+        self.pinned: Mapping[str, Definition] | None = None
         sources = [*(member.source for member in self.members.values()), *declared.helpers]
         self._adapters = {
             kind: kind(
@@ -99,9 +101,22 @@ class Catalog:
             adapter.check(self)
 
     @cached_property
+    def listings(self) -> list[Listing]:
+        """Read when first needed, since a client has no reason to ask servers for their tools."""
+        return [listing for adapter in self.adapters for listing in adapter.listings()]
+
+    def pin(self, definitions: Mapping[str, Definition]) -> None:
+        """Of its servers' tools, the app now has only these, as they are defined here."""
+        self.pinned = definitions
+        for cached in ("tools", "_by_source"):
+            vars(self).pop(cached, None)
+
+    @cached_property
     def tools(self) -> dict[str, Tool]:
-        """Read when first needed, since a client has no reason to ask servers for theirs."""
-        return self._by_name([tool for each in self.adapters for tool in (*each.tools, *each.remote_tools())])
+        """Until `pin` is called, servers' tools are as they list them, and no hint is trusted."""
+        if (pinned := self.pinned) is None:
+            pinned = {name: tool.without_annotations() for each in self.listings for name, tool in each.tools.items()}
+        return self._by_name([tool for each in self.adapters for tool in (*each.tools, *each.remote_tools(pinned))])
 
     @cached_property
     def _by_source(self) -> dict[Hashable, Tool]:

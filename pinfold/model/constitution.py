@@ -7,6 +7,7 @@ from pinfold.model.base import Digest, Frozen, Label, Name, Names, Tags
 from pinfold.model.calls import Safety
 from pinfold.model.documents import Request
 from pinfold.model.facts import FactRecord
+from pinfold.model.pins import Pins
 from pinfold.model.times import Duration
 
 
@@ -67,6 +68,7 @@ class Manifest(Frozen):
     facts: tuple[FactRecord, ...] = ()
     constitution_files: Digest | None = None
     """A fingerprint of the files as last applied. An unchanged pair is not activated again."""
+    pins: Pins | None = None
 
 
 class Deployment(Request):

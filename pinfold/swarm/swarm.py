@@ -70,9 +70,12 @@ class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Ro
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def apply(self, app: App) -> Applied:
-        """Admits, records, issues and activates what the app declares. What was revoked or evicted stays so."""
-        return apply(self._core, app, app.catalog())
+    def apply(self, app: App, *, accept: str | Iterable[str] = ()) -> Applied:
+        """Admits, records, issues and activates what the app declares. What was revoked or evicted stays so.
+
+        What an MCP server has changed is returned in `unaccepted`. To accept a change, give its `id` in `accept`.
+        """
+        return apply(self._core, app, app.catalog(), {accept} if isinstance(accept, str) else set(accept))
 
     def agent(self, name: str) -> AgentHandle:
         """Acts as an agent whose key is here."""

@@ -18,6 +18,7 @@ from pinfold.app.catalog import Catalog
 from pinfold.swarm.attempts import let_tools_finish
 from pinfold.swarm.core import Core
 from pinfold.swarm.cosigning import keep_witnessed
+from pinfold.swarm.pinning import hold_to_pins
 from pinfold.swarm.rehearsal.shadowing import Follower
 from pinfold.swarm.relay import relay
 from pinfold.swarm.webhooks import Announcer
@@ -42,6 +43,7 @@ class _Assembly:
     """An app's parts, as both a worker and a replayer take them."""
 
     def __init__(self, core: Core, catalog: Catalog) -> None:
+        hold_to_pins(core, catalog)
         catalog.records()  # A server that cannot list its tools stops the worker now, and not in a run.
         host = RunActivities(core, catalog)
         parts = [adapter.worker_parts(host) for adapter in catalog.adapters]
