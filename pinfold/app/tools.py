@@ -22,6 +22,7 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from pinfold.app.argument_patterns import check_pattern_time
 from pinfold.model.content import check_depth, check_size
 from pinfold.model.errors import Invalid, describe
 from pinfold.model.outcomes import OutcomeUnknown
@@ -103,6 +104,7 @@ def describing_arguments(tool: str) -> Iterator[None]:
 
 def validated(model: type[BaseModel], arguments: str) -> tuple[BaseModel, dict[str, Any]]:
     """Strictly: `true` is no amount, and `"5"` is no number."""
+    check_pattern_time(model, arguments)
     try:
         instance = model.model_validate_json(arguments, strict=True)
     except ValidationError:

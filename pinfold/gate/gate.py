@@ -14,7 +14,6 @@ from pinfold.gate import (
     membership,
     outsiders,
     running,
-    tagging,
 )
 from pinfold.gate.authenticating import Authenticator, lock_signer
 from pinfold.gate.ledger import Ledger, LogKeys, ParsedConstitution, no_such_agent
@@ -25,6 +24,7 @@ from pinfold.model import calls, identity, runs
 from pinfold.model.canonical import fingerprint
 from pinfold.model.chain import ChainProgress
 from pinfold.model.content import Content
+from pinfold.model.deferring import finish_here
 from pinfold.model.documents import Request
 from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Invalid
@@ -209,13 +209,8 @@ class Gate:
             ledger.close()
             return result, ledger.woke
 
-        while True:
-            try:
-                result, woke = self._database.write(in_ledger)
-                break
-            except tagging.Unread as payload:
-                self._database.commit_so_far()
-                payload.read()
+        # A slow pattern undoes the transaction, is matched with no lock held, and has it start again.
+        result, woke = finish_here(lambda: self._database.write(in_ledger), self._database.commit_so_far)
         if woke:
             self._database.once_settled(self._tell_of_wakeups)
         return result

@@ -18,6 +18,7 @@ from pinfold.model.approvals import ProposedBefore
 from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.content import Content
+from pinfold.model.deferring import without_stalling
 from pinfold.model.documents import Request, fresh_id
 from pinfold.model.envelope import Draft, Message
 from pinfold.model.errors import Invalid, PinfoldError, ToolFailed, Unavailable, error_text
@@ -157,14 +158,15 @@ class Direct(Stepping):
             except SetAside:
                 use = use.model_copy(update={"step": next_name(use.step)})
             except ProposedBefore as before:
-                return await claim(as_proposed(tool, use, before.arguments, self.settings), recall=False)
+                proposed = partial(as_proposed, tool, use, before.arguments, self.settings)
+                return await claim(await without_stalling(proposed, self.caller.agent), recall=False)
 
     async def _claim(
         self, tool: Tool, use: ToolUse, *, resumable: bool, timeout: timedelta | None, step: str | None, recall: bool
     ) -> tuple[Claim, BoundCall | None]:
         bound = None
         try:
-            bound = tool.bind(use.arguments, self.settings)
+            bound = await without_stalling(partial(tool.bind, use.arguments, self.settings), self.caller.agent)
             content = Content.of(bound.arguments, "the arguments")
         except PinfoldError:
             raise

@@ -17,6 +17,7 @@ from pinfold.adapters.langgraph.calls import Prepared
 from pinfold.adapters.langgraph.context import renewed_argument
 from pinfold.adapters.langgraph.values import Unwritable, read, shown, written
 from pinfold.app.adapter import Adapter
+from pinfold.app.argument_patterns import check_pattern_time
 from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, BoundCall, Tool, as_received, changed_kind
 from pinfold.app.verbs import chosen_capability
@@ -63,6 +64,8 @@ def prepare(
     """Validates as LangChain does, and once, so that the function gets the very values that are judged."""
     if isinstance(given, dict):
         given = {**_defaults(tool), **given}
+        if isinstance(schema := tool.args_schema, type) and issubclass(schema, BaseModel):
+            check_pattern_time(schema, given)
     try:
         args, kwargs = tool._to_args_and_kwargs(given, call_id)
     except ToolException as error:

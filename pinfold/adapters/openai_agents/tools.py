@@ -20,9 +20,6 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-from referencing import Registry
 
 from pinfold.adapters.openai_agents.graph import sub_agent
 from pinfold.app.acting import Acting, acting
@@ -30,6 +27,7 @@ from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, BoundCall, Tool, validated
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Denied, LimitExceeded, ToolFailed, error_text
+from pinfold.model.json_schemas import schema_fault
 from pinfold.model.outcomes import OutcomeUnknown, ResultLost, keeping_result
 
 
@@ -117,9 +115,8 @@ def checked_arguments(schema: dict[str, Any], text: str) -> Any:
         arguments = {**defaults, **json.loads(text)}
     except (ValueError, TypeError, RecursionError):
         raise BadArguments("the arguments are not a JSON object") from None
-    # An empty registry, so that no `$ref` is fetched from the network.
-    if fault := best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(arguments)):
-        raise BadArguments(f"{fault.json_path}: {fault.message[:300]}")
+    if fault := schema_fault(schema, arguments):
+        raise BadArguments(fault)
     return arguments
 
 
