@@ -27,7 +27,7 @@ from pinfold.model.content import Content
 from pinfold.model.deferring import finish_here
 from pinfold.model.documents import Request
 from pinfold.model.erasure import ERASED, Erased
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, PinfoldError
 from pinfold.model.retries import SET_ASIDE, SetAside
 from pinfold.model.settings import Settings
 from pinfold.model.verdict import DenyReason, Verdict
@@ -151,7 +151,9 @@ class Gate:
 
         return self._transact(step)
 
-    def close_orphan(self, run_id: str, status: runs.RunStatus, why: str, execution: str | None = None) -> None:
+    def close_orphan(
+        self, run_id: str, status: runs.RunStatus, why: str | PinfoldError, execution: str | None = None
+    ) -> None:
         """Ends a run whose workflow is gone, or has ended as that `execution`. Durable on return."""
 
         def close(ledger: Ledger) -> None:

@@ -26,8 +26,10 @@ def signatures(tools: Iterable[ToolRecord]) -> dict[str, dict[str, Any]]:
 def _check(tx: Transaction, constitution: Files, settings: Settings) -> Checked:
     policy, engine = constitution.sources
     tools = [row.record for row in tables.tools.all(tx)]
-    checked = check_constitution(policy, engine, signatures(tools), settings, recorded_facts(tx))
-    check_tool_tags(checked.engine, engine.name, tools)
+    facts = recorded_facts(tx)
+    with tx.computing():
+        checked = check_constitution(policy, engine, signatures(tools), settings, facts)
+        check_tool_tags(checked.engine, engine.name, tools)
     return checked
 
 

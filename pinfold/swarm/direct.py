@@ -13,6 +13,7 @@ from typing import Any, Literal, NoReturn, TypeVar, cast
 from pinfold.app.acting import Caller, Steps, ToolUse
 from pinfold.app.catalog import Catalog, safety_of
 from pinfold.app.stepping import Say, Stepping
+from pinfold.app.strays import patch_threads_if_needed
 from pinfold.app.tools import BadArguments, BoundCall, Tool
 from pinfold.model.approvals import ProposedBefore
 from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
@@ -70,6 +71,7 @@ class Direct(Stepping):
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
         """Takes a caller whose context is JSON."""
+        patch_threads_if_needed()
         return cls(caller, Steps(root), core.settings, catalog, None, core, {}).unpacked()
 
     async def step(self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]]) -> Any:
@@ -97,7 +99,7 @@ class Direct(Stepping):
     async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
         await metering.count_tokens(self, tokens, estimated)
 
-    def metering(self, call: str | None, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
+    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
         return metering.metering(self, call, estimate)
 
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:

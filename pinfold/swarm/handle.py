@@ -1,6 +1,5 @@
 """Acting as an agent outside a run, in a program that holds its key."""
 
-import asyncio
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, cast
@@ -27,6 +26,7 @@ from pinfold.model.identity import Countersignature, Revocation
 from pinfold.model.tags import Attestation
 from pinfold.rules.enforcement import awaits_countersign
 from pinfold.store import cases
+from pinfold.store.stalls import on_thread
 from pinfold.swarm import views
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
@@ -79,7 +79,7 @@ class AgentHandle:
         value, tag = verbs.attestation(content, tag, self._core.settings)
         held = Content.of(value, "the content")
         submit = partial(self._actor.submit, Attestation, _step(idempotency_key), held)
-        verdict = await asyncio.to_thread(submit, tag=tag, payload_digest=held.digest)
+        verdict = await on_thread(partial(submit, tag=tag, payload_digest=held.digest))
         return cast(str, verdict.or_raise().id)
 
     async def check(self, capability: str, action: ActionDescriptor | str) -> str:
@@ -89,7 +89,7 @@ class AgentHandle:
         if (values := fields.pop("values")) is not None:
             content = Content.of(plain_json(values, "the values", self._core.settings), "the values")
         fields |= {"capability": await self._resolve(capability), "values_digest": content and content.digest}
-        verdict = await asyncio.to_thread(self._actor.submit, CapabilityCheck, None, content, **fields)
+        verdict = await on_thread(partial(self._actor.submit, CapabilityCheck, None, content, **fields))
         return verdict.or_raise().receipts[0].id
 
     async def issue(self, scope: Scope, **options: Unpack[GrantOptions]) -> str:
@@ -109,7 +109,7 @@ class AgentHandle:
 
     async def countersign(self, offender: str, *, on_behalf_of: str | None = None) -> str:
         """Agrees, as a supervisor, to the eviction that a chain asks for. Returns the chain's id."""
-        await asyncio.to_thread(self._core.agent, offender)
+        await on_thread(partial(self._core.agent, offender))
         end_user = self._core.end_user(on_behalf_of)
         chains = await self._core.database.aread(lambda tx: cases.open_chains(tx, offender, end_user))
         chains = [each for each in chains if end_user in (None, each.acting_for)]
@@ -126,7 +126,7 @@ class AgentHandle:
         return await self._submit(Capability, **capability_fields(wanted, self._core.gate.now()), parent=parent)
 
     async def _submit(self, kind: type[Request], /, **fields: Any) -> str:
-        verdict = await asyncio.to_thread(self._actor.submit, kind, None, **fields)
+        verdict = await on_thread(partial(self._actor.submit, kind, None, **fields))
         return cast(str, verdict.or_raise().id)
 
     async def _find(self, reference: str) -> views.CapabilityInfo:

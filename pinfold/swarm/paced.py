@@ -114,7 +114,7 @@ class Paced(Stepping, Waiting):
     async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
         await self._direct.count_tokens(tokens, estimated)
 
-    def metering(self, call: str | None, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
+    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
         return self._direct.metering(call, estimate)
 
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:

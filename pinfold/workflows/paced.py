@@ -20,6 +20,9 @@ from pinfold.workflows.durable import Durable
 # Well below a worker's slots, so that one wide run leaves room for the others.
 _STEPS_AT_ONCE = 50
 
+_STEP_NAMES: dict[object, str] = {PacedActivities.find_steps: "find_steps", PacedActivities.take_step: "take_step"}
+"""Hashed into the ids of activities in open runs' histories, so these never change."""
+
 
 class PacedAdapter(Adapter):
     @abstractmethod
@@ -119,7 +122,7 @@ class _Conductor:
         self._latest, self._look_due = step, True
 
     async def _advance(self, method: Any, step: str | None, what: str) -> Advanced:
-        name = self._acting.steps.name(method.__name__, step)
+        name = self._acting.steps.name(_STEP_NAMES[method], step)
         return cast(Advanced, await self._acting.at_length(method, Advance(run=self._run, step=step), name, what))
 
     async def _keep(self, step: str, entry: Entry, what: str) -> None:

@@ -42,7 +42,7 @@ def upgrade() -> None:
 def _set_deadlines() -> None:
     """Of the calls that are not done, from their tools' timeouts."""
     connection, usual = op.get_bind(), Settings.load().tool_timeout
-    records = dict(connection.execute(sa.text("SELECT name, record FROM tools")).tuples().all())
+    records = {row.name: row.record for row in connection.execute(sa.text("SELECT name, record FROM tools"))}
     update = sa.text("UPDATE calls SET deadline = started_at + :span WHERE tool = :tool AND state <> 'done'")
     for tool in connection.execute(sa.text("SELECT DISTINCT tool FROM calls WHERE state <> 'done'")).scalars().all():
         timeout = parse_duration(json.loads(records.get(tool, "{}")).get("timeout") or usual)
