@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partialmethod
-from threading import Event, Lock, Thread
+from threading import Lock, Thread
 from typing import Any
 
 from pinfold.app.acting import acting_or_none
@@ -16,14 +16,13 @@ from pinfold.app.stepping import Stepping, stepping
 from pinfold.model.errors import Invalid
 
 _STRAY = ContextVar("pinfold_stray", default=False)
-_NEEDED = Event()
 _PATCHING = Lock()
+_conditions: set[str] = set()
 
 
 def follow_threads() -> None:
-    """Says that a framework's tools or models must know the acting agent on any thread. It patches nothing yet."""
-    _NEEDED.set()
-    patch_threads_if_needed()
+    """Says that a framework's tools or models must know the acting agent on any thread."""
+    _patch_after("a framework needs it")
 
 
 def patch_threads_if_needed() -> None:
@@ -32,8 +31,15 @@ def patch_threads_if_needed() -> None:
     Any tool can start a crew or call a chat model, so an app needs this once its process has imported such a
     framework. Where no agent is acting, threads start as before.
     """
-    if _NEEDED.is_set():
-        with _PATCHING:
+    _patch_after("an agent acts")
+
+
+@cache
+def _patch_after(condition: str) -> None:
+    """Patches when both hold. Either may come first, since a call outside a run loads its tool's adapter late."""
+    with _PATCHING:
+        _conditions.add(condition)
+        if len(_conditions) == 2:
             _patch()
 
 

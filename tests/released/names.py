@@ -33,6 +33,7 @@ from pinfold.model.steps import Entry
 from pinfold.model.verdict import Verdict
 from pinfold.store.columns import Coded
 from pinfold.store.everything import metadata
+from pinfold.workflows.paced import _STEP_NAMES
 
 PINNED = Path(__file__).with_name("names.json")
 WHY = {
@@ -40,6 +41,7 @@ WHY = {
     "documents": "Signed documents have these types and fields. No migration can change what was signed.",
     "workflows": "Open runs' histories, and users' own Temporal clients, have these names and fields.",
     "activities": "Open runs' histories have these activities, with these fields in their inputs and results.",
+    "activity ids": "These strings are hashed into the ids of a graph's or crew's activities, which a replay checks.",
     "journal": "Open runs' journals, threads' records and histories hold JSON with these fields.",
     "sends": "A send's step id hashes the fields that differ from these defaults. With a new id it is sent again.",
     "errors": "Journals name an error by its module and class, and histories by its class. A resumed run would no "
@@ -97,6 +99,7 @@ def present():
             if task := activity._Definition.from_callable(method):
                 found["activities"][task.name].update(_signature(task.arg_types, task.ret_type))
     found["documents"]["each"].update(fields(Document))
+    found["activity ids"]["paced"].update(_STEP_NAMES.values())
     found["workflows"]["AgentRun"].update(fields(RunInput, "input"))
 
     for table in metadata.tables.values():
