@@ -129,7 +129,7 @@ class Adapter(ABC):
         """What each of its agents' servers lists now. It blocks."""
         return []
 
-    def remote_tools(self, pinned: Mapping[str, Definition] | None = None) -> list[Tool]:
+    def remote_tools(self, pinned: Mapping[str, Definition]) -> list[Tool]:
         """The listed tools that are in `pinned`, as they are there. It blocks."""
         return []
 

@@ -18,12 +18,28 @@ from pinfold.cli.listening import (
 from pinfold.cli.options import AppReference, Json
 from pinfold.cli.output import Output
 
+_UNDECLARED = (
+    "After a timeout such a tool may have taken effect, so it is blocked until `pinfold resolve`. "
+    "Declare those that only read with `app.tool([search, lookup], read_only=True)`, "
+    'or a server\'s with `app.action(server, ["search"], read_only=True)`. '
+    "`read_only=False` says that a tool has effects, and takes it off this list."
+)
 
-def apply(app: AppReference = None, as_json: Json = False) -> None:
+
+def apply(
+    app: AppReference = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--accept", metavar="ID", help="Accept a change to an MCP tool, by the id that was shown with it."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Bring the swarm into line with an app.
 
     Admits its agents, records its tools, issues its capabilities, and activates its constitution if the files changed.
-    What was revoked or evicted stays so.
+    What was revoked or evicted stays so. What an MCP server has changed is shown, and waits for --accept.
     """
     from pinfold.worker.loading import load_app
 
@@ -32,13 +48,14 @@ def apply(app: AppReference = None, as_json: Json = False) -> None:
         loaded = load_app(app)
         if loaded is None:
             raise pinfold.Invalid("there is no app.py here", "Name the app: `pinfold apply APP`.")
-        applied = swarm.apply(loaded)
+        applied = swarm.apply(loaded, accept=accept or ())
     for warning in applied.warnings:
         out.warn(warning)
-    out.result(
-        applied.model_dump(mode="json"),
-        *(f"{applied.app}: {change}" for change in (*(applied.changes or ["nothing to change"]), *applied.notes)),
-    )
+    lines = [*(applied.changes or ["nothing to change"]), *applied.notes]
+    out.result(applied.model_dump(mode="json"), *(f"{applied.app}: {line}" for line in lines))
+    if applied.undeclared:
+        out.note(f"{applied.app}: not declared read-only or idempotent: {', '.join(applied.undeclared)}")
+        out.note(_UNDECLARED)
 
 
 def up(

@@ -13,12 +13,14 @@ from pinfold.model.constitution import Deployment, Manifest
 from pinfold.model.documents import Request
 from pinfold.model.errors import Invalid, nearest
 from pinfold.model.identity import Admission, Passport, Standing, Tier
+from pinfold.model.pins import Pins
 from pinfold.rules.constitution import check_fact
 from pinfold.store import tables
 from pinfold.store.records import AgentRow, CapabilityRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import orders
 from pinfold.swarm.core import Core
+from pinfold.swarm.pinning import ToolChange, review
 
 
 class Applied(Frozen):
@@ -28,22 +30,41 @@ class Applied(Frozen):
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     """What of the app's code is not gated, and may run again after a crash."""
+    unaccepted: tuple[ToolChange, ...]
+    """What the app's MCP servers have changed, and the operator has not accepted. The warnings show these too."""
+    undeclared: tuple[str, ...]
+    """The tools of which nobody has said whether they have effects. After a timeout, each is blocked until resolved."""
 
 
 def apply(core: Core, app: App, catalog: Catalog, accept: Collection[str] = ()) -> Applied:
-    """All or nothing, and durable on return."""
+    """All or nothing, and durable on return. `accept` has the ids of changes to MCP tools."""
     passports: list[Passport] = []
     # Two applies at once would each plan against the same swarm, and the gate would refuse the second.
     with FileLock(core.home / "apply.lock"), orders.keys_dropped_if_refused(core, passports):
-        plan = core.database.read(lambda tx: _Plan(core, app, catalog, tx, passports))
-        if plan.requests:
-            core.gate.submit_together(plan.requests)
-    notes = tuple(note for adapter in catalog.adapters for note in adapter.notes(catalog))
-    return Applied(app=app.name, changes=tuple(plan.changes), warnings=tuple(plan.warnings), notes=notes)
+        found = review(core, catalog, accept)
+        catalog.pin(found.offered)
+        try:
+            plan = core.database.read(lambda tx: _Plan(core, app, catalog, found.pins(), tx, passports))
+            if plan.requests:
+                core.gate.submit_together(plan.requests)
+        except Invalid as error:
+            if found.unaccepted:  # A rule may name a tool or an argument that waits to be accepted.
+                error.advice = f"{error.advice} Note that {'; '.join(map(str.strip, found.warnings()))}".strip()
+            raise
+    return Applied(
+        app=app.name,
+        changes=(*plan.changes, *found.changes()),
+        warnings=(*plan.warnings, *found.warnings()),
+        notes=tuple(note for adapter in catalog.adapters for note in adapter.notes(catalog)),
+        unaccepted=tuple(found.unaccepted),
+        undeclared=tuple(catalog.undeclared()),
+    )
 
 
 class _Plan:
-    def __init__(self, core: Core, app: App, catalog: Catalog, tx: Transaction, passports: list[Passport]) -> None:
+    def __init__(
+        self, core: Core, app: App, catalog: Catalog, pins: Pins | None, tx: Transaction, passports: list[Passport]
+    ) -> None:
         """Adds each passport that it makes, with a stored key, to `passports`."""
         self._passports = passports
         self.requests: list[Request] = []
@@ -61,7 +82,7 @@ class _Plan:
         self._check_names()
         for member in catalog.members.values():
             self._admit(member, self._agents.get(member.name))
-        self._deploy(files)
+        self._deploy(files, pins)
         if activation:
             self._add(activation, "activated the constitution")
         self._grant()
@@ -166,7 +187,7 @@ class _Plan:
         elif wanted != present:
             self._add(orders.order(self._core, Admission, agent=member.name, **wanted), f"updated {member.name}")
 
-    def _deploy(self, files: str | None) -> None:
+    def _deploy(self, files: str | None, pins: Pins | None) -> None:
         members = self._catalog.members
         manifest = Manifest(
             app=self._app.name,
@@ -175,6 +196,7 @@ class _Plan:
             tools=self._tools,
             facts=self._facts,
             constitution_files=files,
+            pins=pins,
         )
         moved = [agent for name in members if (agent := self._agents.get(name)) and agent.app != manifest.app]
         self.warnings += [f"{agent.name} moves here from the app {agent.app}." for agent in moved if agent.app]

@@ -121,7 +121,9 @@ async def test_a_worker_that_finds_other_tools_than_were_applied_cannot_call_the
         run = {"agent": "desk", "input": "go"}
         result = await swarm.temporal.execute_workflow("AgentRun", run, id="w", task_queue="shop")
 
-    assert result["output"].count("Denied (unknown_tool)") == 2
+    changed, added = result["output"].split(" | ")
+    assert changed.startswith("Denied (unknown_tool)")
+    assert "not found" in added
     assert ledger() == []
 
 

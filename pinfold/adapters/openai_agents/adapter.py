@@ -82,9 +82,7 @@ class OpenAIAgentsAdapter(Adapter):
     def listings(self) -> list[Listing]:
         return self._servers.listings()
 
-    def remote_tools(self, pinned: Mapping[str, Definition] | None = None) -> list[Tool]:
-        if pinned is None:
-            pinned = {name: tool.without_annotations() for each in self.listings() for name, tool in each.tools.items()}
+    def remote_tools(self, pinned: Mapping[str, Definition]) -> list[Tool]:
         return self._servers.load(pinned)
 
     async def run(self, name: str, input: Any) -> Finished:

@@ -1,0 +1,1 @@
+from tests.openai_agents.bank_server import bank  # noqa: F401
