@@ -1,8 +1,7 @@
 """Brings the swarm into line with an app's declarations, in one transaction."""
 
 from collections.abc import Collection
-
-from filelock import FileLock
+from contextlib import ExitStack, suppress
 
 from pinfold.app.app import App
 from pinfold.app.catalog import Catalog, Member
@@ -11,7 +10,8 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.capability import Capability, CapabilityRevocation, Terms, capability_fields
 from pinfold.model.constitution import Deployment, Manifest
 from pinfold.model.documents import Request
-from pinfold.model.errors import Invalid, nearest
+from pinfold.model.errors import Invalid, Unavailable, nearest
+from pinfold.model.files import locked
 from pinfold.model.identity import Admission, Passport, Standing, Tier
 from pinfold.model.pins import Pins
 from pinfold.rules.constitution import check_fact
@@ -21,6 +21,8 @@ from pinfold.store.transaction import Transaction
 from pinfold.swarm import orders
 from pinfold.swarm.core import Core
 from pinfold.swarm.pinning import ToolChange, review
+
+_TURN_SECONDS = 4
 
 
 class Applied(Frozen):
@@ -39,8 +41,12 @@ class Applied(Frozen):
 def apply(core: Core, app: App, catalog: Catalog, accept: Collection[str] = ()) -> Applied:
     """All or nothing, and durable on return. `accept` has the ids of changes to MCP tools."""
     passports: list[Passport] = []
-    # Two applies at once would each plan against the same swarm, and the gate would refuse the second.
-    with FileLock(core.home / "apply.lock"), orders.keys_dropped_if_refused(core, passports):
+    _ = catalog.listings  # Servers may be slow to start, so they are asked before the lock is taken.
+    with ExitStack() as turn, orders.keys_dropped_if_refused(core, passports):
+        # Two applies at once would each plan against the same swarm, and the gate would refuse the second.
+        # That is safe, so one that is frozen is not waited for.
+        with suppress(Unavailable):
+            turn.enter_context(locked(core.home / "apply.lock", _TURN_SECONDS))
         found = review(core, catalog, accept)
         catalog.pin(found.offered)
         try:
