@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from pinfold.app import mcp_clients
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import Invalid
@@ -110,8 +111,9 @@ class Adapter(ABC):
         """A crew's member or a graph's node, as an object that can be declared an agent or a tool."""
         raise Invalid(f"a {type(source).__name__} has no members or nodes", "Give a crew, or a compiled graph.")
 
-    def check(self, catalog: "Catalog") -> None:  # noqa: B027
+    def check(self, catalog: "Catalog") -> None:
         """Raises `Invalid` for what cannot be governed, given the rest of the app."""
+        mcp_clients.refuse_own_retries(self.tools, catalog.is_idempotent)
 
     def context_type(self, name: str) -> type[Any] | None:
         """The class that the agent's own definition gives its context."""
@@ -127,7 +129,7 @@ class Adapter(ABC):
 
     def listings(self) -> list[Listing]:
         """What each of its agents' servers lists now. It blocks."""
-        return []
+        return mcp_clients.listings_in(self.tools)
 
     def remote_tools(self, pinned: Mapping[str, Definition]) -> list[Tool]:
         """The listed tools that are in `pinned`, as they are there. It blocks."""

@@ -94,6 +94,8 @@ class Listing:
     server: str
     tools: Mapping[str, Definition]
     """By the names that rules and models know them by."""
+    can_withhold: bool = True
+    """False if the app's own code has given these to its agents, so that models would see them as they are."""
 
     @property
     def server_digest(self) -> str:

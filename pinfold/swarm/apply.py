@@ -55,7 +55,7 @@ def apply(core: Core, app: App, catalog: Catalog, accept: Collection[str] = ()) 
                 core.gate.submit_together(plan.requests)
         except Invalid as error:
             if found.unaccepted:  # A rule may name a tool or an argument that waits to be accepted.
-                error.advice = f"{error.advice} Note that {'; '.join(map(str.strip, found.warnings()))}".strip()
+                error.advice = f"{error.advice} {found.advice()}".strip()
             raise
     return Applied(
         app=app.name,

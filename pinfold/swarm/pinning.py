@@ -4,6 +4,7 @@
 - A changed tool is offered as it was accepted, and its calls are denied. So a run that has used it can still resume.
 - A tool that is new on a known server is not offered.
 - A withdrawn tool is dropped. Its pin stays.
+- Where a changed or new tool cannot be kept from the models, the app is neither applied nor served.
 """
 
 import logging
@@ -22,6 +23,11 @@ from pinfold.swarm.core import Core
 logger = logging.getLogger("pinfold")
 # Longer than other ids, since the server writes both sides, and could search for two definitions with one short id.
 _ID_LENGTH = 32
+_KINDS = {
+    "new": ("is new", "It is not offered"),
+    "changed": ("has changed", "Its calls are denied"),
+    "hints": ("has hints that were never pinned", "They are ignored"),
+}
 
 
 class ToolChange(Frozen):
@@ -35,12 +41,9 @@ class ToolChange(Frozen):
     """`new`, `changed`, or `hints` for a tool that is as it was accepted, but whose hints never were."""
     differences: tuple[str, ...]
 
-    def lines(self) -> list[str]:
-        what = {
-            "new": "is new. It is not offered",
-            "changed": "has changed. Its calls are denied",
-            "hints": "has hints that were never pinned. They are ignored",
-        }[self.kind]
+    def lines(self, stops_app: bool) -> list[str]:
+        what, meanwhile = _KINDS[self.kind]
+        what += f". {'The app does not start' if stops_app else meanwhile}"
         tool = exactly(self.tool)
         return [
             f"the tool {tool} of the MCP server {exactly(self.server)} {what} until you accept {self.id}",
@@ -54,7 +57,10 @@ class Review:
     def __init__(
         self, app: str, listings: Sequence[Listing], manifests: Sequence[Manifest], accept: Collection[str] = ()
     ) -> None:
-        """`accept` has ids of changes. Raises `Invalid` for one that fits nothing that is listed now."""
+        """`accept` has ids of changes.
+
+        Raises `Invalid` for one that fits nothing that is listed now, and for a change that cannot be withheld.
+        """
         self.offered: dict[str, Definition] = {}
         """Each tool that the app may have, as it is to be recorded and shown to models."""
         self.first_seen: list[str] = []
@@ -66,6 +72,7 @@ class Review:
         self._id_of_all = _id(*sorted(ids.values()))
         self._own = next((manifest for manifest in manifests if manifest.app == app), None)
         self._listings = listings
+        self._exposed = {name for listing in listings if not listing.can_withhold for name in listing.tools}
         # A tool's name means one thing in a swarm. So another app's pin counts too, as after an app is renamed.
         pinned = {name: pin for each in (*manifests, self._own) for name, pin in _pins_of(each).tools.items()}
 
@@ -88,6 +95,8 @@ class Review:
                 f"no MCP tool of the app {app} is now as {stale[:80]!r} describes, so nothing was applied",
                 "Its server may have changed it again. `pinfold apply` shows what there is to accept.",
             )
+        if any(change.tool in self._exposed for change in self.unaccepted):
+            raise Invalid(f"the app {app} has MCP tools that are not accepted", self.advice())
 
     def _are_new(self, pinned: Collection[str], listed: Collection[str]) -> list[bool]:
         """A server's name may differ between machines, and it may rename every tool. Neither makes it a new one."""
@@ -127,9 +136,13 @@ class Review:
         if not self.unaccepted:
             return []
         return [
-            *(line for change in self.unaccepted for line in change.lines()),
+            *(line for change in self.unaccepted for line in change.lines(change.tool in self._exposed)),
             f"to accept all of that, run `pinfold apply --accept {self._id_of_all}`, and restart the workers.",
         ]
+
+    def advice(self) -> str:
+        """The warnings on one line, for an error."""
+        return f"Note that {'; '.join(map(str.strip, self.warnings()))}"
 
 
 def review(core: Core, catalog: Catalog, accept: Collection[str] = ()) -> Review:
