@@ -80,7 +80,7 @@ def _try(cases: Path, policy: Path | None, engine: Path | None, reference: str |
     if policy_source is None:
         raise pinfold.Invalid("there is no app or swarm here to take a constitution from", "Give --app or --policy.")
     engine_source = orders.read_source(engine, settings) if engine else active[1] if active else orders.NO_ENGINE
-    return worlds.try_cases(cases, policy_source, engine_source, world, settings)
+    return worlds.try_cases(cases, policy_source, engine_source, world, settings, is_active=not policy)
 
 
 def replay(

@@ -1,7 +1,8 @@
 """The constitution: Cedar rules that judge each request, and the enforcement rules that watch the verdicts."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pinfold.model.constitution import Source, ToolRecord
@@ -9,8 +10,9 @@ from pinfold.model.engine import Engine
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.facts import FactRecord
 from pinfold.model.settings import Settings
-from pinfold.rules.cedar.activation import check_policy
+from pinfold.rules.cedar.activation import CheckedPolicy, check_policy
 from pinfold.rules.cedar.budget_reads import action_id, budgets_read, with_totals
+from pinfold.rules.cedar.dead_rules import DeadRules, Surroundings
 from pinfold.rules.cedar.policy import Policy
 from pinfold.rules.cedar.questions import (
     Question,
@@ -43,6 +45,7 @@ __all__ = [
     "can_hold",
     "check_constitution",
     "check_fact",
+    "check_rules_apply",
     "issue_question",
     "parse_engine",
     "revoke_question",
@@ -61,6 +64,9 @@ class Checked:
     agent_names: tuple[str, ...]
     """The agents that the rules name. They need not be admitted yet."""
     engine: Engine
+    parsed: CheckedPolicy = field(repr=False)
+    warnings: tuple[str, ...] = ()
+    """Of `check_rules_apply`."""
 
 
 def check_constitution(
@@ -81,7 +87,27 @@ def check_constitution(
         checked.rule_ids,
         checked.agent_names,
         check_engine(engine, checked.forbid_ids, tools, checked.approval_roles),
+        checked,
     )
+
+
+def check_rules_apply(
+    checked: Checked, tools: Collection[ToolRecord], swarm_id: str | None, was_in_force: Callable[[], bool]
+) -> Checked:
+    """Adds warnings of the rules that do not apply today. Raises `Invalid` for one that never can, or such a part.
+
+    A policy that `was_in_force` gets a warning for that too, since its swarm must be able to go on and to roll back.
+    """
+    signatures, tags = (
+        {tool.name: json.loads(tool.parameters) for tool in tools},
+        {tool.name: tool.tags for tool in tools},
+    )
+    finder = DeadRules(Surroundings(checked.parsed.actions, signatures, checked.engine.tags, tags, swarm_id))
+    found = list(dict.fromkeys(dead for statement, rule in checked.parsed.rules for dead in finder.of(statement, rule)))
+    if (mistake := next((dead for dead in found if not dead.may_be_meant), None)) and not was_in_force():
+        raise Invalid(f"{checked.policy.name}:{mistake.line}: {mistake.what}", mistake.advice)
+    warnings = (f"{checked.policy.name}:{dead.line}: {dead.what}. {dead.advice}".strip() for dead in found)
+    return replace(checked, warnings=tuple(warnings))
 
 
 def check_fact(fact: FactRecord) -> None:

@@ -66,6 +66,12 @@ def files_of(tx: Transaction, which: Which | None) -> Files:
     return _rows.get(tx, version=which or active).document
 
 
+def was_in_force(tx: Transaction, policy: str) -> bool:
+    """Whether any version has had exactly this policy text."""
+    newest_first = range(tables.swarm.get(tx).constitution_version, 0, -1)
+    return any(_rows.get(tx, version=version).document.policy == policy for version in newest_first)
+
+
 def no_shadow() -> Invalid:
     return Invalid("there is no shadow constitution", "`pinfold constitution shadow POLICY` sets one.")
 

@@ -17,7 +17,7 @@ from pinfold.rules.cedar.depth import count_operators, line_past_depth
 from pinfold.rules.cedar.fact_reads import check_fact_names, check_facts_apply
 from pinfold.rules.cedar.names import NameCheck, entities_in
 from pinfold.rules.cedar.rule import Rule, parse_rules
-from pinfold.rules.cedar.schema import AGENT, actions_for, schema_text
+from pinfold.rules.cedar.schema import AGENT, Action, actions_for, schema_text
 from pinfold.rules.cedar.tokens import Fault, Statement, split_statements
 from pinfold.rules.cedar.validation import validate
 
@@ -35,6 +35,8 @@ class CheckedPolicy:
     """Only those that refuse, and are given with `@id`: a name made from a line would change with the next edit."""
     agent_names: tuple[str, ...]
     approval_roles: tuple[str, ...]
+    actions: Mapping[str, Action]
+    rules: tuple[tuple[Statement, Rule], ...]
 
 
 def check_policy(
@@ -49,7 +51,7 @@ def check_policy(
     schema = schema_text(actions)
     parsed_schema = Schema.from_json_str(schema)
     lines_by_id: dict[str, int] = {}
-    forbid_ids = []
+    forbid_ids, rules = [], []
     agent_names: set[str] = set()
     approval_roles: set[str] = set()
     try:
@@ -63,6 +65,7 @@ def check_policy(
             names.check_attributes()
             validate(statement, parsed_schema)
             approval_roles.update(checked_approval_roles(statement, rule, actions))
+            rules.append((statement, rule))
             lines_by_id[rule.id] = statement.line_of("@", "id")
             if rule.tree.effect == "forbid" and "id" in rule.tree.annotations and rule.approval is None:
                 forbid_ids.append(rule.id)
@@ -71,7 +74,13 @@ def check_policy(
         what = " ".join(fault.what[:_LONGEST_MESSAGE].split())
         raise Invalid(f"{source.name}:{fault.line}: {what}", fault.advice) from None
     return CheckedPolicy(
-        schema, tuple(lines_by_id), tuple(forbid_ids), tuple(sorted(agent_names)), tuple(sorted(approval_roles))
+        schema,
+        tuple(lines_by_id),
+        tuple(forbid_ids),
+        tuple(sorted(agent_names)),
+        tuple(sorted(approval_roles)),
+        actions,
+        tuple(rules),
     )
 
 

@@ -159,6 +159,8 @@ class NameCheck:
         elsewhere = [key for key, action in self.actions.items() if name in action.context.fields]
         if elsewhere and any(record is action.context for record in records[:1] for action in self.concerned):
             advice = f"It belongs to the context of {CALL_TOOL if name == 'args' else elsewhere[0]}."
+        elif any(name in action.context.fields for action in self.concerned):
+            advice = f"Write context.{name}."
         else:
             advice = nearest(name, {known for record in records for known in record.fields})
         raise Fault(line, f"there is no attribute {name!r} here", advice)

@@ -41,6 +41,26 @@ def recorded_shape(schema: str) -> Record:
     return argument_shape(json.loads(schema))
 
 
+def listed_strings(parameters: Mapping[str, Any], path: Sequence[str]) -> set[str] | None:
+    """Returns the only texts that an argument may be: none if there is no such argument, and None if it may be any."""
+    reader, listed = _Reader(parameters, 1), set[str]()
+    waiting: list[tuple[Any, int, int]] = [(parameters, 0, 0)]
+    for schema, depth, indirections in waiting:
+        if not isinstance(schema, Mapping) or indirections > _MOST_INDIRECTIONS or len(waiting) > _MOST_PARTS:
+            return None
+        others = [each for keyword in ("allOf", "anyOf", "oneOf") for each in _listed(schema.get(keyword))]
+        others += [reader.resolve(reference)] if isinstance(reference := schema.get("$ref"), str) else []
+        waiting += [(each, depth, indirections + 1) for each in others]
+        if depth < len(path):
+            if isinstance(properties := schema.get("properties"), Mapping) and path[depth] in properties:
+                waiting.append((properties[path[depth]], depth + 1, indirections))
+        elif values := [schema["const"]] if "const" in schema else _listed(schema.get("enum")):
+            listed.update(value for value in values if isinstance(value, str))
+        elif not others and schema.get("type") != "null":
+            return None
+    return listed
+
+
 def is_encodable(text: str) -> bool:
     return text.isascii() or not _SURROGATE.search(text)
 
@@ -77,7 +97,7 @@ class _Reader:
         combined = [self.read(part, depth, (*trail, "allOf")) for part in _listed(schema.get("allOf"))]
         if isinstance(reference := schema.get("$ref"), str):
             if trail.count(reference) < _MOST_REPEATS:
-                combined.append(self.read(self._resolve(reference), depth, (*trail, reference)))
+                combined.append(self.read(self.resolve(reference), depth, (*trail, reference)))
             else:
                 combined.append([Untyped(f"a type that holds itself is followed for only {_MOST_REPEATS} levels")])
         for keyword in ("anyOf", "oneOf"):
@@ -127,7 +147,7 @@ class _Reader:
                 optional.add(name)
         return Record(fields, frozenset(optional))
 
-    def _resolve(self, reference: str) -> Any:
+    def resolve(self, reference: str) -> Any:
         document, *steps = reference.split("/")
         target: Any = self.root if document == "#" else None
         for step in steps:

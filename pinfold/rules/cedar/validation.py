@@ -11,6 +11,7 @@ from pinfold.rules.cedar.tokens import Fault, Statement
 _NOISE = re.compile(r"^for policy `policy0`, |__cedar::internal::")
 _DECIMALS = 'Compare a decimal with .greaterThan(decimal("100.00")), .lessThanOrEqual(...) or == decimal("100.00").'
 _ADVICE_BY_PHRASE = {
+    "access to tag": 'No entity has tags. Write context.tags.contains("NAME") for a tag of the tool or the message.',
     "optional attribute": "Test for it first, as in `context.args has NAME && ...` or `context.facts has NAME && ...`.",
     "not found": "Narrow the rule's scope to the actions that have it, or test for it first with `has`.",
     "as a decimal value": 'A decimal has a point and one to four places, as in decimal("100.00").',

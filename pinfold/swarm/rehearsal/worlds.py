@@ -10,7 +10,7 @@ from pinfold.model.case_file import CaseAgent, CaseReport
 from pinfold.model.constitution import Source
 from pinfold.model.settings import Settings
 from pinfold.rules.cases import World, run_cases
-from pinfold.rules.constitution import Policy, check_constitution
+from pinfold.rules.constitution import Policy, check_constitution, check_rules_apply
 from pinfold.store import tables
 from pinfold.store.gateway import invitations
 from pinfold.store.transaction import Transaction
@@ -34,6 +34,9 @@ def of_swarm(tx: Transaction) -> World:
     return World(invited | agents, [row.record for row in tables.tools.all(tx)], recorded_facts(tx))
 
 
-def try_cases(file: Path, policy: Source, engine: Source, world: World, settings: Settings) -> CaseReport:
+def try_cases(
+    file: Path, policy: Source, engine: Source, world: World, settings: Settings, *, is_active: bool = False
+) -> CaseReport:
     checked = check_constitution(policy, engine, signatures(world.tools), settings, world.facts)
+    check_rules_apply(checked, world.tools, None, lambda: is_active)
     return run_cases(read_source(file, settings), Policy(policy.text), checked.engine, world, datetime.now(UTC))
