@@ -12,11 +12,11 @@ from pinfold.model.tags import folded
 from pinfold.rules.cedar.expressions import walk
 from pinfold.rules.cedar.members import members_asked_for
 from pinfold.rules.cedar.names import entities_in
-from pinfold.rules.cedar.outcomes import SWITCH_OFF, Evaluation, Seen
+from pinfold.rules.cedar.outcomes import ANY_VALUE, SWITCH_OFF, Evaluation, Seen
 from pinfold.rules.cedar.reads import as_read
 from pinfold.rules.cedar.rule import Rule
 from pinfold.rules.cedar.schema import CALL_TOOL, FACTS, SEND, SWARM, TOOL, TOOL_PREFIX, Action
-from pinfold.rules.cedar.shapes import Record, Untyped
+from pinfold.rules.cedar.shapes import Record
 from pinfold.rules.cedar.signatures import listed_strings
 from pinfold.rules.cedar.tokens import Statement
 
@@ -48,7 +48,7 @@ class DeadRules:
         self._reserved = set(map(folded, around.reserved_tags))
         # With a tool that is yet to be recorded, so that a rule may forbid all tools but today's.
         call = next(action for action in around.actions.values() if action.resource_type == TOOL)
-        unknown = dict.fromkeys(("args", FACTS), Untyped("the tool is yet to come"))
+        unknown = dict.fromkeys(call.context.fields.keys() & {"args", FACTS}, ANY_VALUE)
         to_come = replace(call, context=Record({**call.context.fields, **unknown}))
         self._actions = {TOOL_PREFIX: to_come} | {
             name: each for name, each in around.actions.items() if name != CALL_TOOL

@@ -27,6 +27,8 @@ from pinfold.rules.cedar.schema import (
 from pinfold.rules.cedar.shapes import Record, Shape, Untyped
 
 SWITCH_OFF = "To switch a rule off, write `when { false }`."
+ANY_VALUE = Untyped("it is not followed")
+"""Of an attribute that is always there."""
 _TYPES = f"The principal is always an Agent. {RESOURCE_ADVICE}"
 _HIERARCHY = (
     "An Agent is only in its Swarm, and a tool's action in CallTool. "
@@ -194,7 +196,7 @@ class Evaluation:
                 return Certain(False, f"there is never an attribute {name!r} here", "Widen the rule, or drop the test.")
             is_required = is_required and name not in shape.optional
             shape = shape.fields[name]
-        if not is_required or isinstance(shape, Untyped):
+        if not is_required or (isinstance(shape, Untyped) and shape is not ANY_VALUE):
             return None
         advice = f'It is required, or has a default. Test its value instead, as in {names[-1]} != "".'
         return Certain(True, f"the attribute {names[-1]!r} is always there", advice)
@@ -235,7 +237,7 @@ class Evaluation:
             case pst.Var("principal" | "resource"):
                 return ENTITIES[self._entities(expression, {})[0].type]
             case pst.Record(fields):
-                return Record(dict.fromkeys(fields, Untyped("it is not followed")))
+                return Record(dict.fromkeys(fields, ANY_VALUE))
             case pst.GetAttr(base, name) if isinstance(owner := self._shape(base), Record):
                 return owner.fields.get(name)
         return None
