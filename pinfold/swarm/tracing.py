@@ -1,5 +1,6 @@
 """An OpenTelemetry span for each request that the gate decides."""
 
+import copy
 import os
 import re
 import time
@@ -19,22 +20,30 @@ def tracer_of_decisions(swarm_id: str) -> Observer:
     try:
         from opentelemetry import trace
         from opentelemetry.exporter.otlp.proto.http import trace_exporter  # noqa: F401 - its absence is told now
+        from opentelemetry.sdk import trace as sdk
+        from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
     except ImportError:
         raise Invalid("PINFOLD_TRACING needs OpenTelemetry", "Install Pinfold with its `otel` extra.") from None
 
+    class OfRun(RandomIdGenerator):
+        def __init__(self, trace_id: int) -> None:
+            self._trace_id = trace_id
+
+        def generate_trace_id(self) -> int:
+            return self._trace_id
+
     def observe(seen: Observation) -> None:
-        provider, parent, run = trace.get_tracer_provider(), None, seen.request.run or ""
+        provider, run = trace.get_tracer_provider(), seen.request.run or ""
         tracer = _own_tracer() if isinstance(provider, trace.ProxyTracerProvider) else provider.get_tracer("pinfold")
-        if not trace.get_current_span().get_span_context().is_valid and _TRACE_ID.fullmatch(run):
-            # So a run's decisions make one trace, whichever workers made them, and its id finds that.
-            of_run = trace.SpanContext(
-                int(run, 16), int(run[:16], 16), True, trace.TraceFlags(trace.TraceFlags.SAMPLED)
-            )
-            parent = trace.set_span_in_context(trace.NonRecordingSpan(of_run))
+        if isinstance(tracer, sdk.Tracer) and _TRACE_ID.fullmatch(run):
+            # A span without a parent takes the run's id as its trace's, so a run is one trace across workers. It stays
+            # a root, so that the user's sampler decides, and one that goes by the id keeps or drops the whole run.
+            tracer = copy.copy(tracer)
+            tracer.id_generator = OfRun(int(run, 16))
         attributes = {f"pinfold.{name}": value for name, value in {"swarm": swarm_id, **seen.fields()}.items()}
         now = time.time_ns()
         span = tracer.start_span(
-            f"pinfold.{seen.kind}", parent, attributes=attributes, start_time=now - int(seen.seconds * 1e9)
+            f"pinfold.{seen.kind}", attributes=attributes, start_time=now - int(seen.seconds * 1e9)
         )
         if seen.verdict is None:
             span.set_status(trace.StatusCode.ERROR)
