@@ -5,7 +5,7 @@ from typing import Any
 
 from agents import Trace, set_trace_provider
 from agents.tracing import get_trace_provider
-from agents.tracing.provider import TraceProvider
+from agents.tracing.provider import DefaultTraceProvider, TraceProvider
 from temporalio.openai_agents._temporal_trace_provider import TemporalTraceProvider
 
 from pinfold.app.acting import acting_or_none
@@ -17,7 +17,7 @@ class OptInTracing(TemporalTraceProvider):
     def __init__(self, users: TraceProvider) -> None:
         set_trace_provider(users)  # The parent takes its processors from the provider that it finds.
         super().__init__()
-        self._manual_disabled = getattr(users, "_manual_disabled", None)
+        self._manual_disabled = _users_choice(users)
 
     def set_disabled(self, disabled: bool) -> None:
         super().set_disabled(disabled)
@@ -31,10 +31,15 @@ class OptInTracing(TemporalTraceProvider):
 
 def is_on() -> bool:
     """After `set_tracing_disabled(False)`, or else with OPENAI_AGENTS_DISABLE_TRACING set to false."""
-    disabled = getattr(get_trace_provider(), "_manual_disabled", None)
+    disabled = _users_choice(get_trace_provider())
     if disabled is None:
         return os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("false", "0")
     return not disabled
+
+
+def _users_choice(provider: TraceProvider) -> bool | None:
+    """What `set_tracing_disabled` was last given. A provider of the user's own class does not tell."""
+    return provider._manual_disabled if isinstance(provider, DefaultTraceProvider) else None
 
 
 def trace_id_of(run: str | None) -> str | None:
