@@ -198,7 +198,7 @@ def _unmet(caveats: Caveats, recent_uses: int, action: ActionDescriptor, now: da
         return f"applies only with the tag {missing}"
     if barred := min(set(caveats.never_if_tagged).intersection(action.tags), default=None):
         return f"never applies with the tag {barred}"
-    if caveats.hours and not _within(caveats.hours, now):
+    if caveats.hours and not within_hours(caveats.hours, now):
         return f"applies only during {caveats.hours}"
     if not (caveats.min_constitution_version or 0) <= version <= (caveats.max_constitution_version or version):
         return f"does not apply under version {version} of the constitution"
@@ -207,7 +207,7 @@ def _unmet(caveats: Caveats, recent_uses: int, action: ActionDescriptor, now: da
     return None
 
 
-def _within(hours: Hours, now: datetime) -> bool:
+def within_hours(hours: Hours, now: datetime) -> bool:
     local = now.astimezone(ZoneInfo(hours.zone)).time()
     if hours.start < hours.end:
         return hours.start <= local < hours.end

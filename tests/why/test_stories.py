@@ -148,7 +148,9 @@ def test_a_budget_a_capability_and_a_missing_permit_each_have_their_own_grounds(
     assert commands(spent)[0] == "pinfold constitution replay tried.cedar --engine tried.yaml"
     assert (unpermitted.rules[0].part, facts(unpermitted)["context.args.amount"][0]) == ("does not apply to it", "60")
     assert (checks(uncovered)[-1], uncovered.facts[0].value) == (("capability", "refused"), "envelope.send; to carol")
-    assert commands(uncovered) == ["pinfold cap issue alice --action envelope.send --recipient bob"]
+    assert commands(uncovered) == [
+        "pinfold cap issue alice --action envelope.send --recipient bob --uses 1 --expires 1h"
+    ]
 
 
 def test_a_run_says_what_it_waits_for_and_then_what_came_of_that(rig):

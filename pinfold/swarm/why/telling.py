@@ -120,7 +120,10 @@ class Teller:
             now.insert(0, f"Its error: {judgement.clipped(str(error.value))}")
         for prompt in tables.open_prompts_of.all(tx, run=run_id):
             fixes.append(
-                Remedy(words="It waits for a person's answer", command=f"pinfold answer {short(prompt.id)} TEXT")
+                Remedy(
+                    words="It waits for a person's answer",
+                    command=f"pinfold answer {short(prompt.id)} ANSWER --type TYPE",
+                )
             )
         if run and run.status in RETRIABLE and not host_execution(run.execution):
             fixes.append(Remedy(words="Once that is mended, have it go on", command=f"pinfold retry {short(run.id)}"))
