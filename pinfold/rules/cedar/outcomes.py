@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cedarpy import pst
 
 from pinfold.model.tags import folded
-from pinfold.rules.cedar.reads import Read, as_read
+from pinfold.rules.cedar.reads import Read, as_read, fact_of
 from pinfold.rules.cedar.schema import (
     ACTION,
     AGENT,
@@ -156,7 +156,9 @@ class Evaluation:
                     Certain(True, f"{_named(base)} is always {_a(str(kind))} here", _TYPES) if len(types) == 1 else None
                 )
             case pst.HasAttr(base, names):
-                return self._has(self._shape(base), names)
+                has, read = self._has(self._shape(base), names), as_read(test)
+                # Testing for a fact is never idle: it denies the request if the provider fails.
+                return None if has and has.value and read and fact_of(read.path) else has
             case pst.BinaryOp("contains" | "contains_any" | "contains_all" as op, left, right):
                 if as_read(left) == Read(("tags",), True):
                     return self._tagged(
