@@ -2,36 +2,20 @@
 
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pinfold.gate.attesting import Signatures
 from pinfold.gate.procedure import Procedure
-from pinfold.model import deferring
 from pinfold.model.capability import SEND, ActionDescriptor, CapabilityCheck
 from pinfold.model.envelope import Envelope
-from pinfold.model.tags import TagRules, TagSource
 from pinfold.model.verdict import Denial, DenyReason
 from pinfold.rules import trials
 from pinfold.rules.capabilities import Link
 from pinfold.rules.cedar.tag_reads import possibilities
 from pinfold.rules.constitution import Question
 from pinfold.rules.deriving import Tagging, tag_envelope, to_be_read
-from pinfold.rules.reading import Reading
 
 _MOST_NAMED = 3
-
-
-@dataclass(eq=False)
-class Unread(Exception):
-    """Undoes the transaction, so that no lock is held while a long payload is read. It then starts again."""
-
-    payload: Reading
-    sources: list[TagSource]
-
-    def read(self) -> None:
-        for source in self.sources:
-            self.payload.meets(source)
 
 
 class EnvelopeTags:
@@ -41,7 +25,9 @@ class EnvelopeTags:
         tagging, self._signatures = Tagging(send.request.tags), signatures.that_count()
         if constitution and (rules := constitution.engine.tags):
             counts = {tag: len(rows) for tag, rows in self._signatures.items()}
-            tagging = tag_envelope(rules, send.request.tags, _reading(send, rules), send.ledger.now, counts)
+            payload, claimed, now = send.submission.reading, send.request.tags, send.ledger.now
+            payload.prepare(to_be_read(rules, claimed, now), send.agent.name)
+            tagging = tag_envelope(rules, claimed, payload, now, counts)
         self._tagging = tagging
         self.held, self.undecided = tagging.held, tagging.undecided
         self._possible = possibilities(constitution.policy, self.undecided) if constitution and self.undecided else [()]
@@ -110,12 +96,3 @@ def tags_of_check(check: Procedure[CapabilityCheck]) -> tuple[str, ...]:
     # The holders of the chain are still to be locked, so this may restart the transaction once.
     tagging = tag_envelope(constitution.engine.tags, request.tags, None, check.ledger.now, {})
     return tuple(tag for tag in tagging.held if request.action == SEND or tag not in tagging.derived)
-
-
-def _reading(send: Procedure[Envelope], rules: TagRules) -> Reading:
-    payload, sources = send.submission.reading, to_be_read(rules, send.request.tags, send.ledger.now)
-    unread = [source for source in sources if source not in payload.answers]
-    if unread and deferring._results.get() is None and not payload.is_quick(unread):
-        raise Unread(payload, unread)
-    payload.prepare(sources, send.agent.name)
-    return payload

@@ -53,12 +53,12 @@ class Reading:
     def prepare(self, sources: Iterable[TagSource], sender: str) -> None:
         """Has these entries answered with no lock held, unless that is certain to be quick. Raises `Deferred`."""
         unread = tuple(source for source in sources if source not in self.answers)
-        if unread and not self.is_quick(unread):
+        if unread and not self._is_quick(unread):
             self.answers |= deferred(
                 (self._written, unread), lambda: {each: self.meets(each) for each in unread}, sender
             )
 
-    def is_quick(self, sources: Iterable[TagSource]) -> bool:
+    def _is_quick(self, sources: Iterable[TagSource]) -> bool:
         steps = sum(steps_per_character(source.matches) for source in sources if source.matches)
         return len(self._written) <= _LONGEST_QUICK and steps * len(self._written) <= QUICK_STEPS
 

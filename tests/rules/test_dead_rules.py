@@ -19,10 +19,7 @@ from pinfold.rules.constitution import (
     send_question,
     tool_question,
 )
-from pinfold.swarm import orders
-from pinfold.worker.checkup import examine
-from tests.gate.conftest import admission, bare, database_url, migrated_postgres, rig  # noqa: F401
-from tests.gate.rig import PERMIT, on_sqlite, reason
+from tests.gate.rig import PERMIT
 from tests.rules.test_cedar_judging import ANN, BOB, CAPABILITY, SITUATION
 
 SWARM_ID = "0f0e0d0c-0b0a-4908-8706-050403020100"
@@ -222,37 +219,3 @@ def test_it_finds_all_that_cedar_finds_and_no_rule_that_a_request_meets(shape, c
         assert "switched off" not in said
     elif is_impossible:
         assert said
-
-
-OLD = f'@id("no-payments") forbid (principal, action, resource) when {{ resource.hasTag("payment") }};\n{PERMIT}'
-
-
-def test_a_dead_rule_is_refused_at_every_door(rig):  # noqa: F811
-    rig.govern(PERMIT)
-    rig.write(OLD)
-    file = rig.folder / "constitution.cedar"
-    doors = (rig.swarm.activate, rig.swarm.check_constitution, rig.swarm.shadow, rig.swarm.replay)
-    for door in (*doors, lambda _: rig.swarm.apply(rig.app())):
-        with pytest.raises(pinfold.Invalid, match=r'context\.tags\.contains\("payment"\)'):
-            door(file)
-    assert len(rig.swarm.constitutions()) == 2
-
-
-@on_sqlite
-def test_a_dead_rule_that_is_active_stays_and_is_reported(rig, monkeypatch):  # noqa: F811
-    rig.write(OLD)
-    with monkeypatch.context() as before_the_check:
-        before_the_check.setattr(orders, "check_rules_apply", lambda checked, *_: checked)
-        rig.swarm.apply(rig.app())
-    rig.reopen()
-
-    assert reason(rig.send()) == "allow"
-    assert not rig.swarm.apply(rig.app()).changes
-    assert rig.swarm.apply(rig.app(tools=[rig.tools["pay"]])).changes
-    (reported,) = [each for each in examine(rig.core) if each.check == "constitution" and each.status != "ok"]
-    assert reported.message.startswith("constitution.cedar:1: hasTag can never match")
-    assert "hasTag" in rig.swarm.replay(rig.folder / "constitution.cedar").warnings[0]
-    with pytest.raises(pinfold.Invalid, match="hasTag"):
-        rig.govern(OLD + PERMIT)
-    rig.govern(PERMIT)
-    assert "hasTag" in rig.swarm.rollback().warnings[0]

@@ -184,3 +184,44 @@ def test_a_models_patterns_are_timed_on_their_own_fields_only(monkeypatch):
     for slow in ({"note": HARD_TEXT}, {"lines": {"a": {"Name": "ann", "parts": [{"Name": NEARLY}]}}}):
         with pytest.raises(ValueError, match="too long"):
             argument_patterns.check_pattern_time(Order, json.dumps(slow))
+
+
+def _plain_tool():
+    def greet(name: Annotated[str, Field(pattern=re.compile(BACKTRACKS))]) -> str:
+        return name
+
+    return greet
+
+
+def _graph_tool():
+    from langchain_core.tools import tool
+
+    return tool(_plain_tool(), description="Greets.")
+
+
+def _schema_tool():
+    from agents import FunctionTool
+
+    async def greet(context, arguments):
+        return json.loads(arguments)["name"]
+
+    schema = {"type": "object", "properties": {"name": {"type": "string", "pattern": BACKTRACKS}}}
+    return FunctionTool("greet", "Greets.", schema, greet)
+
+
+@on_sqlite
+@pytest.mark.parametrize("make", [_plain_tool, _graph_tool, _schema_tool])
+async def test_the_loop_goes_on_while_a_tools_arguments_are_matched(rig, held, monkeypatch, make):
+    monkeypatch.setattr(argument_patterns, "MATCHING_SECONDS", 0.2)
+    monkeypatch.setattr(json_schemas, "LEAST_SECONDS", 0.2)
+    app, alice = rig.app(), rig.swarm.agent("alice")
+    app.tool(greet := make())
+    rig.swarm.apply(app)
+    calling = asyncio.create_task(alice.call(greet, name=NEARLY))
+    assert await asyncio.to_thread(held.wait, 30)
+
+    held.go.set()  # On the loop, so it has not stopped.
+
+    with pytest.raises(pinfold.Denied, match="take too long"):
+        await calling
+    assert await alice.call(greet, name="ann lee") == "ann lee"
