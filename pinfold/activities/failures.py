@@ -7,28 +7,23 @@ from typing import Any, ParamSpec, TypeVar
 
 from temporalio import exceptions
 
-from pinfold.model import errors
-from pinfold.model.errors import ApprovalPending, Denied, PinfoldError, RunCancelled, RunFailed, Unavailable, error_text
+from pinfold.model.errors import PinfoldError, RunCancelled, RunFailed, Unavailable, error_text
+from pinfold.model.kept_errors import KINDS, KeptError
 from pinfold.model.raised import full_text
-from pinfold.model.verdict import Denial
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_KINDS = {
-    name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, PinfoldError)
-}
+STUCK = "the agent's own code cannot go on"
+"""The reason with which the reconciler terminates a workflow, if the whole text must travel as a payload."""
 
 
 def to_failure(error: PinfoldError) -> exceptions.ApplicationError:
-    plain = {"message": error.message, "advice": error.advice}
-    if isinstance(error, ApprovalPending):
-        plain = {"approval": error.approval}
-    details = Denial.of(error).model_dump(mode="json") if isinstance(error, Denied) else plain
+    kept = KeptError.of(error)
     retry = isinstance(error, Unavailable)
     # Benign, so that Temporal logs no traceback for what the caller is told in any case.
     category = exceptions.ApplicationErrorCategory.UNSPECIFIED if retry else exceptions.ApplicationErrorCategory.BENIGN
     return exceptions.ApplicationError(
-        error_text(error), details, type=type(error).__name__, non_retryable=not retry, category=category
+        error_text(error), kept.fields, type=kept.kind, non_retryable=not retry, category=category
     )
 
 
@@ -65,9 +60,8 @@ def _ours(error: BaseException) -> PinfoldError | None:
     for each in _causes(error):
         if isinstance(each, PinfoldError):
             return each
-        if isinstance(each, exceptions.ApplicationError) and each.type in _KINDS and each.details:
-            kind, details = _KINDS[each.type], each.details[0]
-            return Denial(**details).error() if issubclass(kind, Denied) else kind(**details)
+        if isinstance(each, exceptions.ApplicationError) and each.type in KINDS and each.details:
+            return KeptError(kind=each.type, fields=each.details[0]).error()
         if isinstance(each, exceptions.CancelledError):
             return RunCancelled("the run was cancelled")
         if not isinstance(each, exceptions.TemporalError):
@@ -81,6 +75,8 @@ def _innermost_text(error: BaseException) -> str:
             return f"{each.type}: {each.message}"[:4000] if each.type else each.message[:4000]
         if not isinstance(each, exceptions.TemporalError):
             return full_text(each)
+        if isinstance(each, exceptions.TerminatedError) and each.message == STUCK and each.details:
+            return str(each.details[0])
         if each.__cause__ is None:
             return str(each)[:4000]
     return error_text(error)

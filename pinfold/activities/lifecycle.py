@@ -1,11 +1,12 @@
 """The activities with which a run starts, waits for its turn, and ends."""
 
-import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from temporalio import activity
 
+from pinfold.activities.binding import confirm
 from pinfold.activities.failures import failing_clearly
 from pinfold.activities.runs import Step
 from pinfold.app.catalog import Catalog
@@ -14,11 +15,13 @@ from pinfold.model.base import Frozen
 from pinfold.model.content import Content, plain_json
 from pinfold.model.envelope import Message
 from pinfold.model.errors import Invalid, Unavailable
+from pinfold.model.kept_errors import KeptError
 from pinfold.model.receipt import Stub
-from pinfold.model.runs import RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id, session_key
+from pinfold.model.runs import Ending, RunFinish, RunInput, RunOrigin, RunStart, RunStatus, run_id, session_key
 from pinfold.model.verdict import Verdict
 from pinfold.store import chunks, lines, search, tables
 from pinfold.store.records import PlaceRow, RunRow
+from pinfold.store.stalls import on_thread
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 
@@ -52,6 +55,9 @@ class Finish(Step):
     details: Any = None
     context: Any = None
     last: Any = None
+    agent: str | None = None
+    """The agent that gave the output."""
+    error: KeptError | None = None
 
 
 class Finished(Frozen):
@@ -72,7 +78,9 @@ class LifecycleActivities:
     @activity.defn(name="start_run")
     @failing_clearly
     async def start(self, start: Start) -> Started:
-        return await asyncio.to_thread(self._start_or_leave, start)
+        # A worker goes on polling a server that was replaced under it, where the run may be another swarm's.
+        await confirm(self._core, activity.client(), recently=True)
+        return await on_thread(partial(self._start_or_leave, start))
 
     @activity.defn(name="look_for_turn")
     @failing_clearly
@@ -82,7 +90,7 @@ class LifecycleActivities:
     @activity.defn(name="finish_run")
     @failing_clearly
     async def finish(self, finish: Finish) -> Finished:
-        return await asyncio.to_thread(self._finish, finish)
+        return await on_thread(partial(self._finish, finish))
 
     def _start_or_leave(self, start: Start) -> Started:
         """A run that never starts must not keep the place that its client took for it."""
@@ -163,7 +171,11 @@ class LifecycleActivities:
         if key and completes and database.read(lambda tx: lines.last(tx, key)) != finish.last:
             database.write(lambda tx: lines.keep_last(tx, key, finish.last))
         result = Content.of(finish.result, "the run's result")
-        fields = {"run": run, "status": finish.status, "result_digest": result.digest}
+        ending = Ending(agent=finish.agent, details=details)
+        if finish.error:
+            error = finish.error.content()
+            ending = Ending(error=database.write(lambda tx: tables.put_content(tx, error, run, tx.now)))
+        fields = {"run": run, "status": finish.status, "result_digest": result.digest, "ending": ending}
         verdict = self._core.actor(finish.caller.agent).submit(RunFinish, finish.step, result, **fields)
         counts = database.read(lambda tx: search.counts(tx, search.ReceiptFilter(run=run)))
         return Finished(receipts=verdict.receipts, counts=counts, details=details)

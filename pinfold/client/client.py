@@ -13,9 +13,11 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from pinfold.activities.binding import confirm
 from pinfold.app.app import App
 from pinfold.app.catalog import Catalog
-from pinfold.client.connection import connect_to_existing, reaching_temporal
+from pinfold.client import endings
+from pinfold.client.connection import connect_to, existing_server, reaching_temporal
 from pinfold.client.handle import Cursor, RunHandle, position
 from pinfold.client.retrying import retry
 from pinfold.client.watching import Watcher
@@ -26,7 +28,8 @@ from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.events import Event, Streaming
 from pinfold.model.runs import RunInput, session_key
 from pinfold.store import lines
-from pinfold.store.records import PlaceRow, RunRow
+from pinfold.store.records import PlaceRow
+from pinfold.store.stalls import on_thread
 from pinfold.swarm import views
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.swarm import Swarm, core_of
@@ -94,7 +97,7 @@ class Client:
         if key is not None and not (isinstance(key, str) and key):
             raise Invalid("the idempotency key must be text, and not empty", "Give None for a run that needs no key.")
         request = self._request(agent, input, fields)
-        app = (await asyncio.to_thread(self._core.agent, request.agent)).app
+        app = (await on_thread(partial(self._core.agent, request.agent))).app
         if app is None:
             raise Invalid(
                 f"{request.agent} belongs to no app, so nothing can run it", "Declare it in one, and `pinfold apply`."
@@ -106,9 +109,9 @@ class Client:
         # The store remembers a key for longer than Temporal keeps a history.
         if key is not None and (earlier := await self._find(workflow_id)):
             _check_same(earlier.intent, request.intent(earlier.execution))
-            return RunHandle(self, workflow_id, earlier.execution)
+            return RunHandle(self, workflow_id, earlier.execution, earlier.id_reused)
         if resuming:
-            with suppress(Invalid):  # A run that was refused at its start is known to Temporal alone.
+            with suppress(Invalid):  # A run that no worker has taken up is known to Temporal alone.
                 return self._handle_of(await self._describe(workflow_id))
             raise Invalid("there is no run to reconnect to", "With `after`, give the first call's `idempotency_key`.")
         handle = await self._start_workflow(request, app, workflow_id, once=key is not None)
@@ -122,8 +125,7 @@ class Client:
     async def attach(self, id: str) -> RunHandle:
         """Finds a run again, from any process, by its handle's `id` or by the run id in its receipts."""
         if run := await self._find(id):
-            latest = await self._find(run.workflow_id)
-            return RunHandle(self, run.workflow_id, run.execution, id_reused=bool(latest and latest.id != run.id))
+            return RunHandle(self, run.workflow_id, run.execution, run.id_reused)
         return self._handle_of(await self._describe(id))
 
     async def retry(self, id: str, *, rerun_tool: bool = False) -> RunHandle:
@@ -131,7 +133,7 @@ class Client:
 
         With `rerun_tool`, a tool whose error ended the run is called anew even if it is not idempotent.
         """
-        if (run := await self._find(id)) is None:
+        if (run := await self._core.database.aread(lambda tx: views.find_run(tx, id))) is None:
             raise views.no_such_run(id)
         await retry(self._core, self._temporal, run, rerun_tool)
         return RunHandle(self, run.workflow_id, run.execution)
@@ -154,6 +156,7 @@ class Client:
 
     async def _start_workflow(self, request: RunInput, app: str, workflow_id: str, once: bool) -> RunHandle:
         intent = request.intent(workflow_id) if once else None
+        await confirm(self._core, self._temporal, recently=True)
         with reaching_temporal():
             try:
                 started = await self._temporal.start_workflow(
@@ -179,13 +182,14 @@ class Client:
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     raise
-                raise views.no_such_run(workflow_id) from None
+        await confirm(self._core, self._temporal)
+        raise views.no_such_run(workflow_id)
 
     def _handle_of(self, found: WorkflowExecutionDescription) -> RunHandle:
         return RunHandle(self, found.id, found.raw_info.first_run_id or found.run_id)
 
-    async def _find(self, reference: str) -> RunRow | None:
-        return await self._core.database.aread(lambda tx: views.find_run(tx, reference))
+    async def _find(self, reference: str) -> endings.Known | None:
+        return await self._core.database.aread(lambda tx: endings.find(tx, reference))
 
 
 def _check_same(first_intent: str | None, intent: str | None) -> None:
@@ -196,6 +200,10 @@ def _check_same(first_intent: str | None, intent: str | None) -> None:
 
 
 async def connect(app: App | None = None, *, swarm: Swarm | None = None) -> Client:
-    """A client for a swarm whose workers run elsewhere, under `pinfold up` or `pinfold worker`."""
+    """A client for a swarm whose workers run elsewhere, under `pinfold up` or `pinfold worker`.
+
+    Raises `Unavailable` if Temporal cannot be reached, or is not the one that the swarm is bound to.
+    """
     swarm = swarm or await asyncio.to_thread(Swarm.open)
-    return Client(swarm, await connect_to_existing(core_of(swarm)), app.catalog() if app else None)
+    core = core_of(swarm)
+    return Client(swarm, await connect_to(core, await existing_server(core)), app.catalog() if app else None)

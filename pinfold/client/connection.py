@@ -11,6 +11,7 @@ from temporalio.client import Client as TemporalClient
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
+from pinfold.activities.binding import confirm, stored_binding
 from pinfold.activities.converter import converter_for
 from pinfold.model.base import Frozen
 from pinfold.model.errors import Invalid, Unavailable
@@ -58,7 +59,15 @@ def configured_cluster() -> dict[str, Any] | None:
     return config if config.get("target_host") else None
 
 
-async def connect_to(core: Core, config: dict[str, Any]) -> TemporalClient:
+async def connect_to(core: Core, config: dict[str, Any], embedded: str | None = None) -> TemporalClient:
+    """Raises `WrongTemporal` unless it is the swarm's. `embedded` is as for `confirm`."""
+    temporal = await connect_unchecked(core, config)
+    await confirm(core, temporal, embedded=embedded)
+    return temporal
+
+
+async def connect_unchecked(core: Core, config: dict[str, Any]) -> TemporalClient:
+    """Only for looking at the binding, or changing it."""
     try:
         return await TemporalClient.connect(**config, data_converter=converter_for(core))
     except (RuntimeError, ValueError) as error:
@@ -70,14 +79,16 @@ async def connect_to(core: Core, config: dict[str, Any]) -> TemporalClient:
         ) from None
 
 
-async def connect_to_existing(core: Core) -> TemporalClient:
+async def existing_server(core: Core) -> dict[str, Any]:
+    """The settings to connect with. Raises `Unavailable` if there is no server."""
     up = running_up(core.home)
-    config = configured_cluster() or (up and {"target_host": up.address})
-    if not config:
-        raise Unavailable(
-            "no Temporal server is running for this swarm", "Start `pinfold up`, or set TEMPORAL_ADDRESS."
-        )
-    return await connect_to(core, config)
+    if config := configured_cluster() or (up and {"target_host": up.address}):
+        return config
+    place = (await stored_binding(core)).place
+    raise Unavailable(
+        "no Temporal server is running for this swarm",
+        "Start `pinfold up`, or set TEMPORAL_ADDRESS." + (f" The swarm is bound to {place}." if place else ""),
+    )
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,12 +12,16 @@ from typing import TYPE_CHECKING, Any
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
+from pinfold.activities.binding import confirm
 from pinfold.activities.failures import explain
 from pinfold.app.adapter import Finished
 from pinfold.app.resources import OutOfReach
+from pinfold.client import endings
 from pinfold.client.connection import reaching_temporal
-from pinfold.model.erasure import ERASED, Erased
-from pinfold.model.errors import Denied, Invalid, PinfoldError, RunCancelled, RunFailed, Unavailable
+from pinfold.client.endings import Completed, End
+from pinfold.model.binding import WrongTemporal
+from pinfold.model.erasure import ERASED
+from pinfold.model.errors import Denied, Invalid, PinfoldError, Unavailable
 from pinfold.model.events import Event
 from pinfold.model.runs import RunOutput, RunStatus, run_id
 from pinfold.store import chunks, streams, tables
@@ -32,8 +35,6 @@ if TYPE_CHECKING:
 _PROMPT_POLL_SECONDS = 0.1
 _EVENTS_AT_ONCE = 100
 _OUTAGE_SECONDS = 120
-_Ending = Finished | PinfoldError
-"""The run's own error is a value, so that it is never taken for an outage."""
 Cursor = int | str | None
 """The id of the last event that was seen, also as the text of a `Last-Event-ID` header."""
 
@@ -53,13 +54,23 @@ class RunHandle:
 
         Raises `Denied`, `GuardrailTripped`, `RunCancelled`, or whatever other `PinfoldError` ended the run.
         """
-        agent, finished = await self._restored()
-        catalog = self._client._catalog
-        return catalog.adapter(agent).restore(agent, finished) if catalog and agent else finished.output
+        (agent, completed), catalog = await self._completed(), self._client._catalog
+        if not (catalog and agent):
+            return completed.output
+        adapter = catalog.adapter(agent)
+        if completed.only_output:
+            if adapter.framework != "python":  # Whose result is its output.
+                raise endings.only_output(self.run_id, "the whole result")
+            return adapter.restore(agent, Finished(agent, completed.output))
+        details, context = await self._details_and_context(agent, completed)
+        return adapter.restore(agent, Finished(completed.agent or agent, completed.output, details, context=context))
 
     async def context(self) -> Any:
         """Waits like `result`, and gives the context as the run left it."""
-        return (await self._restored())[1].context
+        agent, completed = await self._completed()
+        if completed.only_output:
+            raise endings.only_output(self.run_id, "the context")
+        return (await self._details_and_context(agent, completed))[1]
 
     async def events(self, after: Cursor = None) -> AsyncGenerator[Event]:
         """The run's events as they happen, from the first or from after the one given. The last is always `finished`.
@@ -104,6 +115,7 @@ class RunHandle:
 
     async def cancel(self) -> None:
         """Asks the run to stop. A tool that is already running is left to finish."""
+        await confirm(self._client._core, self._client._temporal)
         with reaching_temporal():
             try:
                 await self._workflow().cancel()
@@ -112,13 +124,26 @@ class RunHandle:
                     raise
 
     async def status(self) -> dict[str, Any]:
-        """`run`, `agent`, `status`, and `doing`: the steps under way. A worker answers this, so one must be up."""
+        """`run`, `agent`, `status`, and `doing`: the steps under way.
+
+        Until the run has ended a worker answers this, so one must be up.
+        """
+        run = await self._client._find(self.run_id)
+        known = {"run": self.run_id, "agent": run and run.agent, "doing": []}
+        if run and run.status is not RunStatus.RUNNING:
+            return known | {"status": run.status.value}
+        await confirm(self._client._core, self._client._temporal)
         with reaching_temporal():
-            answer: dict[str, Any] = await self._workflow().query("status", rpc_timeout=timedelta(seconds=10))
-        return answer
+            try:
+                answer: dict[str, Any] = await self._workflow().query("status", rpc_timeout=timedelta(seconds=10))
+                return answer
+            except RPCError as error:
+                if error.status is not RPCStatusCode.NOT_FOUND:
+                    raise
+        return known | {"status": RunStatus.LOST.value}
 
     @contextmanager
-    def _awaiting_end(self) -> Iterator["asyncio.Task[_Ending]"]:
+    def _awaiting_end(self) -> Iterator["asyncio.Task[End]"]:
         ended = asyncio.create_task(self._end())
         try:
             yield ended
@@ -126,12 +151,14 @@ class RunHandle:
             if not ended.cancel() and not ended.cancelled():
                 ended.exception()  # Or the loop would log it.
 
-    async def _end(self) -> _Ending:
+    async def _end(self) -> End:
         """Waits out a restart of Temporal, as happens with every restart of `pinfold up`."""
         lost_at = tried_at = time.monotonic()
         while True:
             try:
-                return await self._ending(whole=False)
+                return await self._ending()
+            except WrongTemporal:
+                raise
             except Unavailable:
                 now = time.monotonic()
                 if now - tried_at > _OUTAGE_SECONDS / 4:  # Longer than the SDK tries, so it was there meanwhile.
@@ -141,7 +168,7 @@ class RunHandle:
             await asyncio.sleep(1)
             tried_at = time.monotonic()
 
-    def _last_event(self, ended: "asyncio.Task[_Ending]", number: int) -> Event:
+    def _last_event(self, ended: "asyncio.Task[End]", number: int) -> Event:
         event = partial(Event, kind="finished", id=number, time=self._client._core.database.local_time())
         if isinstance(finished := ended.result(), PinfoldError):
             error = finished
@@ -153,15 +180,21 @@ class RunHandle:
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
         return event(agent=finished.agent, text=text, data={"status": RunStatus.COMPLETED.value, "output": output})
 
-    async def _restored(self) -> tuple[str | None, Finished]:
-        """With the agent that was started, if the client's app has it."""
-        finished, catalog = await self._ending(), self._client._catalog
-        if isinstance(finished, PinfoldError):
-            raise finished
-        run = await self._client._find(self.run_id)
-        if not (catalog and run and run.agent in catalog.members):
-            return None, finished
-        return run.agent, replace(finished, context=catalog.contexts.read(run.agent, finished.context, OutOfReach))
+    async def _completed(self) -> tuple[str | None, Completed]:
+        """With the agent that was started, if the client's app has it. Raises the error that ended the run."""
+        completed, catalog = await self._ending(), self._client._catalog
+        if isinstance(completed, PinfoldError):
+            raise completed
+        run = await self._client._find(self.run_id) if catalog else None
+        return run.agent if catalog and run and run.agent in catalog.members else None, completed
+
+    async def _details_and_context(self, agent: str | None, completed: Completed) -> tuple[Any, Any]:
+        """The context is in its class if `agent` is given."""
+        details = context = None
+        if kept := completed.details:
+            details, context = await self._client._core.database.aread(lambda tx: json.loads(chunks.read(tx, kept)[0]))
+        catalog = self._client._catalog
+        return details, catalog.contexts.read(agent, context, OutOfReach) if catalog and agent else context
 
     def _workflow(self) -> WorkflowHandle[Any, Any]:
         # The latest execution, so that a reset is followed, unless that one belongs to another run.
@@ -182,29 +215,26 @@ class RunHandle:
                 if "No completion event" not in str(error):
                     raise
 
-    async def _ending(self, whole: bool = True) -> _Ending:
+    async def _ending(self) -> End:
         database = self._client._core.database
-        read = database.aread
         run = await patiently(partial(database.read, partial(tables.runs.find, id=self.run_id)))
-        if run and run.intent == ERASED:  # Temporal may still have its result.
-            return Erased.of(f"the run {run.id}")
+        # Temporal may still have an erased run's result, but not the content that it refers to.
+        told = None if run and run.intent == ERASED else await self._told_by_temporal()
+        return await patiently(partial(database.read, partial(endings.ending, run_id=self.run_id, told=told)))
+
+    async def _told_by_temporal(self) -> End | None:
+        """Waits for the workflow's end. None if the swarm's Temporal has no record of it."""
         with reaching_temporal():
             try:
                 result = await self._output()
+                return Completed(result.agent, result.output, result.details)
             except WorkflowFailureError as error:
                 return explain(error.cause)
             except RPCError as error:
-                run = await self._client._find(self.run_id)
-                if error.status is not RPCStatusCode.NOT_FOUND or run is None or (digest := run.result_digest) is None:
+                if error.status is not RPCStatusCode.NOT_FOUND:
                     raise
-                stored = await read(lambda tx: tables.get_content(tx, digest).value)
-                if run.status is not RunStatus.COMPLETED:
-                    return (RunCancelled if run.status is RunStatus.CANCELLED else RunFailed)(stored)
-                return Finished(run.agent, stored)
-        if not (whole and (kept := result.details)):
-            return Finished(result.agent, result.output)
-        details, context = await read(lambda tx: json.loads(chunks.read(tx, kept)[0]))
-        return Finished(result.agent, result.output, details, context=context)
+        await confirm(self._client._core, self._client._temporal)
+        return None
 
 
 def position(after: Cursor) -> int:

@@ -9,6 +9,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client as TemporalClient
 from temporalio.service import RPCError, RPCStatusCode
 
+from pinfold.activities.binding import confirm
 from pinfold.client.connection import reaching_temporal
 from pinfold.client.reset_point import reset_point
 from pinfold.gate.retrying import check_retriable, plan_retry
@@ -17,6 +18,7 @@ from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.retries import RESET_WITHIN
 from pinfold.model.runs import RunRetry, run_id
 from pinfold.store.records import RunRow
+from pinfold.store.stalls import on_thread
 from pinfold.swarm import orders
 from pinfold.swarm.core import Core
 
@@ -24,6 +26,7 @@ from pinfold.swarm.core import Core
 async def retry(core: Core, temporal: TemporalClient, run: RunRow, rerun_tool: bool) -> None:
     """If Temporal fails after the store has opened the run, the reconciler closes it again."""
     check_retriable(run)
+    await confirm(core, temporal)
     with reaching_temporal():
         execution, events = await _history(temporal, run)
         resets = run_id(execution)
@@ -36,7 +39,7 @@ async def retry(core: Core, temporal: TemporalClient, run: RunRow, rerun_tool: b
             request_id=fresh_id()[:32],
         )
         fields = {"retried": run.id, "resets": resets, "rerun_tool": rerun_tool or None}
-        await asyncio.to_thread(lambda: core.gate.submit(orders.order(core, RunRetry, **fields)))
+        await on_thread(lambda: core.gate.submit(orders.order(core, RunRetry, **fields)))
         try:
             async with asyncio.timeout(RESET_WITHIN.total_seconds()):
                 await temporal.workflow_service.reset_workflow_execution(request, retry=True)

@@ -3,19 +3,23 @@
 from typing import Any
 
 from pinfold.gate import provenance
-from pinfold.gate.calling import mark_unknown
+from pinfold.gate.calling import give_up
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.model.calls import CallState
 from pinfold.model.content import Content
 from pinfold.model.end_users import is_pseudonym, pseudonym
 from pinfold.model.envelope import Purpose
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, PinfoldError, RunCancelled, RunFailed, error_text
+from pinfold.model.guests import host_execution
+from pinfold.model.kept_errors import KeptError
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.retries import RESET_WITHIN
-from pinfold.model.runs import GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
+from pinfold.model.runs import Ending, GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
+from pinfold.model.verdict import Denial
 from pinfold.store import lines, search, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
+from pinfold.store.refusals import RefusedRunRow, refused_runs
 
 
 class StartRun(Procedure[RunStart]):
@@ -47,6 +51,22 @@ class StartRun(Procedure[RunStart]):
 
     def summary(self) -> dict[str, Any]:
         return {"action": ReceiptKind.RUN_START.value, "app": self.request.app}
+
+    def refuse(self, denial: Denial) -> None:
+        super().refuse(denial)
+        start, origin = self.request, self.origin
+        # Mail is tried again under the same workflow id, and no client waits for it, nor for a guest run.
+        if not (start.envelope or host_execution(origin.execution)):
+            row = RefusedRunRow(
+                id=run_id(origin.execution),
+                workflow_id=origin.workflow_id,
+                execution=origin.execution,
+                agent=self.agent.name,
+                request_id=start.request_id,
+                origin_digest=start.origin_digest,
+                refused_at=self.ledger.now,
+            )
+            refused_runs.insert(self.tx, row)
 
     def take_effect(self) -> str:
         start, name, run = self.request, self.agent.name, run_id(self.origin.execution)
@@ -102,7 +122,7 @@ class FinishRun(Procedure[RunFinish]):
     def take_effect(self) -> str:
         if self.run is None or self.run.agent != self.agent.name:
             raise Invalid("only the agent that started a run can finish it")
-        _close(self.ledger, self.run, self.request.status, self.request.result_digest)
+        _close(self.ledger, self.run, self.request.status, self.request.result_digest, self.request.ending)
         self.settle(ReceiptKind.RUN_FINISH, {"status": self.request.status.value})
         return self.run.id
 
@@ -116,12 +136,18 @@ class TripGuardrail(Procedure[GuardrailTrip]):
         self.tell("guardrail", data=tripped)
 
 
-def close_orphan(ledger: Ledger, run_id: str, status: RunStatus, why: str, execution: str | None) -> None:
+def close_orphan(
+    ledger: Ledger, run_id: str, status: RunStatus, why: str | PinfoldError, execution: str | None
+) -> None:
     """Ends a run whose workflow is gone, unless the run ended by itself meanwhile, or a retry is under way."""
     ledger.tx.lock([tables.runs.get(ledger.tx, id=run_id).agent])
     run = tables.runs.get(ledger.tx, id=run_id)
     if run.status is RunStatus.RUNNING and not (execution and _is_being_reset(ledger, run, execution)):
-        _close(ledger, run, status, ledger.keep(Content.of(why, "the result"), run.id))
+        error = (RunCancelled if status is RunStatus.CANCELLED else RunFailed)(why) if isinstance(why, str) else why
+        kept = None if status is RunStatus.COMPLETED else ledger.keep(KeptError.of(error).content(), run.id)
+        _close(
+            ledger, run, status, ledger.keep(Content.of(error_text(error), "the result"), run.id), Ending(error=kept)
+        )
         evidence = {"status": status.value}
         ledger.record(ReceiptKind.RUN_FINISH, run.agent, evidence, causes=[run.receipt_id], run=run.id)
 
@@ -132,14 +158,16 @@ def _is_being_reset(ledger: Ledger, run: RunRow, execution: str) -> bool:
     return any(each.time > since and each.evidence["resets"] == run_id(execution) for each in retries)
 
 
-def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str) -> None:
+def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str, ending: Ending | None) -> None:
     # No attempt will come back for these, and the session's next run must not repeat them unawares.
     claimed = tables.calls.all(ledger.tx, state=CallState.CLAIMED, run=run.id)
     unheard = [call for call in claimed if call.on_retry != "resume"]
     ledger.tx.lock(call.agent for call in unheard)
     for call in unheard:
-        mark_unknown(ledger, call)
-    tables.runs.update(ledger.tx, {"id": run.id}, status=status, finished_at=ledger.now, result_digest=result_digest)
+        give_up(ledger, call)
+    tables.runs.update(
+        ledger.tx, {"id": run.id}, status=status, finished_at=ledger.now, result_digest=result_digest, ending=ending
+    )
     provenance.note_end(ledger, run)
     if place := run.place:
         ledger.woke |= lines.leave(ledger.tx, place)

@@ -33,6 +33,7 @@ class RunStatus(StrEnum):
 
 
 RETRIABLE = (RunStatus.FAILED, RunStatus.DENIED, RunStatus.LOST)
+NO_WORKFLOW = "Temporal has no record of the run's workflow"
 
 
 class RunInput(Frozen):

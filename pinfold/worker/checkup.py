@@ -12,10 +12,12 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 
+from pinfold.activities import binding
 from pinfold.audit.checkpoints import Checkpoint
 from pinfold.audit.notes import Note
 from pinfold.client import connection
 from pinfold.model.base import Frozen
+from pinfold.model.binding import Binding
 from pinfold.model.documents import LOG, OPERATOR, agent_signer
 from pinfold.model.errors import PinfoldError
 from pinfold.model.identity import Standing
@@ -48,6 +50,7 @@ def examine(core: Core) -> Iterator[Diagnosis]:
         "keys": _keys,
         "constitution": _constitution,
         "log": _log,
+        "binding": _binding,
         "temporal": _temporal,
         "backlog": _backlog,
         "people": _people,
@@ -118,6 +121,14 @@ def _log(core: Core) -> Iterator[_Said]:
             yield "failed" if witness.forked else "warning", f"the witness {witness.name}: {witness.error}", advice
 
 
+def _binding(core: Core) -> Iterator[_Said]:
+    """Whether this process reaches that Temporal is for the next check to say."""
+    if place := Binding.of(core.database.read(tables.swarm.get).temporal).place:
+        yield "ok", f"the swarm is bound to {place}", ""
+    else:
+        yield "ok", "the swarm is not bound yet, and will be to the first Temporal that it uses", ""
+
+
 def _temporal(core: Core) -> Iterator[_Said]:
     if not (connection.configured_cluster() or connection.running_up(core.home)):
         yield (
@@ -130,7 +141,8 @@ def _temporal(core: Core) -> Iterator[_Said]:
     queues |= {f"the app {app.name}": app.name for app in core.database.read(tables.apps.all)}
 
     async def look() -> list[str]:
-        temporal = await connection.connect_to_existing(core)
+        temporal = await connection.connect_unchecked(core, await connection.existing_server(core))
+        await binding.inspect(core, temporal)
         return [what for what, queue in queues.items() if not await _is_polled(temporal, queue)]
 
     try:

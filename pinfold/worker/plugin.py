@@ -11,6 +11,7 @@ from typing import Any
 from temporalio import activity, worker
 from temporalio.client import Client, WorkflowHistory
 
+from pinfold.activities.binding import confirm, while_bound
 from pinfold.activities.converter import converter_for
 from pinfold.adapters.temporal.adapter import TemporalAdapter
 from pinfold.adapters.temporal.gating import Attempt, as_failure
@@ -106,12 +107,14 @@ class _Gate(worker.Interceptor):
 
     async def open(self, core: Core, host: worker.Worker, stack: AsyncExitStack) -> None:
         await asyncio.to_thread(self._check_applied, core)
-        await stack.enter_async_context(self._catalog.resources.opened())
         converter = converter_for(core)
         temporal = Client(host.client.service_client, namespace=host.client.namespace, data_converter=converter)
+        await confirm(core, temporal)
+        await stack.enter_async_context(self._catalog.resources.opened())
         # One connection takes a second worker for a task queue only under another build id.
         await stack.enter_async_context(enforcing(core, temporal, Wakeups(core, temporal), build_id=fresh_id()))
         stack.push_async_callback(let_tools_finish, core, logger.warning)
+        await stack.enter_async_context(while_bound(core, temporal))
         self._open = core, host
 
     def workflow_interceptor_class(
@@ -126,6 +129,7 @@ class _Gate(worker.Interceptor):
         if self._open is None:
             raise Unavailable("this worker could not open its swarm, and is stopping")
         (core, host), (agent, gated) = self._open, self._declared[activity.info().activity_type]
+        await confirm(core, host.client, recently=True)
         stamp = await stamp_of_call(input.headers, host.client)
         return await Attempt(core, self._catalog, agent, gated, stamp).run(input.args, body)
 

@@ -11,10 +11,11 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureEr
 from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
-from pinfold.activities.failures import explain
-from pinfold.model.errors import Unavailable
+from pinfold.activities.binding import confirm
+from pinfold.activities.failures import STUCK, explain
+from pinfold.model.errors import PinfoldError, Unavailable
 from pinfold.model.guests import host_execution
-from pinfold.model.runs import RunStatus, run_id
+from pinfold.model.runs import NO_WORKFLOW, RunStatus, run_id
 from pinfold.store import cases, lines, streams, tables
 from pinfold.store.records import DeliveryRow, PlaceRow, RunRow
 from pinfold.swarm.core import Core
@@ -44,6 +45,7 @@ class Reconciler:
 
     async def reconcile(self) -> None:
         """Restarts open chains and waiting mail that have no workflow, and closes runs that have none."""
+        await confirm(self._core, self._temporal, recently=True)
         chains, deliveries, runs = await self._core.database.aread(
             lambda tx: (
                 cases.chains_that_need_workflows(tx),
@@ -76,10 +78,12 @@ class Reconciler:
 
     async def _close_if_ended(self, run: RunRow) -> None:
         if ending := await self._ending(run):
+            await confirm(self._core, self._temporal)  # Any other Temporal has no record of the workflow either.
             await asyncio.to_thread(self._core.gate.close_orphan, run.id, *ending)
 
     async def _free_if_abandoned(self, place: PlaceRow) -> None:
         if await self._never_started(place):
+            await confirm(self._core, self._temporal)
             await self._core.database.awrite(partial(lines.leave, place=place))
 
     async def _never_started(self, place: PlaceRow) -> bool:
@@ -114,7 +118,7 @@ class Reconciler:
                 raise
         await self._wakeups.start_run(delivery.envelope_id, delivery.agent)
 
-    async def _ending(self, run: RunRow) -> tuple[RunStatus, str] | tuple[RunStatus, str, str] | None:
+    async def _ending(self, run: RunRow) -> tuple[RunStatus, str] | tuple[RunStatus, PinfoldError, str] | None:
         """How the run's workflow ended, if it has. With the execution, if it is one that a retry could reset."""
         if host_execution(run.execution):
             return await guest_ending(self._temporal, run)
@@ -124,7 +128,7 @@ class Reconciler:
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
-            return RunStatus.LOST, "Temporal has no record of the run's workflow"
+            return RunStatus.LOST, NO_WORKFLOW
         if found.raw_info.first_run_id not in ("", run.execution):
             return RunStatus.LOST, "the run's workflow ended, and its id was used again"
         if found.status is WorkflowExecutionStatus.RUNNING:
@@ -135,7 +139,7 @@ class Reconciler:
                 return None
             # A reason is no payload, so no codec would encrypt it.
             is_encrypted = self._temporal.data_converter.payload_codec is not None
-            await handle.terminate(stuck, reason="the agent's own code cannot go on" if is_encrypted else stuck)
+            await handle.terminate(stuck, reason=STUCK if is_encrypted else stuck)
             return RunStatus.FAILED, stuck
         try:
             # Not the workflow's latest, which a retry may have started by now, and which this would wait for.
@@ -146,7 +150,7 @@ class Reconciler:
                 WorkflowExecutionStatus.FAILED: RunStatus.FAILED,
             }
             status = statuses.get(found.status, RunStatus.LOST) if found.status else RunStatus.LOST
-            return status, str(explain(error.cause)), found.run_id
+            return status, explain(error.cause), found.run_id
         return None
 
 
@@ -164,4 +168,4 @@ async def _fault(handle: WorkflowHandle[Any, Any], converter: DataConverter) -> 
     if getattr(error, "type", None) == "Unavailable":  # Such as a payload key that has not reached the worker.
         return None
     cause = getattr(error, "message", "")[:1000].rstrip(".")
-    return f"the agent's own code cannot go on: {cause}. Blocking work belongs in a tool"
+    return f"{STUCK}: {cause}. Blocking work belongs in a tool"

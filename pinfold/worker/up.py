@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NoReturn, Unpack
 
 from temporalio.client import Client as TemporalClient
 
+from pinfold.activities.binding import Move, rebind, while_bound
 from pinfold.app.app import App
 from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
@@ -26,6 +29,7 @@ from pinfold.worker.wakeups import Wakeups
 from pinfold.worker.workers import enforcing, serving
 
 logger = logging.getLogger("pinfold")
+Purpose = Literal["up", "worker", "run"]
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,7 @@ async def _tell_of_waits(handle: RunHandle) -> None:
 async def start(
     swarm: Swarm,
     catalog: Catalog | None,
-    purpose: Literal["up", "worker", "run"],
+    purpose: Purpose,
     *,
     port: int | None = None,
     notify: Notify = lambda _: None,
@@ -117,16 +121,9 @@ async def start(
     """`worker` never starts a server. `run` starts one for itself alone, since it will soon be gone."""
     core, app = core_of(swarm), catalog.app if catalog else None
     async with AsyncExitStack() as stack:
-        server, joined, ui_url = None, None, None
-        if purpose == "worker" or connection.configured_cluster():
-            temporal = await connection.connect_to_existing(core)
-        elif joined := await sharing.join_or_host(core.home, stack, notify):
-            temporal, ui_url = await connection.connect_to(core, {"target_host": joined.address}), joined.ui_url
-        else:
-            starting = embedded_server(core.home / "temporal", port=port, ui=purpose == "up", notify=notify)
-            server = await stack.enter_async_context(starting)
-            temporal, ui_url = await connection.connect_to(core, {"target_host": server.address}), server.ui_url
-
+        config, server, joined = await _find_server(core, stack, purpose, port, notify)
+        temporal = await connection.connect_to(core, config, _embedded_place(core.home) if server else None)
+        ui_url = server.ui_url if server else joined.ui_url if joined else None
         has_worker = joined is None or app not in (None, joined.app)
         if has_worker:
             await _start_workers(core, temporal, catalog, stack, notify)
@@ -136,9 +133,37 @@ async def start(
         yield Running(Client(swarm, temporal, catalog, ui_url), temporal, address, server, has_worker)
 
 
+async def bind(swarm: Swarm, *, abandon_runs: bool, take_over: bool, notify: Notify) -> Move:
+    """The work of `pinfold bind`: binds the swarm to the Temporal that `start` would use."""
+    core = core_of(swarm)
+    await asyncio.to_thread(lambda: core.operator)  # A worker's machine has no operator's key, and may not do this.
+    async with AsyncExitStack() as stack:
+        config, server, _ = await _find_server(core, stack, "run", None, notify)
+        temporal, embedded = await connection.connect_unchecked(core, config), server and _embedded_place(core.home)
+        return await rebind(core, temporal, abandon_runs=abandon_runs, take_over=take_over, embedded=embedded)
+
+
+async def _find_server(
+    core: Core, stack: AsyncExitStack, purpose: Purpose, port: int | None, notify: Notify
+) -> tuple[dict[str, Any], EmbeddedServer | None, Announcement | None]:
+    """The settings to connect with, then the server if this started it, or else the `up` whose server it shares."""
+    if purpose == "worker" or connection.configured_cluster():
+        return await connection.existing_server(core), None, None
+    if joined := await sharing.join_or_host(core.home, stack, notify):
+        return {"target_host": joined.address}, None, joined
+    starting = embedded_server(core.home / "temporal", port=port, ui=purpose == "up", notify=notify)
+    server = await stack.enter_async_context(starting)
+    return {"target_host": server.address}, server, None
+
+
+def _embedded_place(home: Path) -> str:
+    return f"the embedded server of {str(home)!r} on {socket.gethostname()}"
+
+
 async def _start_workers(
     core: Core, temporal: TemporalClient, catalog: Catalog | None, stack: AsyncExitStack, notify: Notify
 ) -> None:
     await stack.enter_async_context(enforcing(core, temporal, Wakeups(core, temporal)))
     if catalog:
         await stack.enter_async_context(serving(core, temporal, catalog, notify))
+    await stack.enter_async_context(while_bound(core, temporal))

@@ -14,6 +14,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from pinfold.activities.binding import confirm
 from pinfold.activities.chains import ChainInput
 from pinfold.model.chain import Chain
 from pinfold.model.end_users import in_words
@@ -80,6 +81,7 @@ class Wakeups:
             # What is held back may be much, and so is not read again for each new wake-up.
             after = self._passed_over = self._passed_over if time.monotonic() < self._look_back_at else 0
             while batch := await database.aread(partial(tables.next_wakeups.all, after=after, limit=_BATCH)):
+                await confirm(self._core, self._temporal, recently=True)
                 due = [each for each in batch if not (each.kind == "delivery" and self.is_held(each.agent))]
                 results = await asyncio.gather(*map(self._hand_over, due), return_exceptions=True)
                 if heard := [wakeup for wakeup, result in zip(due, results, strict=True) if result is True]:
@@ -160,6 +162,7 @@ class Wakeups:
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:  # The workflow has ended, so there is nobody to tell.
                 raise
+            await confirm(self._core, self._temporal)
         return True
 
 

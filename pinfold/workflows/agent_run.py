@@ -22,7 +22,8 @@ from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
 from pinfold.model.content import plain_json
 from pinfold.model.envelope import Draft, Purpose, Recipient
-from pinfold.model.errors import Invalid, PinfoldError, error_text
+from pinfold.model.errors import Invalid, PinfoldError, RunCancelled, error_text
+from pinfold.model.kept_errors import KeptError
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
 from pinfold.model.settings import Settings
 from pinfold.workflows.display import shown, summary
@@ -122,15 +123,13 @@ class AgentRun:
                 raise
             if is_cancellation(error) and (reason := workflow.cancellation_reason()) is not None:
                 why = f"the run was cancelled: {reason[:1000]}".removesuffix(": ")
-                await to_the_end(self._finish(acting, RunStatus.CANCELLED, Finished(request.agent, why)))
+                await to_the_end(self._fail(acting, request.agent, RunCancelled(why)))
                 raise asyncio.CancelledError from None
             failure = explain(error)
             if isinstance(error, NotImplementedError) and not error.args:
                 # This is how the workflow's event loop refuses sockets and threads.
                 failure.advice = "Network calls, files and threads belong in a tool, not in an agent's own body."
-            await to_the_end(
-                self._finish(acting, RunStatus.after(failure), Finished(request.agent, error_text(failure)))
-            )
+            await to_the_end(self._fail(acting, request.agent, failure))
             raise failure from None
         done, _ = await to_the_end(self._finish(acting, RunStatus.COMPLETED, finished))
         return RunOutput(run=run, agent=finished.agent, output=output, receipts=done.counts, details=done.details)
@@ -144,7 +143,14 @@ class AgentRun:
                 return turn
             await progress.until_woken(seen, summary("{} waits for an earlier turn of its session", caller.agent))
 
-    async def _finish(self, acting: Durable, status: RunStatus, finished: Finished) -> lifecycle.Finished:
+    async def _fail(self, acting: Durable, agent: str, error: PinfoldError) -> None:
+        # As any reader of the workflow's failure gets it, which is RunFailed for a class that is not Pinfold's own.
+        kept = KeptError.of(explain(to_failure(error)))
+        await self._finish(acting, RunStatus.after(error), Finished(agent, error_text(error)), kept)
+
+    async def _finish(
+        self, acting: Durable, status: RunStatus, finished: Finished, error: KeptError | None = None
+    ) -> lifecycle.Finished:
         finish = lifecycle.Finish(
             caller=Caller(agent=acting.caller.agent, run=acting.caller.run),
             step=self._steps.name("finish", status, finished.output),
@@ -153,6 +159,8 @@ class AgentRun:
             details=finished.details,
             context=finished.context,
             last=finished.last,
+            agent=finished.agent,
+            error=error,
         )
         done = await self._progress.at_gate(LifecycleActivities.finish, finish, summary("The run ends as {}", status))
         self._status = status

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pinfold
 from pinfold.client.connection import connect_to
 from pinfold.swarm.swarm import core_of
 from tests.cli.harness import PATIENCE_SECONDS, Process
+from tests.namespaces import new_namespace
 from tests.provider import Held, calling
 
 ROOT = Path(__file__).parents[2]
@@ -52,11 +54,15 @@ class Rig:
         self.swarm = pinfold.Swarm.create(**settings)
         self.swarm.add_person("dana", ["approver"])
         self.approver = self.swarm.person("dana")
-        self._address, self._starts, self.worker = temporal_address, 0, None
+        with ThreadPoolExecutor(1) as thread:  # This one may have a running loop.
+            namespace = thread.submit(asyncio.run, new_namespace(temporal_address)).result()
+        self._connection = {"target_host": temporal_address, "namespace": namespace}
+        self._starts, self.worker = 0, None
         self._environment = {
             **isolated(folder, provider),
             "SHOP_FOLDER": folder,
             "TEMPORAL_ADDRESS": temporal_address,
+            "TEMPORAL_NAMESPACE": namespace,
             **{f"PINFOLD_{name.upper()}": value for name, value in settings.items()},
         }
 
@@ -83,7 +89,7 @@ class Rig:
         self.provider.reset()
         self.provider.script = lambda _: "Done."
         (self.folder / "effects").write_text("")
-        self.temporal = await connect_to(core_of(self.swarm), {"target_host": self._address})
+        self.temporal = await connect_to(core_of(self.swarm), self._connection)
         self.client = pinfold.Client(self.swarm, self.temporal, None)
         self._earlier = {receipt.id for receipt in self.swarm.receipts()}
 

@@ -23,6 +23,7 @@ from temporalio.worker import Worker
 import pinfold
 from pinfold.worker.server import embedded_server
 from tests.cli.conftest import temporal  # noqa: F401
+from tests.namespaces import new_namespace
 from tests.plugin import billing
 
 POLICY = """
@@ -152,6 +153,8 @@ async def team(address, store, tmp_path):
     converter = DataConverter(payload_converter_class=OwnConverter, payload_codec=Reversing())
     with pinfold.Swarm.create(tmp_path / "swarm", database_url=store, reconcile_interval="0.5s") as swarm:
         swarm.apply(billing.app)
-        team = Team(swarm, await Client.connect(address, data_converter=converter))
+        team = Team(
+            swarm, await Client.connect(address, namespace=await new_namespace(address), data_converter=converter)
+        )
         team.govern()
         yield team

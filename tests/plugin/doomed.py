@@ -13,16 +13,15 @@ import pinfold
 from tests.plugin import billing
 
 
-async def main(address, queue, ledger):
+async def main(address, namespace, queue, ledger):
     async def die():
         Path(ledger).write_text(" ".join(each.order for each in billing.effects))
         os.kill(os.getpid(), signal.SIGKILL)
 
     billing.hooks["fatal"] = die
     options = {"workflows": [billing.Script], "activities": [billing.charge], "max_cached_workflows": 0}
-    await Worker(
-        await Client.connect(address), task_queue=queue, plugins=[pinfold.WorkerPlugin(billing.app)], **options
-    ).run()
+    client = await Client.connect(address, namespace=namespace)
+    await Worker(client, task_queue=queue, plugins=[pinfold.WorkerPlugin(billing.app)], **options).run()
 
 
 if __name__ == "__main__":

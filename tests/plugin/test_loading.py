@@ -98,6 +98,7 @@ async def test_a_worker_that_cannot_be_trusted_to_gate_does_not_start(team):
 
 async def test_apply_says_what_is_not_gated_and_the_agent_cannot_be_run(team, address, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", address)
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", team.client.namespace)
     client = await pinfold.connect(billing.app, swarm=team.swarm)
 
     with pytest.raises(Invalid, match="biller is a set of activities, so there is nothing to run"):

@@ -17,9 +17,10 @@ from tests.test_docs import ROOT, blocks, shell, write_files
 
 async def test_a_killed_workers_local_activities_do_not_act_again(team, address, tmp_path):
     """Temporal has recorded neither of them, and so runs both again."""
-    team.client = await Client.connect(address)
+    team.client = await Client.connect(address, namespace=team.client.namespace)
     core_of(team.swarm).keyring.operator_file.rename(away := tmp_path / "operator")
-    command = [sys.executable, "-m", "tests.plugin.doomed", address, team.queue, tmp_path / "ledger"]
+    command = [sys.executable, "-m", "tests.plugin.doomed", address, team.client.namespace, team.queue]
+    command.append(tmp_path / "ledger")
     doomed = await asyncio.create_subprocess_exec(
         *command, cwd=ROOT, env={**os.environ, "PINFOLD_HOME": str(team.swarm.home)}
     )
@@ -35,7 +36,7 @@ async def test_a_killed_workers_local_activities_do_not_act_again(team, address,
     async with team.worker():
         (unknown,) = await until(team.swarm.unknown_outcomes)
         assert ((tmp_path / "ledger").read_text(), effects) == ("A1 fatal", [])
-        team.swarm.resolve(unknown.id, happened=False)
+        team.swarm.resolve(unknown.id, happened=False, force=True)
         first, _ = await handle.result()
 
     assert (first, effects) == ({"order": "A1", "nth": 1}, [Payment("fatal", 5.0)])

@@ -144,7 +144,7 @@ async def test_a_terminated_run_is_closed_as_lost(client):
 async def test_a_start_that_cannot_work_is_refused_before_it_reaches_temporal(client, agent, input, cause):
     with pytest.raises(pinfold.Invalid, match=cause):
         await client.start(agent, input)
-    assert [each async for each in client._temporal.list_workflows()] == []
+    assert [each async for each in client._temporal.list_workflows("WorkflowType='AgentRun'")] == []
 
 
 async def test_without_a_server_connecting_says_what_to_start(tmp_path):
