@@ -26,6 +26,7 @@ from pinfold.model.content import plain_json
 from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.events import Event, Streaming
+from pinfold.model.identifiers import refusing_bad_identifiers
 from pinfold.model.runs import RunInput, session_key
 from pinfold.store import lines
 from pinfold.store.records import PlaceRow
@@ -56,6 +57,7 @@ class RunOptions(TypedDict, total=False):
     """Models' text is among the run's events."""
 
 
+@refusing_bad_identifiers
 class Client:
     def __init__(
         self, swarm: Swarm, temporal: TemporalClient, catalog: Catalog | None, ui_url: str | None = None
