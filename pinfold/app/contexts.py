@@ -11,6 +11,7 @@ from pinfold.model.changes import Changes, with_changes
 from pinfold.model.content import plain_json
 from pinfold.model.errors import Invalid
 from pinfold.model.settings import Settings
+from pinfold.model.values import is_json
 
 __all__ = ["Contexts", "is_context_class"]
 
@@ -56,8 +57,8 @@ class Contexts:
             lost += getattr(value, "__pydantic_extra__", None) or ()
         elif known and isinstance(value, dict):
             lost = [name for name, part in value.items() if part not in (data[name], getattr(again, name))]
-        elif again != value:
-            raise Invalid("the context is not plain JSON", "Give it a class with `App(context=...)`. " + _SECRETS)
+        elif again != value or not is_json(value):
+            raise _not_json()
         else:
             lost = []
         if lost:
@@ -67,6 +68,11 @@ class Contexts:
             )
         return data
 
+    def check_has_class(self, agent: str) -> None:
+        """For a context that a client without the app has written as JSON. Only a class brings its types back."""
+        if agent not in self._by_agent:
+            raise _not_json()
+
     def change(self, value: Any, changes: Changes, lend: Lender, settings: Settings) -> None:
         """In place, since the user's code and the framework hold on to the object and its parts."""
         changed = self.read(self.name_of(value), with_changes(self.written(value, settings), changes), lend)
@@ -74,6 +80,10 @@ class Contexts:
             _take_over(value, changed, {change.path[0] for change in changes})
         else:
             _merged(value, changed)
+
+
+def _not_json() -> Invalid:
+    return Invalid("the context is not plain JSON", "Give it a class with `App(context=...)`. " + _SECRETS)
 
 
 def _merged(old: Any, new: Any) -> Any:

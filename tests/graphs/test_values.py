@@ -3,21 +3,28 @@
 import functools
 import json
 import math
+import re
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import StrEnum
+from fractions import Fraction
+from ipaddress import ip_address
+from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 from uuid import uuid4
+from zoneinfo import ZoneInfo
 
 import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage
 from langgraph.types import Command, Overwrite, Send
-from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model, field_validator
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, RootModel, create_model, field_validator
 
 import pinfold
 from pinfold.adapters.langgraph import values
+from pinfold.model import values as codec
 
 T = TypeVar("T")
 
@@ -59,6 +66,14 @@ VALUES = [
     {"$type": "tuple", "value": ["from a model"]},
     {"\ud800": ["half a pair: \udc00", "é"]},
     [math.inf, b"\xff", Decimal("1.10"), datetime(2030, 1, 2, tzinfo=UTC), uuid4()],
+    [Counter("aab"), OrderedDict(b=1, a=2), defaultdict(list, a=[1]), deque([1], 3), range(1, 9, 2), Fraction(1, 3)],
+    [
+        datetime(2030, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris")),
+        date(2030, 1, 2),
+        time(3),
+        timedelta(-1, 5),
+    ],
+    [Path("a/b"), HttpUrl("https://example.com/a"), ip_address("192.0.2.1"), re.compile("a+"), bytearray(b"a"), 1j],
     AIMessage("", tool_calls=[{"name": "a", "args": {"$type": "os:system"}, "id": "1"}]),
     Command(update={"messages": Overwrite([RemoveMessage("1")])}, goto=[Send("a", (Document("Text."),))]),
 ]
@@ -67,7 +82,7 @@ VALUES = [
 @pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
 def test_a_value_is_the_same_in_a_process_that_did_not_write_it(value, monkeypatch):
     text = json.dumps(values.written(value, "it"), allow_nan=False, ensure_ascii=False).encode()
-    monkeypatch.setattr(values, "_classes", {})
+    monkeypatch.setattr(codec, "_classes", {})
 
     again = values.read(json.loads(text))
 
@@ -93,6 +108,6 @@ def test_classes_that_a_factory_gave_one_name_are_told_apart(monkeypatch, elsewh
     grade, route = create_model("Output", score=(int, ...)), create_model("Output", next=(str, ...))
     data = values.written(state := [grade(score=1), route(next="end")], "the state")
     if elsewhere:
-        monkeypatch.setattr(values, "_classes", {})
+        monkeypatch.setattr(codec, "_classes", {})
 
     assert [each.model_dump() for each in values.read(data)] == [each.model_dump() for each in state]
