@@ -10,6 +10,7 @@ from langgraph._internal._config import patch_configurable
 from langgraph._internal._constants import CONF, CONFIG_KEY_SCRATCHPAD
 from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 
+from pinfold.adapters.langgraph.answer_schemas import answer_schema
 from pinfold.adapters.langgraph.values import TAG, shown, written
 from pinfold.app.stepping import Stepping
 from pinfold.model.calls import ONLY_ASKED
@@ -30,11 +31,9 @@ async def ending_of(work: Awaitable[Any], in_thread: bool) -> Any:
         return await work
     except GraphInterrupt as raised:
         if not in_thread:
-            return {
-                TAG: INTERRUPT,
-                ONLY_ASKED: True,
-                "value": shown(raised.args[0][0].value) if raised.args[0] else None,
-            }
+            asked = raised.args[0][0] if raised.args[0] else None
+            question = shown(asked.value) if asked else None
+            return {TAG: INTERRUPT, ONLY_ASKED: True, "value": question, "schema": asked and answer_schema(asked)}
         interrupts = written(list(raised.args[0]), "the value of `interrupt()`")
         return {TAG: INTERRUPT, ONLY_ASKED: True, "interrupts": interrupts, "asker": getattr(raised, "asker", None)}
     except ParentCommand as raised:
@@ -65,8 +64,8 @@ async def answered(now: Stepping, attempt: Callable[[list[Any]], Awaitable[Any]]
         if kind_of(interrupts[turn]) == BAD_ANSWER:
             answers.pop()
         else:
-            questions.append(interrupts[turn]["value"])
-        answers.append(await now.ask_person(questions[-1]))
+            questions.append(interrupts[turn])
+        answers.append(await now.ask_person(questions[-1]["value"], questions[-1].get("schema")))
     return ending
 
 
