@@ -14,8 +14,9 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+Results = dict[Hashable, Any]
 _THREADS_PER_AGENT = 2
-_results: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar("deferred", default=None)
+_results: contextvars.ContextVar[Results | None] = contextvars.ContextVar("deferred", default=None)
 
 
 @dataclass(eq=False, repr=False)
@@ -39,9 +40,11 @@ def deferred(key: Hashable, work: Callable[[], T], agent: str | None = None) -> 
     return cast(T, results[key])
 
 
-async def finish_on_threads(attempt: Callable[[], Awaitable[T]], agent: str | None = None) -> T:
-    """Repeats `attempt` until it defers nothing. Each agent's work has threads of its own, so it delays no other's."""
-    results: dict[Hashable, Any] = {}
+async def finish_on_threads(attempt: Callable[[], Awaitable[T]], results: Results, agent: str | None = None) -> T:
+    """Repeats `attempt` until it defers nothing, and adds to `results`.
+
+    Each agent's work has threads of its own, so it delays no other's.
+    """
     while True:
         try:
             with _using(results):
@@ -57,14 +60,14 @@ async def without_stalling(function: Callable[[], T], agent: str) -> T:
     async def attempt() -> T:
         return function()
 
-    return await finish_on_threads(attempt, agent)
+    return await finish_on_threads(attempt, {}, agent)
 
 
 def finish_here(attempt: Callable[[], T], before_work: Callable[[], None]) -> T:
     """Like `finish_on_threads`, on the caller's own thread. Inside that function it leaves the work to it."""
     if _results.get() is not None:
         return attempt()
-    results: dict[Hashable, Any] = {}
+    results: Results = {}
     while True:
         try:
             with _using(results):
@@ -75,7 +78,7 @@ def finish_here(attempt: Callable[[], T], before_work: Callable[[], None]) -> T:
 
 
 @contextmanager
-def _using(results: dict[Hashable, Any]) -> Iterator[None]:
+def _using(results: Results) -> Iterator[None]:
     token = _results.set(results)
     try:
         yield

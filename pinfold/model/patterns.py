@@ -35,7 +35,7 @@ def steps_per_character(pattern: str) -> int:
 
     The engine is linear in the text, but at worst each character costs a step for each part of the pattern.
     """
-    of_one_item, of_groups = [1], []
+    of_one_item, of_groups = [1], list[int]()
     for before, inside in _COUNTS.findall(pattern):
         count = max((int(digits[-10:]) for digits in re.findall("[0-9]+", inside)), default=1) or 1
         # Only a repeat of a group, or of another repeat, multiplies the repeats before it.

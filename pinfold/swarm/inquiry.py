@@ -11,7 +11,7 @@ from pinfold.app.acting import Acting, Caller, Steps
 from pinfold.app.catalog import Catalog
 from pinfold.app.facts import Provider
 from pinfold.model.content import Content, check_depth
-from pinfold.model.deferring import Deferred, finish_on_threads
+from pinfold.model.deferring import Deferred, Results, finish_on_threads
 from pinfold.model.errors import Invalid, LimitExceeded
 from pinfold.model.facts import Answer, FactRecord, FactsNeeded, Failure
 from pinfold.model.settings import Settings
@@ -31,6 +31,7 @@ async def with_facts(
     """`submit` blocks, and is first called with no facts. So a repeat, or a stopped agent, needs no provider."""
     deadline = time.monotonic() + patience
     fresh: list[Content] = []
+    matched: Results = {}  # Kept while facts are asked for, or their answers would age during a second match.
 
     def attempt() -> T:
         # Answers are used once. After a wait for the store they may be out of date, and are asked for again.
@@ -43,7 +44,7 @@ async def with_facts(
 
     while True:
         try:
-            return await finish_on_threads(lambda: patiently(attempt, deadline - time.monotonic(), run))
+            return await finish_on_threads(lambda: patiently(attempt, deadline - time.monotonic(), run), matched)
         except FactsNeeded as error:
             needed = error
         answers = await asyncio.gather(*(_Inquiry(fact, needed, catalog, settings).answer() for fact in needed.facts))

@@ -21,7 +21,9 @@ from pinfold.model.tags import TagSource
 from pinfold.rules import reading
 from pinfold.rules.cedar import likes
 from pinfold.rules.constitution import Policy, tool_question
+from tests.facts.support import REFUND, Desk
 from tests.gate.rig import PERMIT, forbid, on_sqlite, reason
+from tests.remote.support import Host
 from tests.rules.test_cedar_judging import SITUATION
 from tests.tags.support import govern, has
 
@@ -225,3 +227,31 @@ async def test_the_loop_goes_on_while_a_tools_arguments_are_matched(rig, held, m
     with pytest.raises(pinfold.Denied, match="take too long"):
         await calling
     assert await alice.call(greet, name="ann lee") == "ann lee"
+
+
+@on_sqlite
+async def test_a_long_fact_is_asked_for_once_and_matched_once(bare):
+    asked = []
+
+    def notes(order: str) -> str:
+        asked.append(order)
+        return f"{len(asked)} {'.' * 200_000} {'stop' * 50}"
+
+    desk = Desk(bare, notes, policy=forbid("r", f'context.facts.notes like "*{"stop" * 50}"', REFUND) + PERMIT)
+    assert await desk.call(order="A1") == "forbid_rule_matched"
+    assert asked == ["A1"]
+
+
+async def test_the_gateway_serves_others_while_a_pattern_is_matched(tmp_path, held):
+    (tmp_path / "engine.yaml").write_text(json.dumps({"tags": {"login": {"matches": SLOW}}}))
+    with Host(tmp_path / "host") as host, await pinfold.join(host.url, host.swarm.invite("vendor")) as vendor:
+        host.swarm.activate(host.folder / "policy.cedar", tmp_path / "engine.yaml")
+        host.allow("vendor")
+        sending = asyncio.create_task(vendor.send("buyer", "." * 5000 + "user pass secret"))
+        assert await asyncio.to_thread(held.wait, 30)
+
+        await vendor.send("buyer", "hello")
+        held.go.set()
+        await sending
+
+        assert [message.tags for message in host.swarm.inbox("buyer")] == [(), ("login",)]

@@ -4,6 +4,7 @@ Cedar holds the GIL, runs inside the gate's transaction, and at worst takes a st
 each of a pattern. So slow tests are made in another process, and the rules find the answers in the context.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from pinfold.rules.cedar.expressions import walk, with_operands
 from pinfold.rules.cedar.reads import as_read
 from pinfold.rules.cedar.values import Path
 
+logger = logging.getLogger("pinfold")
 MATCHING_SECONDS = 5.0
 # Cedar takes about a nanosecond for each.
 _QUICK_STEPS = 20_000_000
@@ -93,6 +95,7 @@ def _answered_in_time(tests: Sequence[tuple[str, Pieces]]) -> list[bool] | None:
     try:
         return in_process(_answers, tests, seconds=MATCHING_SECONDS)[0] if tests else []
     except TooSlow:
+        logger.warning("The rules' `like` tests took over %gs on a request, so it is refused", MATCHING_SECONDS)
         return None
 
 

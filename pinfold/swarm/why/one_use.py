@@ -58,8 +58,8 @@ def one_use(tx: Transaction, decision: Decision) -> Remedy:
     if covered and decision.request.get("automatic") and decision.evidence["action"] not in covered:
         reference = named = None  # As at the gate: the name was for the tool's other action.
     if reference and not _CAPABILITY_ID.fullmatch(reference):
-        words = f"It presents only its capability named {reference!r}. If it should be able to, declare or change"
-        return Remedy(words=f"{words} that with `app.grant`, and apply the app", command=command("apply"))
+        only = f"It presents only its capability named {reference!r}. If it should be able to, declare or change"
+        return Remedy(words=f"{only} that with `app.grant`, and apply the app", command=command("apply"))
     if (action := _action(tx, decision)) is None:
         return Remedy(words=_BY_HAND)
     closest = _closest(tx, decision, action, named)
