@@ -22,6 +22,7 @@ from pinfold.model.errors import Unavailable
 from pinfold.worker.guardian import GuardedProcess
 from pinfold.worker.ports import LOOPBACK, free_port
 from pinfold.worker.server_binary import conda_forge_program
+from tests.certificates import private_authority
 
 DEBIAN_SERVERS = Path("/usr/lib/postgresql")
 START_SECONDS = 60
@@ -30,6 +31,18 @@ RUN_AS = (
     "import os, sys; os.setgroups([]); os.setgid(int(sys.argv[2])); os.setuid(int(sys.argv[1])); "
     "os.execv(sys.argv[3], sys.argv[3:])"
 )
+POOLER = """
+[databases]
+* = host={host} port={server} user=pinfold
+[pgbouncer]
+listen_addr = {host}
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 10
+server_round_robin = 1
+"""
 
 
 class Postgres:
@@ -48,12 +61,40 @@ class Postgres:
             self._unprivileged = [sys.executable, "-I", "-S", "-c", RUN_AS, str(nobody.pw_uid), str(nobody.pw_gid)]
         self._run("initdb", "--username=pinfold", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of a fresh, empty database."""
         name = f"test_{next(self._numbers)}"
         with self._connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
+
+    def offer_tls(self):
+        """From now on it also takes TLS, as localhost. Returns the file of the authority that vouches for it."""
+        names = ("authority.crt", "server.crt", "server.key")
+        for name, pem in zip(names, private_authority(), strict=True):
+            (file := self._folder / "data" / name).write_bytes(pem)
+            file.chmod(0o600)
+            shutil.chown(file, self._folder.owner())
+        with self._connect() as connection:
+            connection.execute("ALTER SYSTEM SET ssl = on")
+        self.stop()
+        self.start()
+        return self._folder / "data" / "authority.crt"
+
+    @contextmanager
+    def pooler(self):
+        """The port of a PgBouncer in transaction mode. Its few sessions pass from client to client."""
+        if (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")) is None:
+            _do_without("PgBouncer is not installed")
+        port, file, log = free_port(), self._folder / "pooler.ini", self._folder / "pooler.log"
+        file.write_text(POOLER.format(host=LOOPBACK, server=self.port, port=port))
+        command = [*self._unprivileged, program, str(file)]
+        process = GuardedProcess(command, log=log, cwd=self._folder, env=_environment())
+        try:
+            _await_connections(process, self._url("postgres").replace(str(self.port), str(port)), log)
+            yield port
+        finally:
+            process.kill()
 
     def start(self):
         """Start on the same port as before, and return once connections are accepted."""
@@ -63,16 +104,12 @@ class Postgres:
         # The tests crash the server and never the machine, so whatever it has written survives without a sync.
         command = self._command("postgres", *settings, "--max_connections=200", f"--fsync={self._synced}")
         self._process = GuardedProcess(command, log=self._log, cwd=self._folder, env=_environment())
-        deadline = time.monotonic() + START_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
-            try:
-                self._connect().close()
-                return
-            except psycopg.OperationalError:
-                time.sleep(0.02)
-        self._process.kill()
-        self._process = None
-        raise RuntimeError(f"PostgreSQL did not start:\n{self._log.read_text()}")
+        try:
+            _await_connections(self._process, self._url("postgres"), self._log)
+        except RuntimeError:
+            self._process.kill()
+            self._process = None
+            raise
 
     def stop(self):
         """Stop as in a crash: every connection drops, and what was committed is there after `start`."""
@@ -122,6 +159,17 @@ def throwaway_postgres(synced=False, within=None):
             server.stop()
 
 
+def _await_connections(process, url, log):
+    deadline = time.monotonic() + START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            psycopg.connect(url).close()
+            return
+        except psycopg.OperationalError:
+            time.sleep(0.02)
+    raise RuntimeError(f"The server did not start:\n{log.read_text()}")
+
+
 def _environment():
     # On macOS the server refuses to start without a valid locale.
     return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C"}
@@ -151,7 +199,10 @@ def _conda_forge_programs():
             install = conda_forge_program("postgresql", "postgres", "PostgreSQL", _cache(), print)
             return thread.submit(asyncio.run, install).result().parent
     except Unavailable as error:
-        problem = f"PostgreSQL is not installed, and conda-forge's could not be had: {error}"
+        return _do_without(f"PostgreSQL is not installed, and conda-forge's could not be had: {error}")
+
+
+def _do_without(problem):
     if os.environ.get("CI"):
         pytest.fail(problem, pytrace=False)
     pytest.skip(problem)

@@ -1,6 +1,5 @@
 """`pinfold backup`, `restore` and `move`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -38,13 +37,11 @@ def restore(
     """Verify a backup, and make it the swarm of a home or database that has none."""
     from pinfold.model.settings import Settings
     from pinfold.swarm import backups
-    from pinfold.swarm.core import home_of, keyring_of
+    from pinfold.swarm.core import keyring_of
 
     settings = Settings.load()
     with progress_bar("Restoring") as progress:
         report = backups.restore(folder, settings, progress)
-    with suppress(FileExistsError), (home_of(settings) / ".gitignore").open("x") as ignored:
-        ignored.write("*\n")
     keys = "" if (folder / "keys").is_dir() else f" The backup has no keys: put them in {keyring_of(settings).folder}."
     Output(as_json).result(
         {"id": report.swarm, "receipts": report.size},
@@ -54,12 +51,15 @@ def restore(
 
 
 def move(url: Annotated[str, argument("URL", "An empty PostgreSQL database.")], as_json: Json = False) -> None:
-    """Move the store from SQLite to PostgreSQL. Stop the workers first; their runs go on afterwards."""
+    """Move the store from SQLite to PostgreSQL. Stop the workers first. If it is cut short, run it again."""
+    from pinfold.model.settings import Settings
     from pinfold.swarm import backups
     from pinfold.swarm.swarm import core_of
 
-    with pinfold.Swarm.open() as swarm, progress_bar("Moving") as progress:
-        report = backups.move(core_of(swarm), url, progress)
+    with progress_bar("Moving") as progress:
+        if (report := backups.finish_move(Settings.load(), url, progress)) is None:
+            with pinfold.Swarm.open() as swarm:
+                report = backups.move(core_of(swarm), url, progress)
     Output(as_json).result(
         {"id": report.swarm, "receipts": report.size},
         f"Moved and verified {counted(report.size, 'receipt')}.",

@@ -32,7 +32,7 @@ class Address:
         """Takes a URL, or libpq's `host=... dbname=...`. Raises `Invalid`."""
         try:
             text = _LOGIN.sub(_quoted_login, _SCHEME.sub("postgresql://", text.strip()), count=1)
-            given: dict[str, Any] | None = conninfo_to_dict(text) if text else None
+            given: dict[str, Any] | None = conninfo_to_dict(text) if text and "\0" not in text else None
         except (ProgrammingError, UnicodeError):
             given = None
         if given is None or _AT_IN_PATH.match(text) or not _PORTS.fullmatch(given.get("port", "")):

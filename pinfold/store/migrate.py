@@ -18,6 +18,9 @@ from pinfold.store.schema import REVISION, swarm
 SCRIPTS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "pinfold_version"
 MOVED = "moved"
+"""In place of the format, in a SQLite file that a move has retired."""
+ARRIVING = " arriving "
+"""Follows the format, and is followed by a ticket, in a copy that a move has not yet put in force."""
 _version = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
 _MIGRATION_LOCK = int.from_bytes(b"pinfold")
 # Alembic keeps its connection in a global, so two threads would migrate each other's stores.
@@ -27,7 +30,7 @@ _ALEMBIC = threading.Lock()
 def revision(database: Database) -> str | None:
     """None for a database without Pinfold's tables."""
     with database.reachable(), database.engine.connect() as connection:
-        return _revision(connection)
+        return revision_in(connection)
 
 
 def migrate(database: Database) -> None:
@@ -37,9 +40,9 @@ def migrate(database: Database) -> None:
         with files.locked(Path(f"{database.name}.lock")), database.reachable(), database.engine.connect() as connection:
             connection.execute(text("PRAGMA journal_mode=WAL"))
     with changing_alone(database) as connection:
-        if found := _revision(connection):
+        if found := revision_in(connection):
             upgrade(connection, database.name, found)
-            connection.execute(swarm.update().values(upgraded_to=_revision(connection)))
+            connection.execute(swarm.update().values(upgraded_to=revision_in(connection)))
         else:
             _create(connection, database.name)
 
@@ -55,7 +58,11 @@ def changing_alone(database: Database) -> Iterator[Connection]:
 
 def upgrade(connection: Connection, store: str, found: str | None) -> None:
     if found == MOVED:
-        raise Invalid(f"the swarm at {store} has been moved to PostgreSQL", "Set PINFOLD_DATABASE_URL.")
+        advice = "Set PINFOLD_DATABASE_URL. If `pinfold move` was cut short, first run it again."
+        raise Invalid(f"the swarm at {store} has been moved to PostgreSQL", advice)
+    if found and ARRIVING in found:
+        advice = "Run `pinfold move` again in the home that it comes from, without PINFOLD_DATABASE_URL."
+        raise Invalid(f"the move of a swarm to {store} has not finished", advice)
     # Alembic is slow to import, and only an older store needs it.
     from alembic import command
     from alembic.config import Config
@@ -94,7 +101,7 @@ def _definitions(backend: str) -> list[str]:
     ]
 
 
-def _revision(connection: Connection) -> str | None:
+def revision_in(connection: Connection) -> str | None:
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
     return connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()

@@ -13,7 +13,7 @@ A frozen process loses its locks in three ways:
 
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -24,7 +24,7 @@ from psycopg import sql
 
 from pinfold.model.errors import Invalid
 from pinfold.store import stalls
-from pinfold.store.stalls import Stalled, in_background
+from pinfold.store.stalls import in_background
 
 T = TypeVar("T")
 
@@ -51,12 +51,12 @@ _FITNESS = """
 """
 
 
-class _Silent(Stalled, psycopg.OperationalError):
-    pass
+def _no_answer() -> psycopg.OperationalError:
+    return psycopg.OperationalError(f"it has not answered for {stalls.WAIT_SECONDS:g} seconds")
 
 
 class Connection(psycopg.Connection[Any]):
-    """Raises `Stalled` when the server neither answers a statement nor shows that it is working on it."""
+    """Raises `OperationalError` when the server neither answers a statement nor shows that it is working on it."""
 
     lock_seconds = 1.0
     _parameters: dict[str, Any]
@@ -68,13 +68,21 @@ class Connection(psycopg.Connection[Any]):
         mark = f"pg_advisory_xact_lock_shared({_MARK}, 0)"
         self._begin("READ COMMITTED", self.lock_seconds, mark)
 
+    def executemany(self, query: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """In one message. psycopg's own uses a pipeline, after which the server no longer times an idle transaction."""
+        if len(rows) == 1:
+            self.execute(query, rows[0])
+        else:
+            quoting = psycopg.ClientCursor(self)
+            self.execute(";".join(quoting.mogrify(query, row) for row in rows), prepare=False)
+
     def commit_promptly(self) -> None:
         """A commit that waits for a dead disk or standby looks like work, and must not be waited for as work is."""
         self._may_take_long = False
         try:
             # After an error that was caught, PostgreSQL undoes the transaction and says so only here.
             if self.execute("COMMIT").statusmessage != "COMMIT":
-                raise Stalled("it undid the transaction")
+                raise psycopg.OperationalError("it undid the transaction")
         finally:
             self._may_take_long = True
 
@@ -166,7 +174,7 @@ class _Silence:
         self._server_answers = False
 
     def bear(self) -> None:
-        """Raises `Stalled`, and closes the connection, once it has lasted too long."""
+        """Raises `OperationalError`, and closes the connection, once it has lasted too long."""
         now, patience = time.monotonic(), stalls.WAIT_SECONDS
         if self._asking and self._asking.done():
             self._server_answers = self._asking.exception() is None
@@ -178,7 +186,7 @@ class _Silence:
                 with suppress(psycopg.Error):
                     self._connection.cancel_safe(timeout=1)
             self._connection.pgconn.finish()
-            raise _Silent(f"it has not answered for {patience:g} seconds")
+            raise _no_answer()
         if self._connection._may_take_long and not self._asking and now - self._last_asked > patience / 4:
             info = self._connection.info
             same_server = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
@@ -194,13 +202,13 @@ class _Silence:
 
 
 def connect(parameters: dict[str, Any]) -> Connection:
-    """Raises `Stalled` after `WAIT_SECONDS`, however many addresses there are, and however slow their lookup is."""
+    """Gives up after `WAIT_SECONDS`, however many addresses there are, and however slow their lookup is."""
     connecting = in_background(partial(_connect, parameters))
     try:
         return connecting.result(stalls.WAIT_SECONDS)
     except TimeoutError:
         connecting.add_done_callback(lambda late: late.exception() or late.result().close())
-        raise _Silent(f"it has not answered for {stalls.WAIT_SECONDS:g} seconds") from None
+        raise _no_answer() from None
 
 
 def _connect(parameters: dict[str, Any]) -> Connection:

@@ -46,7 +46,7 @@ class Transaction:
     def execute_for_each(self, statement: Statement, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             compiled = statement.compiled(self._dialect)
-            self._connection.cursor().executemany(compiled.sql, map(compiled.parameters, rows))
+            self._connection.executemany(compiled.sql, list(map(compiled.parameters, rows)))
 
     def rows(self, statement: Statement, parameters: Mapping[str, Any]) -> list[Any]:
         compiled = statement.compiled(self._dialect)

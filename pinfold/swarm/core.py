@@ -4,14 +4,15 @@ import secrets
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 from pinfold.gate.gate import Gate
 from pinfold.gate.ledger import no_such_agent
 from pinfold.gate.observing import Observer
 from pinfold.model.base import Frozen, Label
+from pinfold.model.caching import cached_property
 from pinfold.model.documents import LOG, OPERATOR, Author, agent_signer
 from pinfold.model.end_users import is_pseudonym, pseudonym
 from pinfold.model.errors import Invalid, nearest
@@ -105,7 +106,9 @@ class Core:
     @cached_property
     def gate(self) -> Gate:
         self.authors.current(LOG)
-        return Gate(self.database, self.id, self.authors, self.settings, self.observers)
+        gate = Gate(self.database, self.id, self.authors, self.settings, self.observers)
+        # Threads that race here share the first. With a lock, each would wait for a stalled store in turn.
+        return cast(Gate, vars(self).setdefault("gate", gate))
 
     @property
     def operator(self) -> Author:

@@ -3,6 +3,7 @@ import sqlite3
 import stat
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -34,7 +35,9 @@ async def test_a_restored_swarm_is_the_same_and_its_log_goes_on(rig, tmp_path, p
     backups.back_up(rig.core, tmp_path / "backup", True, None)
 
     with restored(tmp_path / "backup", tmp_path / "new", postgres.new_database() * (target != "sqlite")) as swarm:
-        assert rows(swarm) == before | {"log_holes": []}
+        after = rows(swarm)
+        assert [replace(row, temporal=None) for row in after.pop("swarm")] == before.pop("swarm")
+        assert after == before | {"log_holes": []}
         await swarm.agent("alice").send("carol", "still here")
         swarm.add_agent("newcomer")
         assert swarm.verify(key=rig.swarm.verifier_key(), checkpoints=[older]).size == len(before["receipts"]) + 4
@@ -186,7 +189,7 @@ def test_the_commands_refuse_to_lose_anything(cli, team, project, postgres, monk
     for junk in (b"", b"not a database" * 100):
         (project / "damaged" / "store.db").write_bytes(junk)
         said = cli("restore", "damaged", code=1).err
-        assert ("Nothing was restored" in said, ".restoring" in said) == (True, False)
+        assert ("Nothing was restored" in said, "partial" in said) == (True, False)
     assert cli("restore", "monday", "--json").json == {"id": made["id"], "receipts": made["receipts"]}
     assert cli("move", postgres.new_database(), "--json").json["receipts"] == made["receipts"]
     monkeypatch.setenv("PINFOLD_HOME", str(project / "bare"))
