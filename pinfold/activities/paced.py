@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from pinfold.activities.failures import failing_clearly
-from pinfold.activities.heartbeat import running_tools
+from pinfold.activities.heartbeat import heartbeating
 from pinfold.activities.runs import RunActivities
 from pinfold.app.acting import Caller
 from pinfold.app.adapter import Finished
@@ -84,7 +84,8 @@ class _Session:
         if self._idle:
             self._idle.cancel()
         try:
-            yield
+            with heartbeating():
+                yield
         finally:
             self._activities -= 1
             # After a mere timeout the step goes on, and the activity's next attempt may find it here.
@@ -143,17 +144,16 @@ class PacedActivities:
         execution = activity.info().workflow_run_id
         session = self._sessions.get((advance.run, execution)) or self._open(advance.run, execution)
         pacer = session.pacer
-        async with running_tools(self._core, advance.run):
-            with session.attended():
-                try:
-                    taken = await move(pacer)
-                    parked = await pacer.report(everything)
-                except asyncio.CancelledError:
-                    with suppress(TimeoutError):
-                        if cancellation := await asyncio.wait_for(pacer.journal.cancellation(), 5):
-                            pacer.end(cancellation)
-                    raise
-                outcome = pacer.outcome  # Read here, since leaving may close the session, which is no end of the run.
+        with session.attended():
+            try:
+                taken = await move(pacer)
+                parked = await pacer.report(everything)
+            except asyncio.CancelledError:
+                with suppress(TimeoutError):
+                    if cancellation := await asyncio.wait_for(pacer.journal.cancellation(), 5):
+                        pacer.end(cancellation)
+                raise
+            outcome = pacer.outcome  # Read here, since leaving may close the session, which is no end of the run.
         if isinstance(outcome, Exception) and not isinstance(outcome, Unavailable):
             raise outcome
         if isinstance(outcome, BaseException):

@@ -8,7 +8,7 @@ from typing import Any, cast
 from temporalio import activity
 
 from pinfold.activities.failures import failing_clearly
-from pinfold.activities.heartbeat import running_tools
+from pinfold.activities.heartbeat import heartbeating
 from pinfold.app.acting import Caller, ToolUse
 from pinfold.app.catalog import Catalog
 from pinfold.model.base import Frozen
@@ -179,7 +179,7 @@ class RunActivities:
     async def call(self, use: ToolUse) -> Called:
         direct = await self.waited_for(use.caller, use.step)
         before = direct.snapshot()
-        async with running_tools(self._core, use.caller.run):
+        with heartbeating():
             try:
                 outcome = await direct.run_tool(self._catalog.tool(use.tool), use)
             except ApprovalPending as waits:

@@ -6,16 +6,26 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
+from temporalio import activity
 from temporalio.client import Client
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ExecuteActivityInput,
+    Interceptor,
+    Replayer,
+    UnsandboxedWorkflowRunner,
+    Worker,
+)
 
 from pinfold.activities.chains import ChainActivities
 from pinfold.activities.converter import converter_for
+from pinfold.activities.heartbeat import heartbeating
 from pinfold.activities.lifecycle import LifecycleActivities
-from pinfold.activities.paced import PacedActivities
+from pinfold.activities.paced import Advance, PacedActivities
 from pinfold.activities.runs import RunActivities
+from pinfold.app.acting import Caller, ToolUse
 from pinfold.app.catalog import Catalog
-from pinfold.swarm.attempts import let_tools_finish
+from pinfold.swarm.attempts import let_tools_finish, tools_of_run_done
 from pinfold.swarm.core import Core
 from pinfold.swarm.cosigning import keep_witnessed
 from pinfold.swarm.pinning import hold_to_pins
@@ -64,7 +74,36 @@ class _Assembly:
         }
 
 
-def app_worker(core: Core, temporal: Client, catalog: Catalog, **options: Any) -> Worker:
+class _OutlastingTools(Interceptor):
+    """A worker that is stopping cancels its activities. This keeps them open until their tools' results are on record.
+
+    Otherwise an activity's next attempt, on another worker, would take a tool that is still running for cut off.
+    """
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Outlasting(next, self._core)
+
+
+class _Outlasting(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, core: Core) -> None:
+        super().__init__(next)
+        self._core = core
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        try:
+            return await self.next.execute_activity(input)
+        except asyncio.CancelledError:
+            match input.args:
+                case [Advance(run=run) | ToolUse(caller=Caller(run=run))] if activity.is_worker_shutdown():
+                    with heartbeating():
+                        await tools_of_run_done(self._core, run)
+            raise
+
+
+def app_worker(core: Core, temporal: Client, catalog: Catalog, *outer: Interceptor, **options: Any) -> Worker:
     app = _Assembly(core, catalog)
     config = temporal.config()
     config["data_converter"] = app.converter
@@ -73,7 +112,7 @@ def app_worker(core: Core, temporal: Client, catalog: Catalog, **options: Any) -
         task_queue=catalog.app,
         workflows=[AgentRun],
         activities=app.activities,
-        interceptors=[app.hosting],
+        interceptors=[*outer, app.hosting],
         **app.options,
         **_WORKER_OPTIONS | options,
     )
@@ -86,7 +125,7 @@ async def serving(
     """An app's worker, whose resources stay open until its last tool has ended."""
     async with catalog.resources.opened():
         try:
-            async with app_worker(core, temporal, catalog, **options):
+            async with app_worker(core, temporal, catalog, _OutlastingTools(core), **options):
                 yield
         finally:
             await let_tools_finish(core, notify)

@@ -211,9 +211,9 @@ def test_a_call_is_repeated_only_if_both_attempts_say_that_it_is_idempotent(rig,
 def test_a_silent_attempt_may_be_running_until_its_timeout_and_then_blocks_its_run(rig):
     run = rig.start().id
     call = rig.claim(run=run).verdict.id
-    rig.clock.advance("5m1s")
+    rig.wait("5m1s")
     assert reason(rig.claim(arguments={"amount": 6, "memo": ""}, run=run).verdict) == "outcome_unknown"
     with pytest.raises(Invalid, match="may still be running, and counts as ended after 14s"):
         rig.swarm.resolve(call, happened=False)
-    rig.clock.advance("14s")
+    rig.wait("14s")
     assert rig.swarm.resolve(call, happened=False) == call

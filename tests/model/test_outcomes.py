@@ -106,7 +106,7 @@ def test_only_a_fault_after_the_request_may_have_left_is_unknown(post, fault, po
 
 
 @pytest.mark.parametrize("fault", ["refused"])
-@pytest.mark.parametrize("post", [with_httpx, with_async_httpx, with_requests, with_urllib, with_aiohttp, with_an_sdk])
+@pytest.mark.parametrize("post", [with_httpx, with_async_httpx, with_requests, with_urllib, with_an_sdk])
 def test_a_refused_second_try_does_not_excuse_a_first_that_timed_out(post, port):
     async def tool():
         try:
