@@ -13,13 +13,14 @@ from pinfold.app.threads import invoke
 from pinfold.app.tools import BoundCall, Tool, describing_arguments, validated
 from pinfold.app.verbs import chosen_capability
 from pinfold.model.errors import Invalid, describe
+from pinfold.swarm.typed_values import Given, TakesTypes, given, typed_or_fault
 
 __all__: list[str] = []
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-class PlainAdapter(Adapter):
+class PlainAdapter(Adapter, TakesTypes):
     framework = "python"
 
     def __init__(
@@ -70,10 +71,15 @@ class PlainAdapter(Adapter):
 
     async def run(self, name: str, input: Any) -> Finished:
         function, expected = self.members[name], self._inputs[name]
-        return Finished(name, await (function(_parse(name, expected, input)) if expected else function()))
+        result = await (function(_typed_input(name, expected, given(input))) if expected else function())
+        return Finished(name, result, typed_or_fault(result, f"the result of {name}"))
 
     def restore(self, name: str, finished: Finished) -> Any:
-        return _restorer(self.members[name])(finished.output)
+        restore = _restorer(self.members[name])
+        try:
+            return restore(Given(finished.output, finished.details).value())
+        except Invalid:  # The work is done, and its JSON is all that can be had.
+            return restore(finished.output)
 
 
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
@@ -92,6 +98,20 @@ def _input_type(name: str, function: Callable[..., Any]) -> TypeAdapter[Any] | N
         return TypeAdapter(_hints(function).get(first, Any))
     except (TypeError, PydanticUserError):
         raise Invalid(f"the agent {name} must take one argument, its input, of a type that JSON can hold") from None
+
+
+def _typed_input(name: str, expected: TypeAdapter[Any], input: Given) -> Any:
+    """The caller's own value if it fits the annotation, and otherwise its JSON as the annotation reads that."""
+    if input.typed is None:
+        return _parse(name, expected, input.json)
+    try:
+        return expected.validate_python(input.value())
+    except ValidationError:
+        return _parse(name, expected, input.json)
+    except Invalid:  # Such as a class that only the caller has. An annotation may stand in for it.
+        if expected.core_schema["type"] == "any":
+            raise
+        return _parse(name, expected, input.json)
 
 
 def _parse(name: str, expected: TypeAdapter[Any], input: Any) -> Any:

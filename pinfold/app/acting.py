@@ -44,7 +44,9 @@ class Caller(Frozen):
     """Inside a tool: the same for every attempt at this call."""
     stream: Streaming = False
     is_written: bool = False
-    """Whether the run's input came through `Adapter.written_input`."""
+    """Whether the run's input is in the notation of format 1."""
+    is_typed: bool = False
+    """Whether the run's input comes with its types, in the form that `typed_values.given` reads."""
     last: Any = None
     """What the session's previous turn left, if this one is to continue with its last agent."""
     context_class: str | None = None
