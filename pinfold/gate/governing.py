@@ -12,7 +12,7 @@ from pinfold.model.content import check_tags
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.settings import Settings
-from pinfold.rules.constitution import Checked, check_constitution, check_fact, parse_engine
+from pinfold.rules.constitution import Checked, check_constitution, check_fact, check_rules_apply, parse_engine
 from pinfold.rules.tags import check_tool_tags
 from pinfold.store import shadows, tables
 from pinfold.store.records import AppRow, ConstitutionRow, ToolRow
@@ -105,11 +105,23 @@ class Deploy(Procedure[Deployment]):
         new_tools = tables.tools.all(self.tx) != self._tools_before
         if version and version == self._version_before and (new_tools or recorded_facts(self.tx) != self._facts_before):
             try:
-                _check(self.tx, tables.constitutions.get(self.tx, version=version).document, self.ledger.settings)
+                active = tables.constitutions.get(self.tx, version=version).document
+                checked = _check(self.tx, active, self.ledger.settings)
+                tools = [row.record for row in tables.tools.all(self.tx)]
+                check_rules_apply(checked, tools, None, lambda: self._had_dead_rules(active))
             except Invalid as error:
                 what = "tool" if new_tools else "fact"
                 message = f"the active constitution does not fit the app's {what}s: {error.message}"
                 raise Invalid(message, f"{error.advice} Change the rule and the {what} in one apply.".strip()) from None
+
+    def _had_dead_rules(self, active: Files) -> bool:
+        tools = [row.record for row in self._tools_before]
+        try:
+            checked = check_constitution(*active.sources, signatures(tools), self.ledger.settings, self._facts_before)
+            check_rules_apply(checked, tools, None, lambda: False)
+        except Invalid:
+            return True
+        return False
 
     def _check_facts(self) -> None:
         manifest = self.request.manifest

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,11 +21,19 @@ from pinfold.model.identity import Passport
 from pinfold.model.keys import PrivateKey
 from pinfold.model.settings import Settings
 from pinfold.rules import slips
-from pinfold.rules.constitution import Checked, applicable, argument_names, arguments_differ, check_constitution
+from pinfold.rules.constitution import (
+    Checked,
+    applicable,
+    argument_names,
+    arguments_differ,
+    check_constitution,
+    check_rules_apply,
+)
 from pinfold.store import tables
 from pinfold.store.gateway import invitations
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
+from pinfold.swarm.versions import was_in_force
 
 Q = TypeVar("Q", bound=Request)
 NO_ENGINE = Source("engine.yaml", "")
@@ -85,11 +94,14 @@ def present_engine(tx: Transaction) -> Source:
 
 
 def check(
-    core: Core, policy: Source, engine: Source, tools: Iterable[ToolRecord], facts: list[FactRecord] | None = None
+    core: Core, policy: Source, engine: Source, tools: Sequence[ToolRecord], facts: list[FactRecord] | None = None
 ) -> Checked:
-    """Without `facts`, against those that are recorded."""
+    """Raises `Invalid` if the files cannot be activated. Without `facts`, it takes those that are recorded."""
     facts = core.database.read(recorded_facts) if facts is None else facts
-    return check_constitution(policy, engine, signatures(tools), core.settings, facts)
+    checked = check_constitution(policy, engine, signatures(tools), core.settings, facts)
+    return check_rules_apply(
+        checked, tools, core.id, lambda: core.database.read(partial(was_in_force, policy=policy.text))
+    )
 
 
 def constitution(core: Core, policy: Source, engine: Source, checked: Checked) -> Constitution:
@@ -119,7 +131,12 @@ def warnings_about(checked: Checked, roles_by_agent: Mapping[str, Iterable[str]]
         if name not in known
     ]
     held = (role for roles in roles_by_agent.values() for role in roles)
-    return [*strangers, *slips.in_roles(checked.engine, held), *slips.in_tags(checked.policy, checked.engine)]
+    return [
+        *checked.warnings,
+        *strangers,
+        *slips.in_roles(checked.engine, held),
+        *slips.in_tags(checked.policy, checked.engine),
+    ]
 
 
 def warnings_about_fact(provider: Provider, tools: Sequence[ToolRecord]) -> Iterator[str]:
