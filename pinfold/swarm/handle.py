@@ -22,6 +22,7 @@ from pinfold.model.content import Content, plain_json
 from pinfold.model.documents import Request, fresh_id
 from pinfold.model.envelope import Recipient
 from pinfold.model.errors import Invalid
+from pinfold.model.identifiers import refusing_bad_identifiers
 from pinfold.model.identity import Countersignature, Revocation
 from pinfold.model.tags import Attestation
 from pinfold.rules.enforcement import awaits_countersign
@@ -40,6 +41,7 @@ class _OneStep(Steps):
         return self._root
 
 
+@refusing_bad_identifiers
 class AgentHandle:
     """Each method is one signed request. It returns once the verdict is on disk, and raises `Denied` for a refusal.
 

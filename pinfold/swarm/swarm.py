@@ -16,6 +16,7 @@ from pinfold.model.documents import Request
 from pinfold.model.end_users import ANYONE
 from pinfold.model.envelope import Message
 from pinfold.model.errors import Invalid, nearest
+from pinfold.model.identifiers import refusing_bad_identifiers
 from pinfold.model.identity import Admission, Passport, Release, Revocation
 from pinfold.model.receipt import Receipt
 from pinfold.model.runs import InputAnswer, RunStatus
@@ -40,6 +41,7 @@ from pinfold.swarm.why.finding import why
 from pinfold.swarm.witnessed import Witnessed
 
 
+@refusing_bad_identifiers
 class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure):
     """Methods that change the swarm need the operator's key, and return once the change is on disk.
 

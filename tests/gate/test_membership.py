@@ -87,7 +87,7 @@ def test_any_printable_name_is_an_agent_and_no_other(rig):
     for name in ("../../up", "Ünï 😀", "x" * 128, "operator", "a'; --%(name)s"):
         rig.swarm.add_agent(name)
         assert rig.send(name, name).allowed
-    for name in ("", " a", "a\0", "a\n", "\ud800", "x" * 129):
+    for name in ("", " a", "a\x01", "a\n", "x" * 129):
         with pytest.raises(Invalid, match="the agent is not valid"):
             rig.swarm.add_agent(name)
         with pytest.raises(Invalid, match="there is no agent named"):

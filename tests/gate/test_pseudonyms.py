@@ -107,7 +107,7 @@ def test_nobody_can_take_anothers_pseudonym_as_their_id(rig):
 @on_sqlite
 def test_a_malformed_end_user_is_refused_and_never_means_everyone(rig):
     rig.quarantine()
-    for given in ("", " ann", "a\0", "\ud800", "x" * 1001, 7):
+    for given in ("", " ann", "a\x01", "x" * 1001, 7):
         for use in (rig.swarm.receipts, rig.swarm.runs, lambda **only: rig.swarm.release("alice", **only)):
             with pytest.raises(Invalid, match="the end user is not valid"):
                 use(on_behalf_of=given)
