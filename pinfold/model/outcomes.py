@@ -64,7 +64,11 @@ _CONNECTING = {
 """Functions that only open a connection, by their module. A bare `TimeoutError` says no more than where it arose."""
 _GATEWAY_STATUSES = (502, 504, 520, 524)  # The last two are Cloudflare's words for the first two.
 _STATUS_NAMES = ("status_code", "status", "http_status", "code")
-_MCP_CUT_OFF = (408, -32000, -32001)
+_MCP_CUT_OFF = {
+    "McpError": (408, -32000, -32001),
+    # mcp 2 also makes the last three out of a 504, and out of an answer that it cannot read.
+    "MCPError": (408, -32000, -32001, -32600, -32603, -32700),
+}
 _MYSQL_CUT_OFF = (2006, 2013)
 
 
@@ -137,8 +141,8 @@ def _has_cut_off_code(error: BaseException) -> bool:
             statuses.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
         elif (package, name) == ("grpc", "RpcError") and callable(code := _attribute(error, "code")):
             return _attribute(code(), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
-        elif package == "mcp":
-            return _attribute(_attribute(error, "error"), "code") in _MCP_CUT_OFF
+        elif package == "mcp" and name in _MCP_CUT_OFF:
+            return _attribute(_attribute(error, "error"), "code") in _MCP_CUT_OFF[name]
         elif package in ("pymysql", "MySQLdb") and error.args:
             return error.args[0] in _MYSQL_CUT_OFF
     return any(isinstance(status, int) and status in _GATEWAY_STATUSES for status in statuses)

@@ -95,18 +95,25 @@ def reporting_overdue(core: Core, call: str, timeout: timedelta) -> Iterator[Non
             each.cancel()
 
 
+def tell_of_running_tools(core: Core, notify: Callable[[str], None]) -> None:
+    if running := _running(core):
+        notify(f"Waiting for {len(running)} running tool call(s), so that their outcomes are recorded")
+
+
 async def let_tools_finish(core: Core, notify: Callable[[str], None]) -> None:
     """Before a worker leaves, so that the tools it has started get their outcomes on record."""
-    if running := {attempt: its.deadline for attempt, its in _attempts.copy().items() if its.core is core}:
-        notify(f"Waiting for {len(running)} running tool call(s), so that their outcomes are recorded")
-        soonest = time.monotonic() + core.settings.tool_timeout.total_seconds()
-        await _until_done({attempt: max(deadline, soonest) for attempt, deadline in running.items()})
+    tell_of_running_tools(core, notify)
+    soonest = time.monotonic() + core.settings.tool_timeout.total_seconds()
+    await _until_done({attempt: max(its.deadline, soonest) for attempt, its in _running(core).items()})
 
 
 async def tools_of_run_done(core: Core, run: str | None) -> None:
     """Returns once each tool that this process has started for the run has ended or timed out."""
-    started = _attempts.copy().items()
-    await _until_done({attempt: its.deadline for attempt, its in started if its.core is core and its.run == run})
+    await _until_done({attempt: its.deadline for attempt, its in _running(core).items() if its.run == run})
+
+
+def _running(core: Core) -> dict[asyncio.Task[Outcome | None], _Running]:
+    return {attempt: its for attempt, its in _attempts.copy().items() if its.core is core}
 
 
 async def _until_done(deadlines: dict[asyncio.Task[Outcome | None], float]) -> None:

@@ -25,7 +25,7 @@ from pinfold.activities.paced import Advance, PacedActivities
 from pinfold.activities.runs import RunActivities
 from pinfold.app.acting import Caller, ToolUse
 from pinfold.app.catalog import Catalog
-from pinfold.swarm.attempts import let_tools_finish, tools_of_run_done
+from pinfold.swarm.attempts import let_tools_finish, tell_of_running_tools, tools_of_run_done
 from pinfold.swarm.core import Core
 from pinfold.swarm.cosigning import keep_witnessed
 from pinfold.swarm.pinning import hold_to_pins
@@ -126,7 +126,10 @@ async def serving(
     async with catalog.resources.opened():
         try:
             async with app_worker(core, temporal, catalog, _OutlastingTools(core), **options):
-                yield
+                try:
+                    yield
+                finally:
+                    tell_of_running_tools(core, notify)
         finally:
             await let_tools_finish(core, notify)
 
