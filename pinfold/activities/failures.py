@@ -3,16 +3,20 @@
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from temporalio import exceptions
 
+from pinfold.model.binding import WrongTemporal
 from pinfold.model.errors import PinfoldError, RunCancelled, RunFailed, Unavailable, error_text
 from pinfold.model.kept_errors import KINDS, KeptError
 from pinfold.model.raised import full_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# A worker retries a local activity itself, and cannot stop meanwhile, unless the delay is over a minute.
+_FOR_ANOTHER_WORKER = timedelta(seconds=61)
 STUCK = "the agent's own code cannot go on"
 """The reason with which the reconciler terminates a workflow, if the whole text must travel as a payload."""
 
@@ -22,8 +26,14 @@ def to_failure(error: PinfoldError) -> exceptions.ApplicationError:
     retry = isinstance(error, Unavailable)
     # Benign, so that Temporal logs no traceback for what the caller is told in any case.
     category = exceptions.ApplicationErrorCategory.UNSPECIFIED if retry else exceptions.ApplicationErrorCategory.BENIGN
+    delay = _FOR_ANOTHER_WORKER if isinstance(error, WrongTemporal) else None
     return exceptions.ApplicationError(
-        error_text(error), kept.fields, type=kept.kind, non_retryable=not retry, category=category
+        error_text(error),
+        kept.fields,
+        type=kept.kind,
+        non_retryable=not retry,
+        category=category,
+        next_retry_delay=delay,
     )
 
 
