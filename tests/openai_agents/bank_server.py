@@ -3,6 +3,7 @@
 import copy
 import json
 import queue
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -35,6 +36,10 @@ class Bank(ThreadingHTTPServer):
 
     def add(self, name, **fields):
         self.tools[name] = {**copy.deepcopy(PAY), "name": name, **fields}
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # A client may leave before its answer.
+            super().handle_error(request, client_address)
 
     def stop_listening(self):
         self.shutdown()

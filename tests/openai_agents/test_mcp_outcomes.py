@@ -4,14 +4,16 @@ import asyncio
 import math
 from contextlib import asynccontextmanager
 
+import mcp
 import pytest
 from agents import Agent
-from agents.mcp._compat import MCPError
+from agents.mcp._compat import MCP_V2, MCPError
 
 import pinfold
 from pinfold import NoEffect, OutcomeUnknown
 from pinfold.adapters.openai_agents.mcp_connection import Connection
 from pinfold.adapters.openai_agents.mcp_versions import HTTPX, WAITS_AFTER_202
+from pinfold.model.outcomes import may_have_taken_effect
 from pinfold.testing import calls
 from tests.openai_agents.test_mcp import answers
 from tests.runs.support import until
@@ -165,3 +167,13 @@ async def test_a_timeout_before_the_call_is_a_failure_and_an_error_after_it_bloc
     assert [text[:17] for text in failed] == ["An error occurred"] * 2
     assert again.startswith("Denied (outcome_unknown)")
     assert bank.received == ["pay"]
+
+
+@pytest.mark.skipif(not MCP_V2, reason="only version 2 reports these as a server's errors")
+@pytest.mark.parametrize("how", ["http 504", "http 200", "half answered", "stream ends", "error -32602"])
+async def test_a_lost_answer_is_unknown_also_in_a_tool_that_has_its_own_client(bank, how):
+    async with mcp.Client(f"{bank.url}/http") as client:
+        with pytest.raises(MCPError) as raised:
+            await client.call_tool("pay", {"how": how})
+
+    assert may_have_taken_effect(raised.value) is (how != "error -32602")
