@@ -24,6 +24,7 @@ from pinfold.store.records import PlaceRow, RunRow
 from pinfold.store.stalls import on_thread
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
+from pinfold.swarm.typed_values import check_seal
 
 
 class Start(Frozen):
@@ -118,6 +119,9 @@ class LifecycleActivities:
         catalog, settings, session = self._catalog, self._core.settings, run.session
         adapter = catalog.adapter(run.agent)
         plain_json(run.input, "the input", settings)
+        check_seal(self._database, run)
+        if run.context_had_types:
+            catalog.contexts.check_has_class(run.agent)
         if key and session and adapter.has_own_history(run.agent, catalog):
             owner = self._database.read(lambda tx: lines.owner_of_name(tx, catalog.app, session))
             if (owner or self._database.write(lambda tx: lines.claim_name(tx, catalog.app, session, key))) != key:

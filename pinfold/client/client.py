@@ -28,10 +28,11 @@ from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.events import Event, Streaming
 from pinfold.model.identifiers import refusing_bad_identifiers
 from pinfold.model.runs import RunInput, session_key
+from pinfold.model.values import is_json
 from pinfold.store import lines
 from pinfold.store.records import PlaceRow
 from pinfold.store.stalls import on_thread
-from pinfold.swarm import views
+from pinfold.swarm import typed_values, views
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.workflows.display import summary
@@ -99,6 +100,8 @@ class Client:
         if key is not None and not (isinstance(key, str) and key):
             raise Invalid("the idempotency key must be text, and not empty", "Give None for a run that needs no key.")
         request = self._request(agent, input, fields)
+        if request.typed is not None:
+            request = await on_thread(partial(typed_values.sealed, self._core.database, request))
         app = (await on_thread(partial(self._core.agent, request.agent))).app
         if app is None:
             raise Invalid(
@@ -149,12 +152,12 @@ class Client:
         if fields.get("continue_with_last_agent") and fields.get("session") is None:
             raise Invalid("there is no last agent without a session", "Give `session` too.")
         name = catalog.name_of(agent) if catalog and not isinstance(agent, str) else str(agent)
+        adapter = None
         if catalog and name in catalog.members:
-            written = catalog.adapter(name).written_input(name, input)
-            input, fields = written, fields | {"is_written": written is not input}
-            context = catalog.contexts.given(name, context, settings)
-        input, context = plain_json(input, "the input", settings), plain_json(context, "the context", settings)
-        return RunInput.checked("the run", agent=name, input=input, context=context, **fields)
+            adapter, context = catalog.adapter(name), catalog.contexts.given(name, context, settings)
+        fields |= typed_values.input_fields(adapter, name, input, settings)
+        fields |= {"context": plain_json(context, "the context", settings), "context_had_types": not is_json(context)}
+        return RunInput.checked("the run", agent=name, **fields)
 
     async def _start_workflow(self, request: RunInput, app: str, workflow_id: str, once: bool) -> RunHandle:
         intent = request.intent(workflow_id) if once else None

@@ -47,13 +47,18 @@ class RunInput(Frozen):
     stream: Streaming = False
     continue_with_last_agent: bool = False
     is_written: bool = False
-    """Set by a client that has the app: the input is in its adapter's notation. Any other is only data."""
+    """Set by clients of format 1, whose notation has only a graph's messages and commands."""
+    typed: Any = None
+    """An input that JSON cannot hold, with its types. It counts only with the `seal` that a client gives it."""
+    seal: Digest | None = None
+    context_had_types: bool = False
+    """A client without the app was given a context that is not plain JSON."""
     envelope: Digest | None = None
     """Set by the worker: the run answers this envelope in the agent's inbox, and takes its input from the store."""
 
     def intent(self, execution: str) -> str:
         """Tells whether a run with the same idempotency key was asked the same thing."""
-        return fingerprint(execution, self.input, self.context, self.session)
+        return fingerprint(execution, self.typed if self.input is None else self.input, self.context, self.session)
 
 
 class RunOutput(Frozen):

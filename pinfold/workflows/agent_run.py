@@ -26,6 +26,7 @@ from pinfold.model.errors import Invalid, PinfoldError, RunCancelled, error_text
 from pinfold.model.kept_errors import KeptError
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
 from pinfold.model.settings import Settings
+from pinfold.swarm.typed_values import is_typed
 from pinfold.workflows.display import shown, summary
 from pinfold.workflows.durable import Durable, to_the_end
 from pinfold.workflows.progress import Progress
@@ -105,6 +106,7 @@ class AgentRun:
             message=started.message,
             stream=request.stream,
             is_written=request.is_written and not started.message,
+            is_typed=is_typed(request, catalog.adapter(request.agent)),
         )
         acting = Durable(caller, self._steps, settings, catalog, None, self._progress)
         try:
@@ -114,6 +116,7 @@ class AgentRun:
             acting = acting.unpacked().with_caller(last=turn.last if request.continue_with_last_agent else None)
             with acting.entered():
                 input = started.message.payload if started.message else request.input
+                input = [input, request.typed] if caller.is_typed else input
                 finished = await catalog.adapter(request.agent).run(request.agent, input)
             output = plain_json(finished.output, "the output", settings)
             finished = replace(finished, output=output, context=acting.snapshot())
