@@ -81,6 +81,11 @@ class Postgres:
         self.start()
         return self._folder / "data" / "authority.crt"
 
+    def become_standby(self):
+        self.stop()
+        (self._folder / "data" / "standby.signal").touch()
+        self.start()
+
     @contextmanager
     def pooler(self):
         """The port of a PgBouncer in transaction mode. Its few sessions pass from client to client."""

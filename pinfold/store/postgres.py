@@ -153,13 +153,16 @@ class Connection(psycopg.Connection[Any]):
             return result
 
     def _begin(self, level: str, lock_seconds: float, more: str) -> None:
+        # An error undoes the settings too, unless a savepoint follows them. A frozen process would then keep one of a
+        # pooler's few sessions for ever.
+        savepoint = "" if self._own_pid else "; SAVEPOINT settled"
         # A stronger synchronous_commit, such as waiting for a standby, is left alone.
         self.execute(
             f"BEGIN ISOLATION LEVEL {level}; SELECT {more},"
             f" set_config('idle_in_transaction_session_timeout', '{FROZEN_SECONDS * 1000:.0f}', true),"
             f" set_config('lock_timeout', '{lock_seconds * 1000:.0f}', true),"
             " CASE current_setting('synchronous_commit') WHEN 'off'"
-            " THEN set_config('synchronous_commit', 'on', true) END",
+            f" THEN set_config('synchronous_commit', 'on', true) END{savepoint}",
             prepare=False,
         )
 

@@ -18,10 +18,12 @@ async def patiently(work: Callable[[], T], seconds: float = math.inf, run: Runne
     """Does blocking work on a thread, again and again while it is `Unavailable` and there is time."""
     deadline, pause = time.monotonic() + seconds, 0.05
     while True:
+        began = time.monotonic()
         try:
             return cast(T, await run(work))
         except Unavailable:
-            if time.monotonic() + pause > deadline:
+            now = time.monotonic()
+            if now + pause + (now - began) > deadline:  # The next try is likely to take as long.
                 raise
         await asyncio.sleep(pause)
         pause = min(2 * pause, 2)

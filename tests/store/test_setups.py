@@ -100,7 +100,7 @@ def test_a_failover_url_passes_over_a_dead_and_a_silent_host(postgres, tmp_path)
             assert core_of(swarm).database.read(tables.swarm.get).id == swarm.id
 
 
-def test_tls_is_verified_and_a_failover_url_passes_over_a_read_only_host(postgres, tmp_path):
+def test_tls_is_verified_and_a_failover_url_passes_over_a_standby(postgres, tmp_path):
     with throwaway_postgres() as secure:
         authority, database = secure.offer_tls(), "postgres"
         checked = f"sslmode=verify-full&sslrootcert={authority}"
@@ -110,11 +110,10 @@ def test_tls_is_verified_and_a_failover_url_passes_over_a_read_only_host(postgre
 
         url = postgres.new_database()
         name = url.rpartition("/")[2]
-        administer(
-            secure._url(database),
-            f"CREATE DATABASE {name}",
-            f"ALTER DATABASE {name} SET default_transaction_read_only = on",
-        )
+        administer(secure._url(database), f"CREATE DATABASE {name}", "CHECKPOINT")
+        secure.become_standby()
+        with pytest.raises(Invalid, match=r"read-only.*give the primary's address"):
+            Swarm.create(tmp_path / "other", database_url=secure._url(name))
         Swarm.create(tmp_path / "other", database_url=url.replace("@", f"@127.0.0.1:{secure.port},")).close()
         Swarm.open(tmp_path / "other", database_url=url).close()
 

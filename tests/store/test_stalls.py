@@ -15,7 +15,8 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
-from pinfold import Swarm, Unavailable
+from pinfold import Denied, Swarm, Unavailable
+from pinfold.gate import governing
 from pinfold.model import files
 from pinfold.model.settings import Settings
 from pinfold.store import postgres as connections
@@ -26,10 +27,11 @@ from pinfold.swarm import backups
 from pinfold.swarm.core import Core
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.swarm import core_of
-from tests.gate.rig import cases, on_postgresql, on_sqlite, wait_until, waiting_for_locks
+from tests.gate.rig import PERMIT, cases, on_postgresql, on_sqlite, wait_until, waiting_for_locks
 from tests.store.proxy import Proxy
 
 PROMISED_SECONDS = 15
+OPEN_TRANSACTIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state ~ 'transaction'"
 WRITER = """
 import os, signal, sys
 from pathlib import Path
@@ -99,8 +101,8 @@ def assert_the_crowd_left_no_trace(rig):
 
 
 @on_postgresql
-def test_a_revocation_gets_past_a_frozen_process_and_the_threads_queued_in_it(rig):
-    """With the real limits."""
+def test_a_revocation_gets_past_a_frozen_process_and_the_threads_queued_in_it(rig, url):
+    """With the real limits, and as many threads as the pooler has sessions."""
     may_go_on = threading.Event()
 
     def decide(tx):
@@ -108,19 +110,21 @@ def test_a_revocation_gets_past_a_frozen_process_and_the_threads_queued_in_it(ri
         may_go_on.wait()
         tables.roles.insert(tx, RoleRow("late", "alice"))
 
-    with Proxy(rig.url) as proxy, opened(rig, proxy.url) as frozen, ThreadPoolExecutor(6) as threads:
-        queued = [threads.submit(core_of(frozen).database.write, decide) for _ in range(6)]
+    with Proxy(url) as proxy, opened(rig, proxy.url) as frozen, ThreadPoolExecutor(10) as threads:
+        queued = [threads.submit(core_of(frozen).database.write, decide) for _ in range(10)]
         try:
-            wait_until(lambda: waiting_for_locks(rig.url) == 5)
+            wait_until(lambda: waiting_for_locks(rig.url) == 9)
             proxy.fall_silent()
-            with as_promised():
-                rig.swarm.revoke_agent("alice")
+            with as_promised(), opened(rig, url) as operator:
+                operator.revoke_agent("alice")
+            if url != rig.url:  # The pooler gets all its sessions back.
+                wait_until(lambda: rig.read(ask(OPEN_TRANSACTIONS)) == 0)
         finally:
             may_go_on.set()
             proxy.resume()
         # The one that held the lock has lost its transaction. The others start again, and see the revocation.
         assert Unavailable in [type(each.exception()) for each in queued]
-        with pytest.raises(Exception, match="revoked"):
+        with pytest.raises(Denied, match="revoked"):
             send(frozen)
 
 
@@ -298,14 +302,20 @@ def test_a_slow_statement_is_waited_for(rig, url, impatient):
 
 
 @on_postgresql
-def test_a_transaction_that_computes_for_long_is_not_taken_for_frozen(rig, soon_frozen):
-    def check_for_long(tx):
-        tables.roles.insert(tx, RoleRow("late", "alice"))
-        with tx.computing():
-            time.sleep(connections.FROZEN_SECONDS * 1.5)
+def test_an_apply_whose_constitution_is_slow_to_check_is_not_taken_for_frozen(rig, soon_frozen, monkeypatch):
+    def slowly(*arguments, check=governing.check_constitution):
+        time.sleep(connections.FROZEN_SECONDS * 1.5)
+        return check(*arguments)
 
-    rig.core.database.write(check_for_long)
-    assert len(rig.read(partial(tables.roles.all, role="late"))) == 1
+    monkeypatch.setattr(governing, "check_constitution", slowly)
+    rig.write(PERMIT)
+    assert "activated the constitution" in rig.swarm.apply(rig.app()).changes
+
+
+@on_sqlite
+def test_an_apply_gets_past_a_frozen_one(rig):
+    with files.locked(rig.core.home / "apply.lock"), as_promised():
+        assert rig.swarm.apply(rig.app(agents=["alice", "bob", "carol", "dave"])).changes
 
 
 @on_postgresql
