@@ -56,12 +56,15 @@ async def test_the_run_gets_the_result_of_a_tool_that_was_running(project, tempo
             run = await client.start(next(iter(app.catalog().members)), {"said": ""} if kind == "graph" else "Pay.")
             await until(lambda: began)
             stopping = asyncio.create_task(old.__aexit__(None, None, None))
-            async with worker():
-                # Long enough for a second attempt to come, had the first been given up.
-                with pytest.raises(TimeoutError):
-                    await asyncio.wait_for(until(swarm.unknown_outcomes), 2)
+            try:
+                async with worker(build_id="next"):
+                    # Long enough for a second attempt to come, had the first been given up.
+                    with pytest.raises(TimeoutError):
+                        await asyncio.wait_for(until(swarm.unknown_outcomes), 2)
+                    finish.set()
+
+                    assert "paid" in str(await run.result())
+            finally:
                 finish.set()
                 await stopping
-
-                assert "paid" in str(await run.result())
         assert (began, swarm.unknown_outcomes()) == (["pay"], [])
