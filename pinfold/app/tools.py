@@ -25,15 +25,11 @@ from pydantic_core import to_jsonable_python
 from pinfold.app.argument_patterns import check_pattern_time
 from pinfold.model.content import check_depth, check_size
 from pinfold.model.errors import Invalid, describe
-from pinfold.model.outcomes import OutcomeUnknown
 from pinfold.model.settings import Settings
 
 
 class BadArguments(Exception):
     """The arguments do not fit the tool. The message is for the model."""
-
-
-CutOff = OutcomeUnknown
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ class AboutTool(Presents[R]):
     @cached_property
     def tool(self) -> ToolRecord | None:
         """The record of the tool, if the caller has the same signature for it."""
-        row = tables.tools.find(self.tx, name=self.request.tool)
+        rows = tables.tools.all(self.tx, name=self.request.tool)
+        row = next((each for each in rows if each.app == self.agent.app), rows[0] if rows else None)
         return row.record if row and sha256(row.record.parameters.encode()) == self.request.parameters_digest else None
 
     def load(self) -> None:

@@ -87,7 +87,8 @@ class Deploy(Procedure[Deployment]):
         tables.apps.insert(self.tx, AppRow(manifest.app, manifest))
         for tool in manifest.tools:
             check_tags(tool.tags, self.ledger.settings)
-            if (other := tables.tools.find(self.tx, name=tool.name)) and other.record != tool:
+            # Apps that share a tool are applied one at a time, so each has its own timeout and safety.
+            if (other := tables.tools.find(self.tx, name=tool.name)) and not other.record.is_judged_like(tool):
                 raise Invalid(
                     f"the apps {manifest.app} and {other.app} have different tools named {tool.name!r}",
                     "Rules know a tool by its name alone, so rename one.",

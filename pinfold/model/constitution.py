@@ -57,6 +57,9 @@ class ToolRecord(Frozen):
     def safety(self) -> Safety | None:
         return "read_only" if self.read_only else "idempotent" if self.idempotent else None
 
+    def is_judged_like(self, other: "ToolRecord") -> bool:
+        return (self.name, self.parameters, self.tags) == (other.name, other.parameters, other.tags)
+
 
 class Manifest(Frozen):
     """What the swarm knows of an app."""

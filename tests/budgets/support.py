@@ -19,7 +19,8 @@ def order(basket: Basket) -> str:
 
 
 def paying(rig, amount=5, **fields):
-    return rig.claim("pay", {"amount": amount, "memo": ""}, **fields).verdict
+    """Nobody reports its result, so an equal call after its timeout would be taken for a repeat."""
+    return rig.claim("pay", {"amount": amount, "memo": str(rig.now)}, **fields).verdict
 
 
 def pay(rig, amount=5, **fields):

@@ -9,7 +9,6 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, interrupt
 
 import pinfold
-from pinfold.app.tools import CutOff
 from pinfold.testing import calls, hands_off
 from tests.graphs.support import answer, chain, deployed, report, restart, said, tool_loop
 from tests.provider import calling, saying
@@ -132,7 +131,7 @@ async def test_a_sub_agent_in_an_idempotent_tool_goes_on_from_where_it_was(swarm
         state = await billing.ainvoke({"messages": "Refund."})
         tries.append(said(state))
         if len(tries) == 1:
-            raise CutOff
+            raise pinfold.OutcomeUnknown
         return said(state)
 
     app = pinfold.App("desk", [tool_loop(llm, [consult]), billing])

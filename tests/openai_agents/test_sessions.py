@@ -12,7 +12,6 @@ from agents import (
 )
 
 import pinfold
-from pinfold.app.tools import CutOff
 from pinfold.model.content import Content
 from pinfold.model.errors import Unavailable
 from pinfold.store import sessions, tables
@@ -98,7 +97,7 @@ async def test_one_end_users_unknown_outcome_does_not_block_anothers_session_of_
     @function_tool
     def pay() -> str:
         if pinfold.current().on_behalf_of == "ann":
-            raise CutOff
+            raise pinfold.OutcomeUnknown
         return "paid"
 
     await swarm.deploy(pinfold.App("shop", [Agent(name="desk", tools=[pay])]))

@@ -4,7 +4,6 @@ from datetime import timedelta
 import pytest
 
 import pinfold
-from pinfold.app.tools import CutOff
 from pinfold.client import retrying
 from pinfold.gate import running
 from tests.operations.retries import ended, govern, lost, reconcile, retried
@@ -40,7 +39,7 @@ async def ship(order: str) -> str:
 def fetch(order: str) -> str:
     tried.append(order)
     if broken.get(order) == "hangs":
-        raise CutOff
+        raise pinfold.OutcomeUnknown
     if order in broken:
         raise ConnectionError("the backend is down")
     return "done"

@@ -48,16 +48,17 @@ async def test_the_run_gets_the_result_of_a_tool_that_was_running(project, tempo
             govern(client)
             swarm.apply(app)
 
-            def worker(**options):
-                return serving(core_of(swarm), client._temporal, app.catalog(), lambda _: None, **options)
+            def worker(temporal, **options):
+                return serving(core_of(swarm), temporal, app.catalog(), lambda _: None, **options)
 
-            old = worker(graceful_shutdown_timeout=timedelta(0))
+            other_connection = (await pinfold.connect(swarm=swarm))._temporal
+            old = worker(client._temporal, graceful_shutdown_timeout=timedelta(0))
             await old.__aenter__()
             run = await client.start(next(iter(app.catalog().members)), {"said": ""} if kind == "graph" else "Pay.")
             await until(lambda: began)
             stopping = asyncio.create_task(old.__aexit__(None, None, None))
             try:
-                async with worker(build_id="next"):
+                async with worker(other_connection):
                     # Long enough for a second attempt to come, had the first been given up.
                     with pytest.raises(TimeoutError):
                         await asyncio.wait_for(until(swarm.unknown_outcomes), 2)

@@ -11,7 +11,6 @@ from temporalio.client import Client
 import pinfold
 from pinfold.app.stepping import stepping
 from pinfold.app.threads import blocking, invoke
-from pinfold.app.tools import CutOff
 from pinfold.swarm import pacing
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import TestSwarm
@@ -215,7 +214,7 @@ async def test_an_idempotent_tool_that_runs_again_repeats_none_of_its_steps(gove
         thought = await counted(runs, "think", str(uuid.uuid4()))
         runs[thought] += 1
         if runs[thought] == 1:
-            raise CutOff
+            raise pinfold.OutcomeUnknown
         return "done"
 
     async def caller():
@@ -470,7 +469,7 @@ async def test_a_tool_that_is_cut_off_after_its_timeout_leaves_no_error_behind(g
     async def remote() -> None:
         attempts.append(asyncio.current_task())
         await released.wait()
-        raise CutOff
+        raise pinfold.OutcomeUnknown
 
     @Loop
     async def worker(_):

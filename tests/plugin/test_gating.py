@@ -101,7 +101,7 @@ async def test_an_activity_acts_as_its_agent_and_a_retry_repeats_none_of_that(te
         assert await pinfold.call(billing.book, entry="A1", amount=Decimal(5)) == "booked"
         assert await pinfold.call(billing.Ping(), times=2) == 2
         if len(seen) == 1:
-            raise ConnectionError
+            raise ConnectionRefusedError
 
     async def overcharge():
         seen.append((await pinfold.ask("auditor", "may I?")).payload)

@@ -215,3 +215,13 @@ async def test_outside_a_run_an_idempotent_tool_keeps_its_key_too(swarm):
     await swarm.agent("clerk").call(bank.pay, invoice="A")
 
     assert numbered(bank.keys) == [0, 0]
+
+
+async def test_apps_that_share_a_tool_can_declare_it_one_after_the_other(swarm):
+    bank = Bank(TimeoutError)
+    other = pinfold.App("another", tools=[bank.pay])
+    other.agent(clerk, name="teller")
+    swarm.apply(other)
+    await swarm.deploy(bank.app(read_only=True))
+
+    assert await swarm.run(clerk, ["A", "A"]) == ["failed", "paid"]
