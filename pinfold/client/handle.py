@@ -129,7 +129,7 @@ class RunHandle:
         Until the run has ended a worker answers this, so one must be up.
         """
         run = await self._client._find(self.run_id)
-        known = {"run": self.run_id, "agent": run and run.agent, "doing": []}
+        known: dict[str, Any] = {"run": self.run_id, "agent": run and run.agent, "doing": []}
         if run and run.status is not RunStatus.RUNNING:
             return known | {"status": run.status.value}
         await confirm(self._client._core, self._client._temporal)

@@ -139,7 +139,8 @@ async def bind(swarm: Swarm, *, abandon_runs: bool, take_over: bool, notify: Not
     await asyncio.to_thread(lambda: core.operator)  # A worker's machine has no operator's key, and may not do this.
     async with AsyncExitStack() as stack:
         config, server, _ = await _find_server(core, stack, "run", None, notify)
-        temporal, embedded = await connection.connect_unchecked(core, config), server and _embedded_place(core.home)
+        temporal = await connection.connect_unchecked(core, config)
+        embedded = _embedded_place(core.home) if server else None
         return await rebind(core, temporal, abandon_runs=abandon_runs, take_over=take_over, embedded=embedded)
 
 
