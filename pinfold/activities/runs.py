@@ -12,7 +12,7 @@ from pinfold.activities.heartbeat import heartbeating
 from pinfold.app.acting import Caller, ToolUse
 from pinfold.app.catalog import Catalog
 from pinfold.model.base import Frozen
-from pinfold.model.calls import Outcome
+from pinfold.model.calls import Doubt, Outcome
 from pinfold.model.changes import Changes
 from pinfold.model.content import Content
 from pinfold.model.documents import Request
@@ -28,6 +28,7 @@ from pinfold.model.verdict import Verdict
 from pinfold.store import approvals, streams, tables
 from pinfold.store.relay import forwards
 from pinfold.store.transaction import Transaction
+from pinfold.swarm.attempts import ToolEnd
 from pinfold.swarm.core import Core
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.inquiry import with_facts
@@ -71,11 +72,16 @@ class Called(Frozen):
     changes: Changes = ()
     pending: Verdict | None = None
     """Nothing has run. The call is to be made again once that approval is answered."""
+    step: str | None = None
+    """As in `Claim`."""
 
 
 class CloseCall(Step):
     call: str
     outcome: Outcome
+    doubt: Doubt | None = None
+    use: ToolUse | None = None
+    """With a `doubt`: the call as it was opened."""
 
 
 class Attest(Step):
@@ -194,14 +200,18 @@ class RunActivities:
         claim, _ = await direct.claim(self._catalog.tool(use.tool), use, resumable=True)
         if claim.verdict.outcome == "pending":
             return Called(pending=claim.verdict)
-        return Called(call=claim.verdict.id, outcome=claim.outcome, receipts=claim.verdict.receipts)
+        return Called(call=claim.verdict.id, outcome=claim.outcome, receipts=claim.verdict.receipts, step=claim.step)
 
     @activity.defn(name="close_call")
     @failing_clearly
     async def close_call(self, close: CloseCall) -> Called:
-        direct = await self.acting(close.caller, close.step)
-        await direct.record(close.call, close.outcome, close.step)
-        return Called(call=close.call, receipts=tuple(direct.receipts.values()))
+        """Gives an outcome only if that is unknown, and so not the one that the workflow has."""
+        direct, refusal = await self.acting(close.caller, close.step), None
+        repeatable = close.use is None or self._catalog.is_idempotent(self._catalog.tool(close.use.tool))
+        end = ToolEnd(close.outcome, close.doubt)
+        if await direct.record(close.call, end, repeatable=repeatable, step=close.step) and close.use:
+            refusal = (await self.open_call(close.use)).outcome
+        return Called(call=close.call, outcome=refusal, receipts=tuple(direct.receipts.values()))
 
     @activity.defn(name="look_at_approval")
     @failing_clearly

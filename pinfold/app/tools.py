@@ -57,7 +57,7 @@ class Tool:
     """As its server declares it, like `idempotent`. If the app declares either, that alone counts."""
     idempotent: bool = False
     is_run_by_worker: bool = True
-    """False for a sub-agent or a hosted tool, whose outcome is never unknown."""
+    """False for a hosted tool, whose outcome is never unknown."""
 
     @cached_property
     def parameters(self) -> str:

@@ -232,9 +232,8 @@ class CallTool(AboutTool[ToolCall]):
             return Claim(verdict=verdict, outcome=Outcome.of_error(verdict.denial.error()))
         call = self._new or tables.calls.get(self.tx, id=self.call_id)
         if call.result_status and call.result_digest:
-            status = call.result_status if call.result_status in ("returned", "denied") else "failed"
             result = tables.get_content(self.tx, call.result_digest)
-            return Claim(verdict=verdict, outcome=Outcome(status=status, value=result.value))
+            return Claim(verdict=verdict, outcome=Outcome.reported(call.result_status, result.value))
         return Claim(
             verdict=verdict,
             timeout=self.timeout,
@@ -291,7 +290,8 @@ class RecordResult(Procedure[ToolResult]):
         if call.state is CallState.DONE:
             return call.id
         if call.result_status not in _SUCCESSES:  # Another attempt's later error does not undo one.
-            changes |= {"result_status": request.doubt or request.status, "result_digest": request.result_digest}
+            status = request.doubt if request.status == "outcome_unknown" else request.status
+            changes |= {"result_status": status, "result_digest": request.result_digest}
         # A late outcome does not lift the block: the model was told that nobody knows, and may try again.
         if on_time and request.status == "outcome_unknown":
             changes["state"] = CallState.UNKNOWN

@@ -120,7 +120,7 @@ def _errors(tx: Transaction, answer: AnswerRow, call: CallRow | None) -> Iterato
         yield f"pinfold resolve {call.id[:12]}"
         status = call.result_status or "returned"
         if status != "returned" and (result := tables.find_content(tx, call.result_digest or "")):
-            yield str(Outcome(status=status, value=result.value).setback)
+            yield str(Outcome.reported(status, result.value).setback)
 
 
 def _is_to_run_again(call: CallRow, is_safe: bool) -> bool:

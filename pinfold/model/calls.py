@@ -71,6 +71,11 @@ class Outcome(Frozen):
             return cls(status="denied", value=Denial.of(error).model_dump(mode="json"))
         return cls(status="failed", value=error_text(error))
 
+    @classmethod
+    def reported(cls, status: Report, value: Any) -> Self:
+        """To its caller, a call that is in doubt has failed."""
+        return cls(status="failed" if status == "outcome_unknown" or status == "result_lost" else status, value=value)
+
     @property
     def setback(self) -> str | None:
         """The words of the refusal or the error."""

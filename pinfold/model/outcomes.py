@@ -32,7 +32,7 @@ class ResultLost(PinfoldError):
 
 # Doubt is the safe side, so a class of any library counts by its name. `ConnectTimeout` matches too, and is excused.
 _CUT_OFF = re.compile(
-    "Time[dD]?[oO]ut|DeadlineExceeded|Connection(Error|Closed|Reset|Lost|Aborted)|Disconnected|BadGateway"
+    "Time[dD]?[oO]ut|DeadlineExceeded|Connection(Error|Closed|Reset|Lost|Aborted)|Disconnected|BadGateway|OutcomeUnknown"
     "|^(Read|Write|Network|Protocol|ChunkedEncoding|ClientPayload|SSLEOF|SSLZeroReturn|BrokenResource)Error$"
     "|^(IncompleteRead|IncompleteReadError|EndOfStream|BrokenExecutor|ResponseStreamingError)$"
 )
@@ -124,6 +124,8 @@ def _with_wrapped(error: BaseException) -> Iterator[BaseException]:
 
 def _is_cut_off(error: BaseException) -> bool:
     for package, name in _classes(error):
+        if (package, name) == ("temporalio", "ApplicationError"):  # It stands for an error of another process.
+            name = str(_attribute(error, "type"))
         if _CUT_OFF.search(name):
             return True
         if name == "OperationalError" and package in ("psycopg", "psycopg2"):

@@ -205,23 +205,17 @@ class Direct(Stepping):
         self._collect(claim.verdict)
         return claim, bound
 
-    async def record(self, call: str, outcome: Outcome, step: str, **fields: Any) -> None:
-        result = Content.of(outcome.value, "the result")
-        fields = {"run": self.caller.run, "call": call, "status": outcome.status, **fields}
-        await self._ask(
-            lambda actor, _: actor.submit(ToolResult, step, result, result_digest=result.digest, **fields),
-            _AFTER_EFFECT_SECONDS,
-        )
-
-    async def record_end(self, claim: Claim, end: ToolEnd) -> bool:
+    async def record(self, call: str, end: ToolEnd, *, repeatable: bool, step: str | None = None) -> bool:
         """Returns whether the outcome is unknown. A lost result blocks the tool too, but its caller is told of it."""
-        call, outcome = cast(str, claim.verdict.id), end.outcome
-        is_unknown = end.doubt is not None and claim.on_retry == "refuse"
-        if is_unknown:
-            outcome = Outcome(status="failed", value=end.for_operator())
-        fields = {"status": "outcome_unknown" if is_unknown else outcome.status, "doubt": end.doubt}
-        await self.record(call, outcome, fingerprint(call, fresh_id()), **fields)
-        return is_unknown and end.doubt == "outcome_unknown"
+        blocks = end.doubt is not None and not repeatable
+        result = Content.of(end.for_operator() if blocks else end.outcome.value, "the result")
+        status = "outcome_unknown" if blocks else end.outcome.status
+        fields = {"run": self.caller.run, "call": call, "status": status, "result_digest": result.digest}
+        step = step or fingerprint(call, fresh_id())
+        await self._ask(
+            lambda actor, _: actor.submit(ToolResult, step, result, doubt=end.doubt, **fields), _AFTER_EFFECT_SECONDS
+        )
+        return blocks and end.doubt == "outcome_unknown"
 
     async def submit(
         self, kind: type[Request], content: Content | None, *, after_effect: bool = False, **fields: Any
@@ -251,10 +245,8 @@ class Direct(Stepping):
         except Invalid as error:
             if end.outcome.status == "returned":
                 end = ToolEnd.of_error(ResultLost.of(tool.name, error))
-        if not tool.is_run_by_worker:  # A sub-agent's own calls have each had their outcome.
-            end = ToolEnd(end.outcome)
         try:
-            is_unknown = await self.record_end(claim, end)
+            is_unknown = await self.record(call, end, repeatable=claim.on_retry != "refuse")
         except Unavailable as error:
             if self.caller.run:
                 raise  # The step is taken again, and so comes to this same call.

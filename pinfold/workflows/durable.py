@@ -139,12 +139,19 @@ class Durable(Waiting):
         opened = await self._once_approved(partial(self.progress.at_gate, RunActivities.open_call, brief, what))
         if opened.outcome:
             return opened.outcome
-        with replace(self.with_caller(stream=False), steps=Steps(use.step), chosen=use.capability).entered():
-            outcome = (await run_to_end(use.tool, body, self.settings)).outcome
-        step = fingerprint(use.step, "result")
-        close = runs.CloseCall(caller=self._passport, step=step, call=opened.call, outcome=outcome)
-        await self.progress.at_gate(RunActivities.close_call, close, summary("{} returns", use.tool))
-        return outcome
+        steps = Steps(opened.step or use.step)
+        with replace(self.with_caller(stream=False), steps=steps, chosen=use.capability).entered():
+            end = await run_to_end(use.tool, body, self.settings)
+        close = runs.CloseCall(
+            caller=self._passport,
+            step=fingerprint(use.step, "result"),
+            call=opened.call,
+            outcome=end.outcome,
+            doubt=end.doubt,
+            use=brief if end.doubt else None,
+        )
+        closed = await self.progress.at_gate(RunActivities.close_call, close, summary("{} returns", use.tool))
+        return closed.outcome or end.outcome
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
         attest = runs.Attest(caller=self._passport, step=step, payload=payload, tag=tag)

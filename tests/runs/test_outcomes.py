@@ -4,9 +4,13 @@ import asyncio
 from contextlib import suppress
 
 import pytest
+from agents import Agent, function_tool
 
 import pinfold
+from pinfold.testing import ScriptedModel, calls
 from tests.runs.support import PERMIT, until
+
+MODEL_ATTEMPTS = 1
 
 
 class Bank:
@@ -44,7 +48,7 @@ async def clerk(invoices: list[str]):
 
 @pytest.fixture
 def swarm_settings(database_url):
-    return {"database_url": database_url}
+    return {"database_url": database_url, "model_attempts": MODEL_ATTEMPTS}
 
 
 @pytest.fixture(autouse=True)
@@ -225,3 +229,25 @@ async def test_apps_that_share_a_tool_can_declare_it_one_after_the_other(swarm):
     await swarm.deploy(bank.app(read_only=True))
 
     assert await swarm.run(clerk, ["A", "A"]) == ["failed", "paid"]
+
+
+@pytest.mark.parametrize(("options", "told"), [({}, "outcome_unknown"), ({"idempotent": True}, "Paid.")])
+async def test_a_sub_agent_whose_model_times_out_after_a_payment_does_not_pay_again(swarm, options, told):
+    bank, timeouts = Bank(), [TimeoutError] * MODEL_ATTEMPTS
+
+    def conclude(_):
+        if timeouts:
+            raise timeouts.pop()
+        return "Paid."
+
+    ask = Agent(name="billing", tools=[function_tool(bank.pay)]).as_tool("ask", "")
+    app = pinfold.App("bank", [triage := Agent(name="triage", tools=[ask])])
+    app.tool(ask, **options)
+    script = {
+        "triage": [calls("ask", input="Pay."), calls("ask", input="Pay."), lambda turn: turn.results[-1]],
+        "billing": [calls("pay", invoice="A"), conclude],
+    }
+    await swarm.deploy(app, model=ScriptedModel(script))
+
+    assert told in (await swarm.run(triage, "Pay.")).final_output
+    assert len(bank.keys) == 1

@@ -28,6 +28,7 @@ from pinfold.model.content import is_deeper
 from pinfold.model.documents import fresh_id
 from pinfold.model.errors import Invalid
 from pinfold.model.events import Streaming
+from pinfold.model.outcomes import OutcomeUnknown, may_have_taken_effect
 from pinfold.model.settings import MAX_SAFE_DEPTH
 from pinfold.swarm.direct import Direct
 
@@ -102,7 +103,9 @@ class _Advised(Model):
             return await self._respond(*args, **kwargs)
         except Exception as error:
             if providers.in_model_activity():
-                raise providers.as_failure(error, self._key.agent) from None
+                # The error's class does not reach the workflow, where a sub-agent's call is judged by it.
+                doubt = OutcomeUnknown() if may_have_taken_effect(error) else None
+                raise providers.as_failure(error, self._key.agent) from doubt
             raise
 
     async def _respond(

@@ -38,8 +38,7 @@ def function_tool_of(source: FunctionTool) -> Tool:
     else:
         schema, validate = source.params_json_schema, _by_schema(source)
     timeout = timedelta(seconds=source.timeout_seconds) if source.timeout_seconds else None
-    capability = chosen_capability(source, function)
-    return Tool(source.name, source, schema, validate, capability, timeout, is_run_by_worker=not sub_agent(source))
+    return Tool(source.name, source, schema, validate, chosen_capability(source, function), timeout)
 
 
 def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionTool:

@@ -95,7 +95,7 @@ class Attempt:
         async def record(end: ToolEnd) -> None:
             if claim.on_retry == "repeat" and (end.doubt or self.stamp.follows_cut_off):
                 await _to_the_end(journal.mark((step, _IN_DOUBT), call))
-            await _to_the_end(direct.record_end(claim, end))
+            await _to_the_end(direct.record(call, end, repeatable=claim.on_retry != "refuse"))
 
         if activity.is_cancelled():
             await record(ToolEnd(Outcome(status="failed", value="cancelled before it began")))
