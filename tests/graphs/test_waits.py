@@ -6,14 +6,14 @@ from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 import pinfold
 from pinfold.testing import calls
@@ -65,15 +65,56 @@ async def test_parallel_nodes_each_get_their_own_answer(swarm):
     assert await swarm.result(run) == {"log": [("a", "A"), ("b", "B")]}
 
 
-async def test_an_answer_that_does_not_fit_is_asked_for_again(swarm):
+async def test_an_answer_that_does_not_fit_is_refused_and_one_that_a_validator_refuses_is_asked_for_again(swarm):
     class Limit(BaseModel):
         amount: int
+
+        @field_validator("amount")
+        @classmethod
+        def is_round(cls, amount):
+            assert amount % 5 == 0
+            return amount
 
     await deployed(swarm, chain(Log, ("ask", lambda state: {"log": [interrupt("Limit?", response_schema=Limit)]})))
     run = await swarm.start("desk")
 
-    assert [await answer(swarm, run, each) for each in ("plenty", {"amount": 5})] == ["Limit?", "Limit?"]
+    with pytest.raises(pinfold.Invalid, match="does not fit"):
+        await answer(swarm, run, "plenty")
+    assert [await answer(swarm, run, {"amount": each}) for each in (4, 5)] == ["Limit?", "Limit?"]
     assert await swarm.result(run) == {"log": [Limit(amount=5)]}
+
+
+@pytest.mark.parametrize("schema", [bool, {"type": "boolean"}], ids=["a type", "a JSON Schema"])
+async def test_the_text_false_does_not_pass_for_a_yes(swarm, refund, paid, schema):
+    def pay(state):
+        return {"log": [refund.invoke("A1") if interrupt("Pay?", response_schema=schema) else "not paid"]}
+
+    await deployed(swarm, chain(Log, pay))
+    run = await swarm.start("desk")
+
+    with pytest.raises(pinfold.Invalid, match="'false' is not of type 'boolean'"):
+        await answer(swarm, run, "false")
+    await answer(swarm, run, False)
+
+    assert (await swarm.result(run), paid) == ({"log": ["not paid"]}, [])
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+async def test_langchains_review_takes_only_the_decisions_that_it_allows(swarm, llm, refund, paid, mode):
+    review = HumanInTheLoopMiddleware({"refund": {"allowed_decisions": ["edit", "reject"]}}, interrupt_mode=mode)
+    await deployed(swarm, create_agent(llm, [refund], middleware=[review]), [calls("refund", order="A1"), report])
+    run = await swarm.start("desk", "Go.")
+
+    def decide(decision):
+        return {"decisions": [decision]} if mode == "batched" else decision
+
+    for misfit in ("no", {"decisions": []}, decide({"type": "approve"}), decide({"type": "edit"})):
+        with pytest.raises(pinfold.Invalid, match="does not fit"):
+            await answer(swarm, run, misfit)
+    await answer(swarm, run, decide({"type": "reject"}))
+
+    assert "rejected" in said(await swarm.result(run))
+    assert paid == []
 
 
 async def test_tools_that_ask_at_once_are_each_called_anew_with_their_answer(swarm, llm, paid):
