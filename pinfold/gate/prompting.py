@@ -1,9 +1,11 @@
 """Questions that a run puts to a person, and their answers."""
 
+from functools import partial
 from typing import cast
 
 from pinfold.gate.procedure import Procedure
 from pinfold.model.content import Content
+from pinfold.model.deferring import deferred
 from pinfold.model.errors import Invalid
 from pinfold.model.prompting import check_fits, check_schema
 from pinfold.model.receipt import ReceiptKind
@@ -53,7 +55,8 @@ class AnswerInput(Procedure[InputAnswer]):
         if (run := tables.runs.get(self.tx, id=prompt.run)).finished_at:
             raise Invalid(f"nothing waits for the prompt {short} any more: its run ended as {run.status}")
         if prompt.schema_digest:
-            check_fits(self.submission.value, tables.get_content(self.tx, prompt.schema_digest).value)
+            schema = tables.get_content(self.tx, prompt.schema_digest).value
+            deferred(self.submission.id, partial(check_fits, self.submission.value, schema))  # With no lock held.
         answer = self.ledger.keep(cast(Content, self.submission.content), prompt.run)
         tables.prompts.update(self.tx, {"id": prompt.id}, answer_digest=answer)
         self.ledger.record(

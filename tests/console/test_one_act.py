@@ -71,11 +71,12 @@ def told(page):
 
 @cases("pressed", BUTTONS)
 def test_a_double_click_acts_once_and_the_page_says_so(rig, open_tab, pressed):
-    pressed.fill(rig, len(GAPS_MS) + 2)
-    tabs = [open_tab(pressed.path, scripts) for scripts in (False, True)]
+    pressed.fill(rig, len(GAPS_MS) + 3)
+    page = open_tab(pressed.path, scripts=True)
 
-    for done, gap in enumerate(GAPS_MS, 1):
-        page = tabs[done % 2]
+    for done, gap in enumerate([*GAPS_MS, 350], 1):
+        if done > len(GAPS_MS):
+            page = open_tab(pressed.path, scripts=False)
         if not button(page, pressed.label).count():  # Someone who works down a queue leaves no page that has the next.
             page.goto(pressed.path)
         pressed.prepare(page)

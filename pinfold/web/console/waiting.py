@@ -18,7 +18,7 @@ from pinfold.store import approvals, tables
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import attention, views
 from pinfold.swarm.people import Approval, approval_info
-from pinfold.swarm.why.remedies import command
+from pinfold.swarm.why.commands import command
 from pinfold.web.console.visits import Visit, Visiting
 
 router = APIRouter(prefix="/waiting")
