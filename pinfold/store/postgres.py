@@ -210,7 +210,7 @@ def connect(parameters: dict[str, Any]) -> Connection:
     try:
         return connecting.result(stalls.WAIT_SECONDS)
     except TimeoutError:
-        connecting.add_done_callback(lambda late: late.exception() or late.result().close())
+        connecting.add_done_callback(lambda late: None if late.exception() else late.result().close())
         raise _no_answer() from None
 
 
