@@ -1,10 +1,10 @@
 """Stands before every route, known or not: checks the host, the request's origin, the login and the form's token."""
 
-import asyncio
 import base64
 import hashlib
 import hmac
 import ipaddress
+from functools import partial
 from urllib.parse import parse_qsl
 
 from markupsafe import Markup
@@ -15,6 +15,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from pinfold.model.errors import Unavailable
+from pinfold.store.stalls import on_thread
 from pinfold.swarm import logins
 from pinfold.swarm.swarm import core_of
 from pinfold.web.bodies import bounded_body
@@ -77,7 +78,7 @@ class Guard:
         if self._is_from_elsewhere(request):
             raise HTTPException(403, "Another site made this request.")
         ticket = request.cookies.get(cookie_name(self._site), "")
-        login = await asyncio.to_thread(logins.login_of, self._core, ticket) if ticket else None
+        login = await on_thread(partial(logins.login_of, self._core, ticket)) if ticket else None
         if (request.method, request.scope["path"]) == ("GET", LOGIN_PATH):
             return await self._log_in(request, is_logged_in=login is not None)
         if login is None:
@@ -92,7 +93,7 @@ class Guard:
 
     async def _log_in(self, request: Request, is_logged_in: bool) -> Response:
         """It redirects, so that the link is never a page's address, nor any request's Referer."""
-        ticket = await asyncio.to_thread(logins.use_link, self._core, request.query_params.get("token", ""))
+        ticket = await on_thread(partial(logins.use_link, self._core, request.query_params.get("token", "")))
         if not (ticket or is_logged_in):
             return door("spent", 401)
         response = RedirectResponse("/", 303)
