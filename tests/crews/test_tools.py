@@ -75,14 +75,14 @@ async def test_a_tool_that_raises_runs_once_where_crewai_would_try_six_times(swa
     def pay(order: str) -> str:
         """Pays."""
         tries.append(order)
-        raise ConnectionError("the bank hung up")
+        raise ConnectionRefusedError("the bank is shut")
 
     without_native_tools.answers.append(as_text("pay", '{"order": "A1"}'))
     await deploy(swarm, desk(pay))
 
     result = await swarm.run("desk", "A1")
 
-    assert (result.raw, tries) == ("ConnectionError: the bank hung up", ["A1"])
+    assert (result.raw, tries) == ("ConnectionRefusedError: the bank is shut", ["A1"])
     assert [failure.tool_name for failure in result.tool_failures] == ["pay"]
 
 

@@ -41,7 +41,7 @@ def fetch(order: str) -> str:
     if broken.get(order) == "hangs":
         raise pinfold.OutcomeUnknown
     if order in broken:
-        raise ConnectionError("the backend is down")
+        raise ConnectionRefusedError("the backend is down")
     return "done"
 
 

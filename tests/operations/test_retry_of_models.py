@@ -24,7 +24,7 @@ class Bank:
         def refund(order: str) -> str:
             """Refunds an order."""
             if self.is_down:
-                raise ConnectionError("the bank is down")
+                raise ConnectionRefusedError("the bank is down")
             self.paid.append(order)
             return f"Refunded {order}."
 
