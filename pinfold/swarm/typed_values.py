@@ -44,8 +44,6 @@ def input_fields(adapter: Adapter | None, name: str, input: Any, settings: Setti
     if is_json(input):
         return {"input": plain_json(input, "the input", settings)}
     if adapter and (typed := adapter.written_input(name, input)) is not input:
-        if not isinstance(adapter, TakesTypes):
-            return {"input": plain_json(typed, "the input", settings), "is_written": True}
         check_size(len(Content.of(typed, "the input").body), "the input", settings)
         return {"typed": typed}
     plain = plain_json(input, "the input", settings)

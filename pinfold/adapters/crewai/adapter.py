@@ -7,6 +7,7 @@ from typing import Any
 
 from crewai import Crew, Process
 
+from pinfold.adapters import internals
 from pinfold.adapters.crewai import direct_calls, entrances, privacy, results, sources, tools, usage
 from pinfold.adapters.crewai.refusals import check_governable
 from pinfold.adapters.crewai.roster import Roster
@@ -16,16 +17,18 @@ from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.app.threads import invoke
 from pinfold.app.tools import Tool
+from pinfold.swarm import typed_values
 from pinfold.workflows.paced import PacedAdapter
 
 
-class CrewAIAdapter(PacedAdapter):
+class CrewAIAdapter(PacedAdapter, typed_values.TakesTypes):
     framework = "crewai"
 
     def __init__(
         self, members: Mapping[str, Any], helpers: Sequence[Any], passports: Sequence[str], model: str | StandIn | None
     ) -> None:
         super().__init__(members, helpers, passports, model)
+        internals.check(internals.CREWAI)  # Again, for the providers that have been imported since.
         self._subjects = {name: sources.subject_of(source) for name, source in members.items()}
         listed = [*self._subjects.values(), *map(sources.subject_of, helpers)]
         for subject in listed:
@@ -69,8 +72,12 @@ class CrewAIAdapter(PacedAdapter):
         return notes
 
     async def body(self, name: str, input: Any) -> Finished:
-        subject = self._subjects[name]
+        subject, carried = self._subjects[name], typed_values.given(input)
+        input = carried.json
         if isinstance(subject, Crew):
+            # Only `before_kickoff` computes with the inputs. CrewAI fills placeholders from JSON and nothing else.
+            if subject.before_kickoff_callbacks:
+                input = _with_types(input, carried.value())
             given: Any = _with_context(_inputs(input), acting().snapshot())
         else:
             given = input if isinstance(input, str) else json.dumps(input, ensure_ascii=False)
@@ -78,6 +85,13 @@ class CrewAIAdapter(PacedAdapter):
 
     def restore(self, name: str, finished: Finished) -> Any:
         return results.restore(self._subjects[name], finished)
+
+
+def _with_types(plain: Any, value: Any) -> Any:
+    """A model or a dataclass gives its fields as the inputs, as its JSON does."""
+    if isinstance(plain, dict) and not isinstance(value, dict):
+        return {name: getattr(value, name, part) for name, part in plain.items()}
+    return value
 
 
 def _inputs(input: Any) -> dict[str, Any] | None:

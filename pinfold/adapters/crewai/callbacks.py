@@ -3,10 +3,12 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from crewai import LLMGuardrail, TaskOutput
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from pinfold.adapters.crewai.results import dumped, parsed
 from pinfold.adapters.crewai.work import current_work, now, settle
@@ -64,7 +66,7 @@ def before_kickoff(functions: list[Callable[[Any], Any]], inputs: dict[str, Any]
             inputs = function({} if inputs is None else inputs)
     changes = [change.model_dump(mode="json") for change in inside.changes_since(context)]
     # As text, which keeps the order of keys, and with it the wording of the tasks.
-    text = json.dumps([inputs, changes], default=_not_json)
+    text = json.dumps([inputs, changes], default=partial(to_jsonable_python, fallback=_not_json))
     inputs, changes = json.loads(settle(now().remember(now().steps.name("inputs"), text)))
     now().adopt(tuple(map(Change.model_validate, changes)))
     return inputs

@@ -1,6 +1,7 @@
 """CrewAI's outputs as JSON, and back."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from crewai import Crew, CrewOutput, TaskOutput
@@ -9,19 +10,27 @@ from pydantic import BaseModel, ValidationError
 
 from pinfold.adapters.crewai.sources import Subject
 from pinfold.app.adapter import Finished
+from pinfold.model.errors import Invalid
+from pinfold.swarm.typed_values import Given, typed_or_fault
 
 Output = CrewOutput | TaskOutput | LiteAgentOutput
+_RETURNED = "$returned"
 
 
 def finished(name: str, result: Any) -> Finished:
     if not isinstance(result, Output):
-        return Finished(name, result)  # An after-kickoff callback may return anything.
+        # An after-kickoff callback may return anything.
+        return Finished(name, result, {_RETURNED: typed_or_fault(result, f"the result of {name}")})
     structured = json.loads(dumped(result.pydantic)) if result.pydantic else getattr(result, "json_dict", None)
     return Finished(name, result.raw if structured is None else structured, _to_json(result))
 
 
 def restore(subject: Subject, finished: Finished) -> Any:
     if finished.details is None:
+        return finished.output
+    if _RETURNED in finished.details:
+        with suppress(Invalid):  # The work is done, and its JSON is all that can be had.
+            return Given(finished.output, finished.details[_RETURNED]).value()
         return finished.output
     if not isinstance(subject, Crew):
         return LiteAgentOutput(**_from_json(finished.details, {}))

@@ -27,10 +27,11 @@ from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import Invalid, RunFailed
+from pinfold.swarm.typed_values import TakesTypes
 from pinfold.workflows.paced import PacedAdapter
 
 
-class LangGraphAdapter(PacedAdapter):
+class LangGraphAdapter(PacedAdapter, TakesTypes):
     framework = "langgraph"
 
     def __init__(

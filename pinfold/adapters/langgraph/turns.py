@@ -18,10 +18,11 @@ from langgraph.types import Command
 
 from pinfold.adapters.langgraph.carrying import carrying
 from pinfold.adapters.langgraph.context import first_fields
-from pinfold.adapters.langgraph.inputs import fitted, read_input
+from pinfold.adapters.langgraph.inputs import as_declared, fitted, read_input
 from pinfold.adapters.langgraph.leftovers import with_leftovers
 from pinfold.adapters.langgraph.places import Graph
 from pinfold.adapters.langgraph.saver import TurnSaver
+from pinfold.adapters.langgraph.visits import INPUT_NAME, input_name
 from pinfold.app.acting import acting
 from pinfold.app.catalog import Catalog
 from pinfold.model.errors import Invalid
@@ -37,19 +38,26 @@ async def take_turn(name: str, graph: Graph, input: Any) -> Any:
     """Gives the final state."""
     now = cast(Paced, acting())
     caller, catalog = now.caller, cast(Catalog, now.catalog)
-    if caller.is_written:  # Any other input, such as an end user's JSON or an agent's payload, is never a command.
-        input = read_input(input)
+    input = read_input(now, input)
+    could_have_no_types = caller.message is not None or isinstance(input, str)
     # What a node cache holds could be gone, or be different, on a replay.
     settings = {CONFIG_KEY_CHECKPOINTER: None, CONFIG_KEY_CACHE: None, "thread_id": caller.session or caller.run}
     config = RunnableConfig(configurable=first_fields() | settings)
     if graph.store is None and "store" in catalog.resources.names:
         config[CONF][CONFIG_KEY_RUNTIME] = Runtime(store=_supplied(catalog, "store", BaseStore))
+
+    async def invoke(input: Any) -> Any:
+        # A typed input is not used for this, since an object's digest need not be the same in every process.
+        config[CONF][INPUT_NAME] = "typed" if caller.is_typed else input_name(graph, input)
+        if could_have_no_types:
+            input = await as_declared(now, name, graph, input)
+        return await graph.ainvoke(input, config, context=caller.context)
+
     if caller.session is None or not has_checkpointer(graph, catalog):
         if isinstance(input, Command) and input.resume is not None:
             advice = "Give the graph a checkpointer and the run its `session`. A prompt is answered with `answer`."
             raise Invalid(f"{name} has no thread to resume", advice)
-        input = input if isinstance(input, Command) else fitted(name, graph, input)
-        return await graph.ainvoke(input, config, context=caller.context)
+        return await invoke(input if isinstance(input, Command) else fitted(name, graph, input))
 
     own = graph.checkpointer
     own = own if isinstance(own, BaseCheckpointSaver) else _supplied(catalog, "checkpointer", BaseCheckpointSaver)
@@ -65,7 +73,7 @@ async def take_turn(name: str, graph: Graph, input: Any) -> Any:
             input = fitted(name, graph, input)
         elif input is not None:
             input = await with_leftovers(graph, saver, head, fitted(name, graph, input))
-        return await graph.ainvoke(input, config, context=caller.context)
+        return await invoke(input)
 
 
 def _supplied(catalog: Catalog, name: str, kind: type[Any]) -> Any:

@@ -18,7 +18,13 @@ from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking
 
+INPUT_NAME = "__pinfold_input"
+"""In the config of a run's own graph: what stands for its input in the names of steps."""
 _END = object()
+
+
+def input_name(graph: Graph, input: Any) -> str:
+    return digest([list(graph.nodes), input])
 
 
 def stream(native: Callable[..., Any], graph: Graph, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
@@ -26,7 +32,7 @@ def stream(native: Callable[..., Any], graph: Graph, input: Any, config: Any = N
         yield from native(graph, input, config, **kwargs)
         return
     config = _checked(graph, config, kwargs)
-    inner, visit, input = blocking(_begin(now, graph, input))
+    inner, visit, input = blocking(_begin(now, graph, input, config))
     with closing(native(graph, input, config, **kwargs)) as chunks:
         while True:
             with _inside(inner, visit):  # Not across the yield, where the caller's own code runs.
@@ -45,7 +51,7 @@ async def astream(
                 yield chunk
         return
     config = _checked(graph, config, kwargs)
-    inner, visit, input = await _begin(now, graph, input)
+    inner, visit, input = await _begin(now, graph, input, config)
     async with aclosing(native(graph, input, config, **kwargs)) as chunks:
         while True:
             with _inside(inner, visit):
@@ -69,11 +75,12 @@ def _checked(graph: Graph, config: RunnableConfig | None, options: dict[str, Any
     return config
 
 
-async def _begin(now: Stepping, graph: Graph, input: Any) -> tuple[Stepping, Visit, Any]:
+async def _begin(now: Stepping, graph: Graph, input: Any, config: Any) -> tuple[Stepping, Visit, Any]:
     outer = PLACE.get()
     # A node may start several graphs at once, and only their names, nodes and inputs tell them apart.
     is_node = outer is not None and getattr(outer.visit.graph.nodes.get(outer.task.name), "bound", None) is graph
-    scope = now.within("graph", graph.name, None if is_node else digest([list(graph.nodes), input]))
+    known_as = (config or {}).get(CONF, {}).get(INPUT_NAME) if outer is None else None
+    scope = now.within("graph", graph.name, None if is_node else known_as or input_name(graph, input))
     inner = await enter(scope, graph, outer)
     speaker = passport_of(now, graph) or own_name(graph) or (outer.visit.speaker if outer else now.caller.agent)
     if not is_node:
