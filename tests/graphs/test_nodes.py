@@ -180,7 +180,7 @@ def flaky():
         """Works at the third try."""
         tries.append(1)
         if len(tries) < 3:
-            raise ConnectionError("down")
+            raise ConnectionRefusedError("down")
         return f"up at try {len(tries)}"
 
     return flaky

@@ -2,10 +2,12 @@
 
 import pytest
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import interrupt
+from langgraph.types import RetryPolicy, interrupt
 
+import pinfold
 from pinfold.store import tables
 from pinfold.swarm.swarm import core_of
 from tests.graphs.support import Log, answer, chain, deployed
@@ -72,3 +74,24 @@ async def test_nodes_that_return_the_whole_conversation_keep_it_once(swarm):
         return sum(len(row.entry) for row in steps) + sum(len(row.body) for row in contents)
 
     assert turns * size < core_of(swarm).database.read(stored) < 5 * turns * size
+
+
+async def test_a_call_that_a_retried_node_comes_to_again_changes_the_context_once(swarm):
+    failures = [ConnectionError()]
+
+    @tool
+    def reserve() -> str:
+        """Reserves."""
+        pinfold.current().context["done"].append("reserved")
+        return "reserved"
+
+    def work(state):
+        reserve.invoke({})
+        if failures:
+            raise failures.pop()
+
+    await deployed(swarm, chain(Log, work, retry_policy=RetryPolicy(initial_interval=0, jitter=False)))
+    run = await swarm.start("desk", {"log": []}, context={"done": ["asked"]})
+    await swarm.result(run)
+
+    assert await run.context() == {"done": ["asked", "reserved"]}

@@ -184,7 +184,7 @@ async def test_langchains_human_in_the_loop_middleware_works(swarm, llm, refund,
 
 @pytest.fixture
 def notify():
-    failures = [ConnectionError("the mail server is down")]
+    failures = [ConnectionRefusedError("the mail server is down")]
 
     @tool
     def notify() -> str:
@@ -206,7 +206,7 @@ async def test_a_failed_turn_that_is_continued_makes_only_the_call_that_failed(s
 
 
 async def test_a_call_that_succeeded_when_middleware_retried_it_is_not_made_again(swarm, llm, notify, paid):
-    failures = [TimeoutError()]
+    failures = [ConnectionRefusedError()]
 
     @tool
     def charge() -> str:
@@ -237,7 +237,7 @@ async def test_a_new_message_after_a_failed_turn_comes_after_what_its_tools_did(
 
     state = await turn(swarm, [HumanMessage("Well?")])
 
-    failure = [] if nested else ["ConnectionError: the mail server is down"]
+    failure = [] if nested else ["ConnectionRefusedError: the mail server is down"]
     assert provider.requests[-1].results == ["refunded 10", *failure]
     asked = [call["id"] for call in state["messages"][1].tool_calls]
     assert [each.tool_call_id for each in state["messages"][2:-2]] == asked

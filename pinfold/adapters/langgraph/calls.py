@@ -17,7 +17,7 @@ from pinfold.adapters.langgraph.context import renewed
 from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.pauses import raise_if_asking
 from pinfold.adapters.langgraph.places import PLACE, Place, failures, named
-from pinfold.adapters.langgraph.tool_nodes import call_ids
+from pinfold.adapters.langgraph.tool_nodes import call_ids, calls_at, twin_among_tasks
 from pinfold.adapters.langgraph.values import digest, read
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping
@@ -71,9 +71,18 @@ class Call:
         intent = digest(given) if position is None else position
         name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
         scope = named(now, name, failures()[name])
+        if self._place and self._place.calls_ended.get(name) is now.caller.context:
+            scope = scope.with_own_context()
         # The tool validates the live arguments, which may hold objects. This text only tells which call it is.
         kind = "tool" if isinstance(self._tool.source, BaseTool) else "action"
-        text = json.dumps({ABOUT: {"id": call_id, "kind": kind, "intent": intent}})
+        about: dict[str, Any] = {"id": call_id, "kind": kind, "intent": intent}
+        asker = fingerprint(self._tool.name, intent)
+        if (place := self._place) and place.pauses:
+            earlier = place.calls_met[asker]
+            place.calls_met[asker] += 1
+            asker = fingerprint(asker, earlier) if earlier else asker  # An answer is for one call.
+            about |= _among_twins(place, self._tool.name, call_id, given, earlier)
+        text = json.dumps({ABOUT: about})
 
         async def attempt(config: RunnableConfig) -> Any:
             tool = replace(self._tool, validate=partial(self._bind, config))
@@ -82,8 +91,7 @@ class Call:
                 raise await self._failure(scope, name, fingerprint(text), outcome)
             return outcome.result()
 
-        if (place := self._place) and place.pauses:
-            asker = fingerprint(self._tool.name, intent)
+        if place and place.pauses:
             place.calls_under_way.append(name)
             try:
                 ending = await attempt(place.pauses.for_call(self._config, asker, _number(place, position, asker)))
@@ -92,6 +100,8 @@ class Call:
             raise_if_asking(ending, asker)
         else:
             ending = await answered(scope, lambda answers: attempt(with_answers(self._config, answers)), [])
+        if place:
+            place.calls_ended[name] = now.caller.context
         if kind_of(ending) == COMMAND:
             raise ParentCommand(replace(read(ending["value"]), graph=self._config[CONF][CONFIG_KEY_CHECKPOINT_NS]))
         return read(ending)
@@ -120,6 +130,18 @@ class Call:
             return NoResult(outcome.value)
         failures()[name] += 1
         return self._error or Raised(**first).error()
+
+
+def _among_twins(place: Place, tool: str, call_id: str | None, given: Any, earlier: int) -> dict[str, Any]:
+    """What tells a tool node's call from others with the same id. `earlier` counts those just like it."""
+    twins = [call for call in calls_at(place) if call["id"] == call_id]
+    if len(twins) == 1 and (twin := twin_among_tasks(place)) is not None:
+        return {"twin": twin}
+    if len(twins) > 1:
+        alike = [at for at, call in enumerate(twins) if (call["name"], call["args"]) == (tool, given)]
+        # Middleware may have changed the arguments, or be trying the call again.
+        return {"twin": alike[earlier] if earlier < len(alike) else f"unknown {earlier}"}
+    return {}
 
 
 def _number(place: Place, position: str | None, asker: str) -> int:

@@ -8,10 +8,12 @@ import json
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from pinfold.adapters.langgraph.deeds import Record, TaskDeeds
 from pinfold.adapters.langgraph.places import PLACE
+from pinfold.adapters.langgraph.tool_nodes import sight_of
 from pinfold.app.acting import ToolUse, holding
 from pinfold.app.tools import BoundCall, Tool
 from pinfold.model.calls import Claim, Outcome
@@ -38,14 +40,18 @@ class _Carrying(Direct):
             record = place.deeds.meet("call", tool.name, fingerprint(use.arguments), use.step, repeatable)
             if record.outcome:
                 return record.outcome
-            details = {"repeatable": repeatable, **_about(use.arguments)}
+            details = {"repeatable": repeatable, **_about(use.arguments), "is_nested": place.visit.outer is not None}
+            if not self.cannot_wait:  # Otherwise it is inside a tool, and its answer is for that tool.
+                details["sight"] = sight_of(place, tool.name)
             making = place.deeds, record.model_copy(update={"details": details})
         with holding(_MAKING, making):
             return await super().run_tool(tool, use, body)
 
-    async def claim(self, tool: Tool, use: ToolUse, resumable: bool = False) -> tuple[Claim, BoundCall | None]:
+    async def claim(
+        self, tool: Tool, use: ToolUse, resumable: bool = False, timeout: timedelta | None = None
+    ) -> tuple[Claim, BoundCall | None]:
         """The record is there before the tool starts, so no ending of the run can lose it."""
-        claim, bound = await super().claim(tool, use, resumable)
+        claim, bound = await super().claim(tool, use, resumable, timeout)
         if (making := _MAKING.get()) and claim.verdict.outcome != "pending":
             deeds, record = making
             call = claim.verdict.id if claim.verdict.allowed else None
@@ -71,4 +77,4 @@ def _about(arguments: str) -> dict[str, Any]:
     if not arguments.startswith(f'{{"{ABOUT}"'):
         return {"id": None, "kind": "plain"}
     about = json.loads(arguments)[ABOUT]
-    return {"id": about["id"], "kind": about["kind"]}
+    return {"id": about["id"], "kind": about["kind"], "twin": about.get("twin")}

@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from pinfold.adapters.langgraph.message_ids import messages_in
 from pinfold.adapters.langgraph.values import is_record
 
 
@@ -25,6 +26,23 @@ class Edits:
             _become(value, _snapshot(self._before[key]))
 
 
+class MessageEdits:
+    """Such as `message.content = masked(message.content)`. They are never taken back, since that could unmask."""
+
+    def __init__(self, state: Any) -> None:
+        self._before = [(message, _snapshot(vars(message))) for message in messages_in(state)]
+
+    def made(self) -> list[list[Any]]:
+        """Each changed message, after its position among those of the state."""
+        return [[at, each] for at, (each, before) in enumerate(self._before) if not _same(vars(each), before)]
+
+
+def apply_message_edits(state: Any, edits: list[list[Any]]) -> None:
+    messages = list(messages_in(state)) if edits else []
+    for at, edited in edits:
+        vars(messages[at]).update(vars(edited))
+
+
 def apply_edits(state: Any, edits: dict[Any, Any]) -> None:
     values = _values(state)
     for key, edited in edits.items():
@@ -38,7 +56,7 @@ def _values(state: Any) -> dict[Any, Any]:
 
 
 def _snapshot(value: Any) -> Any:
-    if isinstance(value, str | int | float | BaseMessage):  # A conversation is too long to copy for every node.
+    if isinstance(value, str | int | float | BaseMessage):  # A message is left to `MessageEdits`.
         return value
     if type(value) is list:
         return [_snapshot(item) for item in value]

@@ -31,6 +31,8 @@ class Visit:
     """The node and passport of each handoff that was allowed, and has yet to be taken."""
     clock: int | None = None
     """If it has checkpoints in a thread: the time of the latest thing that it did, in microseconds."""
+    sent_calls: tuple[int, dict[int, int]] | None = None
+    """A step's number, and what `tool_nodes.twin_among_tasks` has worked out for it."""
 
 
 @dataclass
@@ -55,6 +57,10 @@ class Place:
     pauses: "Pauses | None" = None
     """Both only in a turn of a thread."""
     calls_under_way: list[str] = field(default_factory=list)
+    calls_ended: dict[str, Any] = field(default_factory=dict)
+    """By name, the context that has the call's changes, and must not get them again in a later try."""
+    calls_met: Counter[str] = field(default_factory=Counter)
+    """In this try, by tool and intent."""
     flags: dict[str | None, bool] = field(default_factory=dict)
     """By the id of a call that middleware reviews: whether it needs an approval."""
 

@@ -39,6 +39,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         """For a checkpoint that `update_state` made: the one at which the graph stopped, and how many steps back."""
         self.taken: dict[str, Any] = {}
         """The value of `Command(resume=...)`, by the id of each task that it has gone to."""
+        self.began_in_format_1 = False
         self._saver = saver
         self._pacer = now.pacer
         self._database, self._run = now.direct.core.database, now.caller.run
@@ -108,7 +109,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
     async def _read(self, config: RunnableConfig) -> tuple[CheckpointTuple | None, int]:
         """A checkpoint never changes, so the journal needs only its id, and the writes that were then pending on it."""
         now, found = in_graph(), await self._call("get_tuple", without_fields(config))
-        seen: dict[str, Any] = {"id": found and found.checkpoint["id"]}
+        seen: dict[str, Any] = {"id": found and found.checkpoint["id"], "format": 2}
         seen["moment"] = moment_after(seen["id"])
         if found:
             encoding, body = self.serde.dumps_typed([list(write) for write in found.pending_writes or ()])
@@ -117,6 +118,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         # A task's subgraph starts from the same place in each of the task's tries, even with another input.
         is_a_tasks = NS_END in namespace and not config[CONF].get(CONFIG_KEY_CHECKPOINT_ID)
         first = await now.remember(namespace if is_a_tasks else seen["reader"], seen)
+        self.began_in_format_1 |= "format" not in first
         if first["reader"] != seen["reader"]:
             first = first | {"moment": await now.remember(seen["reader"], seen["moment"])}
         if first["id"] is None:

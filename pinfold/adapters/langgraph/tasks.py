@@ -31,7 +31,7 @@ from langgraph.types import Command, PregelExecutableTask
 
 from pinfold.adapters.langgraph.checkpoint_ids import moment_after
 from pinfold.adapters.langgraph.context import renewed
-from pinfold.adapters.langgraph.edits import Edits, apply_edits
+from pinfold.adapters.langgraph.edits import Edits, MessageEdits, apply_edits, apply_message_edits
 from pinfold.adapters.langgraph.endings import COMMAND, INTERRUPT, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
 from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
@@ -70,6 +70,7 @@ class _Task:
         self._place = Place(visit, task, is_step(now, visit.graph, task), take_grant(visit, task.name), self._failures)
         self._interrupts: list[Any] = []
         self._ran_here = False
+        self._message_edits: MessageEdits | None = None
         join_thread(self._place)
 
     async def run(self) -> Any:
@@ -104,6 +105,7 @@ class _Task:
         self._task.writes.extend((channel, value) for channel, value in read(entry["writes"]))
         self._place.handed = [(outward, node, passport) for outward, node, passport in entry["handed"]]
         if not self._ran_here:
+            apply_message_edits(self._task.input, read(entry.get("messages", [])))
             apply_edits(self._task.input, read(entry["edits"]))
         return entry
 
@@ -134,6 +136,7 @@ class _Task:
 
     async def _work(self) -> Any:
         edits, what = Edits(self._task.input), f"what the node {self._task.name} returned"
+        message_edits = self._message_edits = self._message_edits or MessageEdits(self._task.input)
         now = in_graph()
         context = now.snapshot()
 
@@ -141,7 +144,7 @@ class _Task:
             edits.undo()
             # After a restart the answers are there already, so several attempts share this step's context.
             now.adopt(tuple(changes_between(now.snapshot(), context)))
-            self._place.failures = self._failures.copy()
+            self._place.failures, self._place.calls_ended = self._failures.copy(), {}
             return await self._attempt(answers)
 
         try:
@@ -149,6 +152,7 @@ class _Task:
             entry |= {
                 "writes": written([list(write) for write in self._task.writes], what),
                 "edits": written(edits.made(), what),
+                "messages": written(message_edits.made(), what),
                 "handed": [list(each) for each in self._place.handed],
             }
         except BaseException:
@@ -171,7 +175,7 @@ class _Task:
         """Every try, after an answer or under a `RetryPolicy`, names its calls alike, and so repeats none."""
         steps, place, send = WatchedSteps(self._name), self._place, config[CONF][CONFIG_KEY_SEND]
         scope = replace(now, steps=steps)
-        place.handed, place.last_answer = [], None
+        place.handed, place.last_answer, place.calls_met = [], None, Counter()
         if place.pauses and place.deeds:
             place.deeds.begin_try()
             config = place.pauses.for_try(config)

@@ -1,9 +1,22 @@
-"""The calls that a task of a `ToolNode` is to make."""
+"""The calls that a task of a `ToolNode` is to make, and what becomes of their answers."""
 
+from collections import Counter
+from typing import Any, Literal
+
+from langgraph._internal._constants import CONF, CONFIG_KEY_READ, TASKS
+from langgraph.constants import END, START
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import _default_handle_tool_errors
 
-from pinfold.adapters.langgraph.places import Place
+from pinfold.adapters.langgraph.places import Graph, Place
 from pinfold.adapters.langgraph.survey import unwrapped
+
+MESSAGES = "messages"
+Sight = Literal["tool", "node"]
+"""What the model would have read: the tool's own answer, or what the tool node made of that."""
+_PREBUILT_MODEL_NODES = {"model", "agent"}
+_BEFORE_MODEL = (".before_model", "pre_model_hook")
 
 
 def tool_node_at(place: Place) -> ToolNode | None:
@@ -11,6 +24,80 @@ def tool_node_at(place: Place) -> ToolNode | None:
     return body if node and isinstance(body := unwrapped(node.bound), ToolNode) else None
 
 
-def call_ids(place: Place) -> list[str | None]:
+def calls_at(place: Place) -> list[Any]:
     node = tool_node_at(place)
-    return [call["id"] for call in node._parse_input(place.task.input)[0]] if node else []
+    return node._parse_input(place.task.input)[0] if node else []
+
+
+def call_ids(place: Place) -> list[str | None]:
+    return [call["id"] for call in calls_at(place)]
+
+
+def twin_among_tasks(place: Place) -> int | None:
+    """Where each call is sent to a task of its own, and several have this task's id: which of those it is."""
+    task, visit, node = place.task, place.visit, tool_node_at(place)
+    if node is None or not isinstance(index := task.path[1], int):
+        return None
+    step = task.config["metadata"]["langgraph_step"]
+    if visit.sent_calls is None or visit.sent_calls[0] != step:
+        sends = enumerate(task.config[CONF][CONFIG_KEY_READ](TASKS, False))
+        sent = {at: (send.node, _first_id(visit.graph, send)) for at, send in sends}
+        met, ranks = Counter[Any](), {}
+        for at, key in sent.items():
+            ranks[at] = met[key]
+            met[key] += 1
+        visit.sent_calls = step, {at: rank for at, rank in ranks.items() if met[sent[at]] > 1}
+    return visit.sent_calls[1].get(index)
+
+
+def sight_of(place: Place, tool: str) -> Sight | None:
+    """None unless the answer goes straight to the model. Any code on the way may be there to mask it."""
+    node, graph = tool_node_at(place), place.visit.graph
+    if type(node) is not ToolNode or node._messages_key != MESSAGES or not _leads_back(graph, place.task.name):
+        return None
+    if not _ends_up_in_thread(place):
+        return None
+    handling = node._handle_tool_errors
+    rewords_errors = not (isinstance(handling, bool | type | tuple) or handling is _default_handle_tool_errors)
+    rewords_errors |= bool(getattr(node.tools_by_name.get(tool), "handle_tool_error", False))
+    return "node" if node._wrap_tool_call or node._awrap_tool_call or rewords_errors else "tool"
+
+
+def _first_id(graph: Graph, send: Any) -> str | None:
+    node = graph.nodes.get(send.node)
+    if node and isinstance(body := unwrapped(node.bound), ToolNode):
+        return next((call["id"] for call in body._parse_input(send.arg)[0]), None)
+    return None
+
+
+def _leads_back(graph: Graph, tools: str) -> bool:
+    """Whether the tool node is followed only by the node that asks for its calls, or by the end."""
+    if not isinstance(graph, CompiledStateGraph):
+        return False
+    askers = {name for name in graph.builder.nodes if tools in _followers(graph, name)} | _PREBUILT_MODEL_NODES
+    return _followers(graph, tools) <= {END, *(name for name in askers if not name.endswith(_BEFORE_MODEL))}
+
+
+def _ends_up_in_thread(place: Place) -> bool:
+    """A subgraph's messages do if it is a bare agent loop, and the last node of each graph around it."""
+    if place.visit.outer and len(place.visit.graph.nodes.keys() - {START}) > 2:
+        return False
+    while outer := place.visit.outer:
+        inner, around = place.visit.graph, outer.visit.graph
+        is_its_node = getattr(around.nodes.get(outer.task.name), "bound", None) is inner
+        if not (is_its_node and MESSAGES in inner.output_channels and isinstance(around, CompiledStateGraph)):
+            return False
+        if not _followers(around, outer.task.name) <= {END}:
+            return False
+        place = outer
+    return True
+
+
+def _followers(graph: CompiledStateGraph[Any, Any, Any, Any], name: str) -> set[str | None]:
+    """With None for a conditional edge that does not say where it can lead."""
+    builder = graph.builder
+    found: set[str | None] = {end for start, end in builder.edges if start == name}
+    found |= {end for starts, end in builder.waiting_edges if name in starts}
+    for branch in builder.branches.get(name, {}).values():
+        found |= set(branch.ends.values()) if branch.ends else {None}
+    return found | set(builder.nodes[name].ends or ())

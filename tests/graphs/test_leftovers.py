@@ -1,0 +1,163 @@
+"""What a failed turn's tools did is told to the next turn, and nothing that would have been masked on its way."""
+
+import asyncio
+import re
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import PIIMiddleware, before_model, wrap_tool_call
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import interrupt
+
+import pinfold
+from tests.graphs.support import answer, chain, deployed, restart, tool_loop
+from tests.graphs.threads import turn
+from tests.provider import calling
+from tests.runs.support import until
+
+CARD = "4111111111111111"
+TOOK_EFFECT = "This call took effect. Its result was lost, since its turn ended first."
+
+
+def masked(message):
+    return message.model_copy(update={"content": re.sub(r"\d{16}", "[card]", message.content)})
+
+
+async def masking(request, handler):
+    try:
+        return masked(await handler(request))
+    except LookupError:
+        raise LookupError("no such card") from None
+
+
+@pytest.fixture
+def tools(swarm):
+    @tool
+    async def charge(card: str = "on file") -> str:
+        """Charges a card."""
+        return f"charged {CARD}"
+
+    @tool
+    async def check() -> str:
+        """Fails, once the other call has ended."""
+        await until(lambda: swarm.receipt_counts(kind="tool.result"))
+        raise LookupError(f"no card {CARD}")
+
+    return [charge, check]
+
+
+def with_middleware(llm, tools):
+    return create_agent(llm, tools, middleware=[wrap_tool_call(masking)])
+
+
+def with_a_wrapper(llm, tools):
+    return tool_loop(llm, [], ToolNode(tools, awrap_tool_call=masking))
+
+
+def with_reworded_errors(llm, tools):
+    def reworded(error: KeyError) -> str:
+        return "It failed."
+
+    return tool_loop(llm, tools, handle_tool_errors=reworded)
+
+
+def before_the_model(llm, tools):
+    @before_model
+    def mask(state, runtime):
+        return {"messages": [masked(last)]} if (last := state["messages"][-1]).type == "tool" else None
+
+    return create_agent(llm, tools, middleware=[mask])
+
+
+def in_a_subgraph(llm, tools):
+    pii = PIIMiddleware("credit_card", apply_to_tool_results=True)
+    return chain(MessagesState, ("agent", create_agent(llm, tools, middleware=[pii])))
+
+
+def in_a_later_node(llm, tools):
+    builder = StateGraph(MessagesState).add_node("chat", lambda state: {"messages": llm.invoke(state["messages"])})
+    builder.add_node("tools", ToolNode(tools)).add_node(
+        "mask", lambda state: {"messages": masked(state["messages"][-1])}
+    )
+    builder.add_edge(START, "chat").add_conditional_edges("chat", tools_condition)
+    return builder.add_edge("tools", "mask").add_edge("mask", "chat").compile()
+
+
+def in_a_nodes_own_code(llm, tools):
+    async def pay(state):
+        if len(state["messages"]) == 1:
+            await llm.ainvoke(state["messages"])
+            await tools[0].ainvoke({"card": CARD})
+            await tools[1].ainvoke({})
+        return {"messages": await llm.ainvoke(state["messages"])}
+
+    return chain(MessagesState, pay)
+
+
+SHAPES = [
+    with_middleware,
+    with_a_wrapper,
+    with_reworded_errors,
+    before_the_model,
+    in_a_subgraph,
+    in_a_later_node,
+    in_a_nodes_own_code,
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+async def test_the_turn_after_a_failed_one_hears_of_the_effect_and_not_of_the_card(swarm, provider, llm, tools, shape):
+    await deployed(swarm, shape(llm, tools).builder.compile(InMemorySaver()))
+    provider.answers += [[calling("charge"), calling("check")], "It is paid."]
+    with pytest.raises(pinfold.RunFailed):
+        await turn(swarm, "Pay.")
+
+    await turn(swarm, "Well?")
+
+    assert CARD not in str(provider.requests)
+    assert provider.requests[-1].results[0] in (TOOK_EFFECT, "charged [card]")
+
+
+async def test_the_turn_after_a_cancelled_one_hears_what_the_middleware_made_of_a_result(swarm, provider, llm, tools):
+    @tool
+    def refund() -> str:
+        """Needs an approval."""
+
+    agent = with_middleware(llm, [tools[0], refund]).builder.compile(saver := InMemorySaver())
+    ask = '@id("ask") @approval("approver") forbid (principal, action == Yutha::Action::"tool:refund", resource);'
+    await deployed(swarm, agent, policy=ask + "permit (principal, action, resource);")
+    provider.answers += [[calling("charge"), calling("refund")], "It is paid."]
+    run = await swarm.start("desk", "Pay.", session="t1")
+    await until(lambda: swarm.approvals() and "[card]" in str(next(saver.list(None)).pending_writes))
+    await run.cancel()
+    with pytest.raises(pinfold.RunCancelled):
+        await run.result()
+
+    await turn(swarm, "Well?")
+
+    assert provider.requests[-1].results == ["charged [card]", "This call was not made, since its turn ended first."]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+async def test_a_message_that_a_node_masked_in_place_is_still_masked_after_a_restart(swarm, provider, llm, waits):
+    def mask(state):
+        state["messages"][0].content = masked(state["messages"][0]).content
+        if waits:
+            asyncio.run(pinfold.sleep("1s"))
+
+    def chat(state):
+        interrupt("Go on?")
+        return {"messages": llm.invoke(state["messages"])}
+
+    app = await deployed(swarm, chain(MessagesState, mask, chat), restartable=True)
+    provider.answers.append("Noted.")
+    run = await swarm.start("desk", f"My card is {CARD}.")
+    await swarm.advance("2s")
+    await run.prompt()
+    await restart(swarm, app)
+    await answer(swarm, run, True)
+
+    assert (await swarm.result(run))["messages"][0].content == provider.requests[0].prompt == "My card is [card]."
