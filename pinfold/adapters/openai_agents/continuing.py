@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from agents import Agent
+from agents import Agent, Handoff
+from temporalio import workflow
 
 from pinfold.adapters.openai_agents.governing import HANDOFF_TAG
+from pinfold.adapters.openai_agents.graph import handoff_target, reachable
 from pinfold.adapters.openai_agents.guardrails import guarded_as
 from pinfold.app.acting import Acting
 from pinfold.model.errors import Denied, LimitExceeded
@@ -19,14 +21,26 @@ def last_of(agent: Agent[Any], passport: str) -> dict[str, str]:
 async def first_of_turn(
     now: Acting, named: Agent[Any], agents: Mapping[str, Agent[Any]], passports: Mapping[str, str]
 ) -> tuple[Agent[Any], Acting]:
-    """The last agent, if it is still there and the gate allows a handoff to it. Otherwise the named one."""
+    """The last agent, if it is still there and the gate allows a handoff to it. Otherwise the named one.
+
+    An agent behind a handoff's filter must be reached through it, or it would read all that the filter had removed.
+    """
     # The session's last turn may have been another framework's.
     last = now.caller.last if isinstance(now.caller.last, dict) else {}
     agent = agents.get(last.get("openai_agent", ""))
     if agent is not None and agent is not named:
+        # A run that is open since format 1 must go on as it went.
+        if _is_behind_a_filter(agent, named) and workflow.patched("no-way-round-a-filter"):
+            return named, now
         passport = passports.get(agent.name, last["passport"])
         if passport in passports.values():
             with suppress(Denied, LimitExceeded):
                 its_turn = await now.hand_off(named.name, agent.name, passport, "", HANDOFF_TAG, unchosen=True)
                 return guarded_as(named, agent, agents, now), its_turn
     return named, now
+
+
+def _is_behind_a_filter(agent: Agent[Any], named: Agent[Any]) -> bool:
+    handoffs = (each for source in reachable([named]).values() for each in source.handoffs)
+    targets = [handoff_target(each) for each in handoffs if isinstance(each, Handoff) and each.input_filter]
+    return any(target is None or agent.name in reachable([target]) for target in targets)

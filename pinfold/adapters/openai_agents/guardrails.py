@@ -14,6 +14,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from pinfold.activities.failures import to_failure
 from pinfold.activities.heartbeat import heartbeating
+from pinfold.adapters.openai_agents.edits import edited
 from pinfold.adapters.openai_agents.results import output_schema, typed_output
 from pinfold.app.acting import Acting, Caller
 from pinfold.app.adapter import Host
@@ -43,6 +44,8 @@ class GuardrailAnswer(Frozen):
     tripped: bool
     info: Any = None
     changes: Changes = ()
+    edit: tuple[Any, Any] | None = None
+    """The value before and after, if the guardrail changed it in place."""
 
 
 class _Lent(InputGuardrail[Any]):
@@ -61,7 +64,7 @@ class GuardrailActivities:
         value = typed_output(agent, use.value, use.text) if use.stage == "output" else use.value
         try:
             inside = await self._host.acting(use.caller, use.step)
-            before = inside.snapshot()
+            before, judged = inside.snapshot(), to_jsonable_python(value, by_alias=True)
             with heartbeating(), inside.entered():
                 answer = await invoke(function, RunContextWrapper(inside.caller.context), agent, value)
             changes = inside.changes_since(before)
@@ -72,7 +75,9 @@ class GuardrailActivities:
                 logger.warning("A guardrail of %s raised an error", use.agent, exc_info=error)
             raise ApplicationError(error_text(error), category=ApplicationErrorCategory.BENIGN) from None
         info = to_jsonable_python(answer.output_info, fallback=str)
-        return GuardrailAnswer(tripped=answer.tripwire_triggered, info=info, changes=changes)
+        left = to_jsonable_python(value, by_alias=True)
+        edit = None if left == judged else (judged, left)
+        return GuardrailAnswer(tripped=answer.tripwire_triggered, info=info, changes=changes, edit=edit)
 
 
 def make_durable(governed: Agent[Any], agent: Agent[Any], known: Mapping[str, Agent[Any]], caller: Acting) -> None:
@@ -140,6 +145,8 @@ def _durable(
             retry_policy=RetryPolicy(maximum_attempts=settings.model_attempts),
         )
         now.adopt(answer.changes)
+        if answer.edit:
+            edited(value, *answer.edit)
         return GuardrailFunctionOutput(output_info=answer.info, tripwire_triggered=answer.tripped)
 
     return replace(guardrail, guardrail_function=check, name=name)

@@ -12,6 +12,7 @@ from openai.types.responses import ResponseOutputItem
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from pinfold.adapters.openai_agents.edits import edited
 from pinfold.app.adapter import Finished
 
 # Each kind of item that a governed run can make, and the model of its raw form if that is no plain dict.
@@ -48,11 +49,14 @@ def restore(agents: Mapping[str, Agent[Any]], done: Finished) -> Result:
     details = done.details or {"input": [], "items": [], "usage": {}}
     last = agent(done.agent)
     new_items = [_load(item, agent) for item in details["items"]]
+    output = typed_output(last, done.output, _last_words(new_items))
+    if last.output_guardrails:  # They may have masked a part of what the model wrote.
+        output = edited(output, to_jsonable_python(output), done.output)
     result = Result(
         input=details["input"],
         new_items=new_items,
         raw_responses=[],
-        final_output=typed_output(last, done.output, _last_words(new_items)),
+        final_output=output,
         input_guardrail_results=[],
         output_guardrail_results=[],
         tool_input_guardrail_results=[],

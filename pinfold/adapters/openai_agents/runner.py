@@ -9,6 +9,7 @@ from typing import Any
 from agents import Agent, AgentsException, RunConfig, RunResult, RunResultStreaming, exceptions
 from agents.logger import logger as sdk_logger
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+from agents.run_internal.turn_preparation import validate_run_hooks
 from agents.tracing import get_trace_provider, set_trace_provider
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -16,6 +17,7 @@ from temporalio.openai_agents import AgentsWorkflowError
 
 from pinfold.activities.failures import in_workflow_terms
 from pinfold.adapters.openai_agents import extras, providers
+from pinfold.adapters.openai_agents.call_ids import DistinctCallIds
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.sessions import RunSession
 from pinfold.adapters.openai_agents.streaming import no_run_streamed
@@ -70,6 +72,7 @@ class GovernedRunner(AgentRunner):
             input_guardrails=[replace(each, run_in_parallel=False) for each in config.input_guardrails or ()],
             tool_not_found_behavior="return_error_to_model",
         )
+        options["hooks"] = DistinctCallIds(validate_run_hooks(options.get("hooks")))
         try:
             # An agent that a hook or a tool's guardrail starts is not talking to the run's caller.
             with following(lambda: governor.acting.with_caller(stream=False)):
