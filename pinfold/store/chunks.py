@@ -84,6 +84,14 @@ def joined(tx: Transaction, root: str) -> bytes:
         level = [child for digest in level for child in _children(found[digest])]
 
 
+def delete(tx: Transaction, root: str) -> None:
+    level = {root}
+    while found := tables.get_contents(tx, level):
+        for digest in sorted(found):
+            tables.contents.delete(tx, digest=digest)
+        level = {child for chunk in found.values() for child in _children(chunk)}
+
+
 def _leaves(data: bytes) -> Iterator[bytes]:
     start = 0
     while cut := _END_OF_OBJECT.search(data, start + _LEAST_LEAF_BYTES):

@@ -1,11 +1,40 @@
 """A session's history: one turn per run."""
 
+import json
+from typing import Any
+
+from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.runs import RunStatus
-from pinfold.store import tables
-from pinfold.store.records import TurnRow
+from pinfold.store import chunks, tables
+from pinfold.store.records import StepRow, TurnRow
 from pinfold.store.transaction import Transaction
+
+HISTORY = "the session's history"
+PROGRESS = "the session store"
+"""The names under which a turn on a user's own store has notes in its journal. Both are about earlier turns."""
+
+
+def note_id(name: str) -> str:
+    return fingerprint("remember", name)
+
+
+def put_note(tx: Transaction, run_id: str, name: str, value: Any) -> None:
+    """In place of any earlier one."""
+    entry = json.dumps({"value": value}).encode()
+    if not tables.steps.update(tx, {"run": run_id, "id": note_id(name)}, entry=entry):
+        tables.steps.insert(tx, StepRow(run_id, note_id(name), entry))
+
+
+def erase_notes(tx: Transaction, run_id: str) -> None:
+    """They become None, by which a retry knows that it cannot go on."""
+    for name in (HISTORY, PROGRESS):
+        row = tables.steps.find(tx, run=run_id, id=note_id(name))
+        if row and isinstance(json.loads(row.entry), str):  # It is in chunks.
+            chunks.delete(tx, json.loads(row.entry))
+        if row:
+            put_note(tx, run_id, name, None)
 
 
 def earlier_turns(tx: Transaction, run_id: str) -> list[Content]:

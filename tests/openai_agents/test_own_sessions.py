@@ -1,4 +1,5 @@
 import asyncio
+import time
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from types import SimpleNamespace
@@ -18,7 +19,9 @@ from openai import AsyncOpenAI
 import pinfold
 from pinfold.adapters.openai_agents import stores
 from pinfold.model.errors import Unavailable
+from tests.cli.conftest import project, temporal  # noqa: F401
 from tests.openai_agents.test_sessions import AGENT
+from tests.operations.retries import ended, retried, serving
 from tests.provider import calling, failing
 from tests.runs.support import PERMIT
 
@@ -215,3 +218,98 @@ async def test_a_store_gets_the_context_if_it_asks_and_is_told_to_compact(swarm,
     await swarm.run(AGENT, "hello", session="compacting")
 
     assert heard == [{"tenant": 7}] * 3 + [("resp_", 2)]
+
+
+def words(items):
+    return [stores.Mark.of(item).words for item in items]
+
+
+def exchange(question, answer):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+
+class Flaky(InMemory):
+    """Each fault says how many items get in, which another writer then adds, and what is raised."""
+
+    faults = ()
+
+    async def get_items(self, limit=None):
+        return [{**item, "read_at": time.monotonic()} for item in self.items]
+
+    async def add_items(self, items):
+        count, foreign, error = self.faults.pop(0) if self.faults else (None, [], None)
+        await super().add_items([*map(self.stored, items[:count]), *foreign])
+        if error:
+            raise error
+
+    def stored(self, item):
+        return item
+
+
+async def test_a_store_that_changes_for_another_reason_is_not_taken_to_have_the_turn(swarm, provider):
+    note, store = {"role": "system", "content": "The customer is new."}, Flaky()
+    await deploy(swarm, lambda _: store)
+    provider.script = lambda _: "noted"
+    for count, error in [(0, OSError()), (1, OSError()), (0, Unavailable("the worker is gone"))]:
+        store.items, store.faults = exchange("earlier", "noted"), [(count, [note], error)]
+
+        await swarm.run(AGENT, "hello", session="s")
+
+        assert words(item for item in store.items[2:] if item != note) == words(exchange("hello", "noted"))
+
+
+async def test_a_store_that_rewrites_its_items_gets_the_turn_once_or_the_run_says_that_nobody_knows(swarm, provider):
+    store = Flaky()
+    store.stored = lambda item: {**item, "content": "[masked]"}
+    await deploy(swarm, lambda _: store)
+    provider.script = lambda _: "noted"
+
+    store.faults = [(2, [], Unavailable("the worker is gone"))]
+    await swarm.run(AGENT, "hello", session="s")
+    store.faults = [(1, [], Unavailable("the worker is gone"))]
+    with pytest.raises(pinfold.RunFailed, match="does not tell how far"):
+        await swarm.run(AGENT, "hello again", session="s")
+
+    assert [item["role"] for item in store.items] == ["user", "assistant", "user"]
+
+
+async def test_a_store_whose_limit_hides_most_of_it_gets_each_item_once(swarm, provider):
+    class Limited(SQLiteSession):
+        faults = ()
+
+        async def add_items(self, items):
+            await super().add_items(items[: self.faults[-1]] if self.faults else items)
+            if self.faults:
+                raise Unavailable(f"the worker is gone after {self.faults.pop()}")
+
+    store = Limited("s", session_settings={"limit": 1})
+    await deploy(swarm, lambda _: store)
+    for store.faults in ([], [2], [4]):
+        provider.answers += [calling("look_up", order="A1"), "It was sent."]
+        await swarm.run(AGENT, "Where is A1?", session="s")
+
+    kinds = [item.get("role") or item["type"] for item in await store.get_items(100)]
+    assert kinds == ["user", "function_call", "function_call_output", "assistant"] * 3
+
+
+@pytest.mark.usefixtures("temporal", "project")
+async def test_a_retry_adds_what_the_failed_run_could_not(provider, monkeypatch):
+    monkeypatch.setattr(stores, "_PAUSES_SECONDS", ())
+    store, others = Flaky(), exchange("I am another writer.", "Noted too.")
+    async with serving(pinfold.App("shop", [AGENT], sessions=lambda _: store, constitution=None)) as client:
+        for count in (0, 1, 2):
+            store.items, store.faults = [], [(count, [], OSError("the disk is full"))]
+            provider.answers.append("noted")
+            run = await ended(await client.start(AGENT, "hello", session=f"s{count}"), "could not add the turn")
+            store.items += others
+
+            await retried(client, run)
+
+            assert words(item for item in store.items if item not in others) == words(exchange("hello", "noted"))
+
+        store.items, store.stored = [], lambda item: item if "role" not in item else {**item, "content": "[masked]"}
+        provider.answers += [calling("look_up", order="A1"), failing(401), "It was sent."]
+        await retried(client, await ended(await client.start(AGENT, "Where is A1?", session="s"), "401"))
+
+        kinds = [item.get("role") or item["type"] for item in store.items]
+        assert kinds == ["user", "function_call", "function_call_output", "assistant"]

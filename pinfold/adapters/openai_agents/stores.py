@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from agents import RunContextWrapper, Session
+from agents import OpenAIConversationsSession, RunContextWrapper, Session
 from agents.memory.session import is_openai_responses_compaction_aware_session
 from agents.run_internal.session_persistence import (
     _session_get_items,
@@ -18,13 +18,17 @@ from agents.run_internal.session_persistence import (
 )
 from pydantic_core import to_jsonable_python
 
+from pinfold.adapters.openai_agents.progress import Mark, Progress
 from pinfold.app.acting import Acting
 from pinfold.app.resources import as_manager
 from pinfold.model.canonical import fingerprint
+from pinfold.model.erasure import Erased
 from pinfold.model.errors import Invalid, LimitExceeded, PinfoldError, RunFailed, error_text
 from pinfold.model.times import format_duration
+from pinfold.store import sessions
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.journal import Journal
+from pinfold.swarm.patience import patiently
 
 T = TypeVar("T")
 logger = logging.getLogger("pinfold")
@@ -32,7 +36,7 @@ logger = logging.getLogger("pinfold")
 PATIENCE = timedelta(seconds=30)
 """For reading or adding, with the repeats after an error. It must be less than a local activity is given."""
 _PAUSES_SECONDS = (0.1, 0.5)
-_HISTORY = "the session's history"
+_MOST_ITEMS, _OPENAIS_PAGE = 1000, 100
 _ADVICE = "Check what `App(sessions=...)` gives for a session's name."
 
 
@@ -47,8 +51,8 @@ class OwnStores:
 
     async def read(self, direct: Direct, run: str) -> list[Any]:
         """As the SDK would put it before the input, with the store's own `session_settings`."""
-        if before := await Journal(direct.core, run).recall(_HISTORY):  # A retry must not meet its own turn.
-            return cast(list[Any], before.value)
+        if (before := await _note(direct, run, sessions.HISTORY)) is not None:  # A retry must not meet its own turn.
+            return cast(list[Any], before)
 
         async def history(store: Session) -> Any:
             return (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
@@ -59,18 +63,36 @@ class OwnStores:
     async def keep_for_a_retry(self, direct: Direct, run: str) -> None:
         """The history as it is before this run's turn."""
         with suppress(LimitExceeded):  # The run's own error says more.
-            await Journal(direct.core, run).remember(_HISTORY, await self.read(direct, run))
+            await Journal(direct.core, run).remember(sessions.HISTORY, await self.read(direct, run))
 
     async def add(self, direct: Direct, run: str, turn: list[Any], compaction: Any) -> None:
-        """The protocol has no transactions or ids, so what the store first held tells whether it has the turn."""
+        """Adds what earlier attempts and tries of the run have not. Raises `RunFailed` unless the store has it all."""
+        wrapper = _wrapper(direct)
+
+        async def note(progress: Progress) -> None:
+            put = partial(sessions.put_note, run_id=run, name=sessions.PROGRESS, value=progress.model_dump(mode="json"))
+            await patiently(partial(direct.core.database.write, put))
 
         async def add_what_is_missing(store: Session) -> bool:
-            held = to_jsonable_python(await _session_get_items(store, wrapper=_wrapper(direct)))
-            state = fingerprint(held)
-            is_untouched = await Journal(direct.core, run).remember("the session store", state) == state
-            await save_result_to_session(
-                store, turn if is_untouched else _rest(turn, held), [], wrapper=_wrapper(direct)
-            )
+            held = await _held(store, wrapper)
+            marks = list(map(Mark.of, held))
+            if (known := (await _progress(direct, run, turn, held)).found_in(marks)) is None:
+                raise RunFailed(
+                    "adding the turn broke off, and the session store has changed in a way that does not tell how far",
+                    "Look at the session's last items, and add what is missing. The run's tools have run.",
+                )
+            if missing := known.missing_of(turn):
+                adding, before = tuple(map(Mark.of, missing)), tuple(each.words for each in marks)
+                await note(attempt := Progress(added=known.added, adding=adding, before=before))
+                try:
+                    await save_result_to_session(store, missing, [], wrapper=wrapper)
+                except Exception:
+                    with suppress(Exception):  # Now, before any other writer comes. The first error says more.
+                        if seen := attempt.found_in(list(map(Mark.of, await _held(store, wrapper)))):
+                            await note(seen)
+                    raise
+                known = Progress(added=(*known.added, *adding))
+            await note(Progress(added=known.added))
             return is_openai_responses_compaction_aware_session(store)
 
         async def compact(store: Any) -> None:
@@ -128,10 +150,34 @@ class OwnStores:
             yield store
 
 
-def _rest(turn: list[Any], held: list[Any]) -> list[Any]:
-    """What an attempt that broke off did not add. A store that trims or rewrites its items is taken to have all."""
-    added = next((count for count in range(len(turn), 0, -1) if held[-count:] == turn[:count]), len(turn))
-    return turn[added:]
+async def _held(store: Session, wrapper: RunContextWrapper[Any]) -> list[Any]:
+    """With more than the store's own `limit` would give, or a whole turn could push all that it had out of sight."""
+    limit = getattr(getattr(store, "session_settings", None), "limit", None)
+    # OpenAI's takes the limit for the size of a page, and refuses a larger one.
+    most = _OPENAIS_PAGE if isinstance(store, OpenAIConversationsSession) else _MOST_ITEMS
+    items = (
+        _session_get_items(store, wrapper=wrapper)
+        if limit is None
+        else _session_get_items(store, most, wrapper=wrapper)
+    )
+    return cast(list[Any], to_jsonable_python(await items))
+
+
+async def _progress(direct: Direct, run: str, turn: list[Any], held: list[Any]) -> Progress:
+    noted = await _note(direct, run, sessions.PROGRESS)
+    if not isinstance(noted, str):
+        return Progress(**noted or {})
+    # Format 1 noted only a fingerprint of all that the store held.
+    before = held if noted == fingerprint(held) else held[: -len(turn)]
+    return Progress(adding=tuple(map(Mark.of, turn)), before=tuple(Mark.of(item).words for item in before))
+
+
+async def _note(direct: Direct, run: str, name: str) -> Any:
+    """None if there is none. Raises `Erased`."""
+    entry = await Journal(direct.core, run).recall(name)
+    if entry and entry.value is None:
+        raise Erased("an earlier turn of the session has been erased, so this one cannot go on", "Start a new turn.")
+    return entry and entry.value
 
 
 def _wrapper(direct: Direct) -> RunContextWrapper[Any]:
