@@ -1,7 +1,7 @@
-"""Finds what an erasure is about: whole runs, and the receipts that belong to no run. It takes no lock."""
+"""Finds what an erasure is about: whole runs, receipts that belong to no run, and copies. It takes no lock."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
@@ -11,14 +11,26 @@ from pinfold.model.canonical import sha256
 from pinfold.model.documents import signed_bytes
 from pinfold.model.erasure import ERASED
 from pinfold.model.receipt import Receipt
+from pinfold.store import lines
 from pinfold.store.database import Database
 from pinfold.store.erasure import deliveries_of
 from pinfold.store.records import RunRow
-from pinfold.store.tables import receipts, runs
+from pinfold.store.tables import deliveries, places, receipts, runs, steps
 from pinfold.store.transaction import Transaction
 
 PAGE = 100
 _SUBJECTS = ("request", "envelope", "call", "approval")
+_OPENING = "opening"
+"""The first entry in the journal of a graph or a crew."""
+_LAST_SEQ = 2**63 - 1
+_turns_between = runs.query(
+    runs.select(
+        runs.c.id == places.c.run,
+        places.c.session_key == bindparam("key"),
+        places.c.seq > bindparam("first"),
+        places.c.seq <= bindparam("last"),
+    ).order_by(places.c.seq)
+)
 _of_no_run = ~runs.select(runs.c.id == receipts.c.run).exists()
 _mentioning = receipts.query(
     receipts.select(type_coerce(receipts.c.document, Text).like(bindparam("pattern", type_=Text)), _of_no_run)
@@ -42,20 +54,68 @@ def older_than(database: Database, time: datetime) -> Choice:
 
 
 def of_receipt(tx: Transaction, receipt: Receipt) -> Choice:
-    """With its whole run, whose steps copy from each other, and with the runs that its envelopes started."""
+    """With its whole run, whose steps copy from each other."""
     own = runs.find(tx, id=receipt.run)
-    family = [] if own else _family(tx, receipt)
-    found, senders = {own.id: own} if own else {}, family + _receipts_of(tx, own)
-    while senders:
-        for delivery in deliveries_of(tx, senders.pop()):
-            if delivery.run and delivery.run not in found:
-                found[delivery.run] = runs.get(tx, id=delivery.run)
-                senders += _receipts_of(tx, found[delivery.run])
-    return Choice(list(found.values()), [family])
+    return Choice([own], []) if own else Choice([], [_family(tx, receipt)])
 
 
-def _receipts_of(tx: Transaction, run: RunRow | None) -> list[Receipt]:
-    return [row.document for row in receipts.all(tx, run=run.id)] if run else []
+@dataclass
+class Holders:
+    """The runs that have a copy of some content."""
+
+    whole: list[RunRow] = field(default_factory=list)
+    """Any of their steps may hold it. Each comes after the run that it has it from."""
+    of_history: list[RunRow] = field(default_factory=list)
+    """Later turns that had it only as their session's history."""
+
+
+class Copies:
+    """Follows content to the runs that read it: by mail, as a reply, or as an earlier turn. It finds each run once."""
+
+    def __init__(self) -> None:
+        self._mail_after: dict[str, int] = {}
+        """By run: the deliveries after this one have been followed."""
+        self._turns_after: dict[str, int] = {}
+        """By session: the same for its places."""
+
+    def of_run(self, tx: Transaction, run: RunRow) -> Holders:
+        found = self._follow(tx, [(run, 0)])
+        found.whole = [each for each in found.whole if each.id != run.id]
+        return found
+
+    def of_receipts(self, tx: Transaction, sent: list[Receipt]) -> Holders:
+        return self._follow(tx, list(_readers(tx, sent, 0)))
+
+    def _follow(self, tx: Transaction, pending: list[tuple[RunRow, int]]) -> Holders:
+        """Each run comes with the delivery that brought it the content, since its earlier mail cannot pass that on."""
+        found = Holders()
+        for run, since in pending:  # It grows.
+            if since < self._mail_after.get(run.id, since + 1):
+                found.whole += [] if run.id in self._mail_after else [run]
+                self._mail_after[run.id] = since
+                pending += _readers(tx, [row.document for row in receipts.all(tx, run=run.id)], since)
+                for turn in self._later_turns(tx, run):
+                    if not steps.find(tx, run=turn.id, id=_OPENING):
+                        found.of_history.append(turn)
+                    elif turn.session and lines.owner_of_name(tx, turn.app, turn.session):
+                        pending.append((turn, 0))  # A turn of a thread, whose nodes were given the whole state.
+        return found
+
+    def _later_turns(self, tx: Transaction, run: RunRow) -> list[RunRow]:
+        if (place := places.find(tx, run=run.id)) is None or place.seq is None:
+            return []
+        key, last = place.session_key, self._turns_after.get(place.session_key, _LAST_SEQ)
+        self._turns_after[key] = min(last, place.seq)
+        return _turns_between.all(tx, key=key, first=place.seq, last=last)
+
+
+def _readers(tx: Transaction, sent: list[Receipt], since: int) -> Iterator[tuple[RunRow, int]]:
+    for delivery in (each for receipt in sent for each in deliveries_of(tx, receipt) if (each.seq or 0) > since):
+        if delivery.run:
+            yield runs.get(tx, id=delivery.run), 0
+        asked = delivery.answers and deliveries.find(tx, envelope_id=delivery.answers)
+        if asked and asked.sender_run:
+            yield runs.get(tx, id=asked.sender_run), delivery.seq or 0
 
 
 def _family(tx: Transaction, receipt: Receipt) -> list[Receipt]:

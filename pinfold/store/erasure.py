@@ -15,7 +15,7 @@ from pinfold.model.receipt import Receipt
 from pinfold.model.runs import RunOrigin
 from pinfold.model.times import EPOCH
 from pinfold.model.verdict import DenyReason, Verdict, deny
-from pinfold.store import streams, tables
+from pinfold.store import sessions, streams, tables
 from pinfold.store.approvals import ApprovalRow, approvals, consents
 from pinfold.store.records import AnswerRow, DeliveryRow, RunRow
 from pinfold.store.statements import Query
@@ -97,6 +97,13 @@ def erase_run(tx: Transaction, run_id: str) -> None:
     tables.turns.delete(tx, run=run.id)
     streams.forget(tx, [run.id])
     tables.runs.update(tx, {"id": run.id}, session=None, on_behalf_of=None, intent=ERASED, result_digest=None)
+
+
+def erase_history(tx: Transaction, run_id: str) -> None:
+    """What a turn has noted of the turns before it. One that is under way keeps those from being erased anyway."""
+    tx.lock([tables.runs.get(tx, id=run_id).agent])
+    if tables.runs.get(tx, id=run_id).finished_at is not None:
+        sessions.erase_notes(tx, run_id)
 
 
 def erase_receipts(tx: Transaction, receipts: Sequence[Receipt]) -> dict[str, str]:

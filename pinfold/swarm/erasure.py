@@ -77,7 +77,7 @@ class Erasure:
             terms, choice = {"end_user": end_user}, erasable.of_end_user(database, end_user)
 
         order = None if dry_run else core.gate.submit(orders.order(core, ErasureOrder, **terms)).or_raise().id
-        sweep = _Sweep(database, dry_run)
+        sweep = _Sweep(database, dry_run, by_age=older_than is not None)
         for run in choice.runs:
             sweep.take_run(run)
         for page in choice.pages:
@@ -88,7 +88,12 @@ class Erasure:
 
 
 class _Sweep:
-    def __init__(self, database: Database, dry_run: bool) -> None:
+    def __init__(self, database: Database, dry_run: bool, by_age: bool) -> None:
+        self._by_age = by_age
+        self._copies = erasable.Copies()
+        self._taken: set[str] = set()
+        self._in_use: set[str | None] = set()
+        """The ids and the sessions of the runs that were left."""
         self._database = database
         self._dry_run = dry_run
         self._runs = self._receipts = 0
@@ -97,7 +102,26 @@ class _Sweep:
         self._sessions: set[str] = set()
 
     def take_run(self, run: RunRow) -> None:
+        """After the copies, so that an erasure which is cut short finds the rest again."""
+        if run.id not in self._taken:
+            holders = self._database.read(partial(self._copies.of_run, run=run))
+            self._take_copies(holders)
+            self._take(run, holders.whole)
+
+    def _take_copies(self, holders: erasable.Holders) -> None:
+        for turn in holders.of_history:
+            self._workflows.add(turn.workflow_id)
+            if not self._dry_run:
+                self._write(partial(erasure.erase_history, run_id=turn.id))
+        for run in reversed(holders.whole):
+            self._take(run, [])
+
+    def _take(self, run: RunRow, holders: list[RunRow]) -> None:
+        self._taken.add(run.id)
         try:
+            # By age an erased run is not chosen again, and nothing else would lead to the copy.
+            if self._by_age and self._in_use & {run.session_key, *(each.id for each in holders)}:
+                raise erasure.InUse("a run that may hold a copy of it is in use")
             if self._database.read(partial(erasure.has_content, run=run)):
                 if self._dry_run:
                     self._database.read(partial(erasure.check_run, run=run))
@@ -106,13 +130,16 @@ class _Sweep:
                 self._runs += 1
         except erasure.InUse as why:
             self._left.append(Left(kind="run", id=run.id, why=str(why)))
+            self._in_use |= {run.id, run.session_key} - {None}
         else:
             self._workflows.add(run.workflow_id)
             self._sessions.update(filter(None, [run.session]))
 
     def take_receipts(self, page: list[Receipt]) -> None:
         read = self._database.read
-        if not (receipts := read(partial(erasure.with_content, receipts=page))):
+        receipts = read(partial(erasure.with_content, receipts=page))
+        self._take_copies(read(partial(self._copies.of_receipts, sent=receipts if self._by_age else page)))
+        if not receipts:
             return
         self._workflows.update(read(lambda tx: [*filter(None, (erasure.refused_workflow(tx, r) for r in receipts))]))
         if self._dry_run:
