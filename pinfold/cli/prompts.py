@@ -35,7 +35,7 @@ def answer(
         typer.Option(
             "--type",
             metavar="TYPE",
-            help="Of ANSWER: yes-no, number, text or json. Needed unless the question settles it.",
+            help="Of ANSWER: yes-no, number, text or json. Needed where that is not clear.",
             callback=options.each(options.answer_type),
         ),
     ] = None,
@@ -52,13 +52,13 @@ def answer(
     value = json_value(data, "--data")
     with pinfold.Swarm.open() as swarm:
         if typed is not None:
-            value = read_answer(typed, AnswerType(answer_type or _type_of(swarm, prompt)))
+            value = read_answer(typed, AnswerType(answer_type or _type_of(swarm, prompt, typed)))
         answered = swarm.answer(prompt, value)
     Output(as_json).result({"id": answered}, f"Answered the prompt {short(answered)} with {in_words(value)}.")
 
 
-def _type_of(swarm: "pinfold.Swarm", reference: str) -> str:
-    from pinfold.model.prompting import AnswerTypes
+def _type_of(swarm: "pinfold.Swarm", reference: str, typed: str) -> str:
+    from pinfold.model.prompting import AnswerType, AnswerTypes, is_only_text
 
     prompt = next((each for each in swarm.prompts() if each.id.startswith(reference.strip().lower())), None)
     if prompt is None:
@@ -66,6 +66,8 @@ def _type_of(swarm: "pinfold.Swarm", reference: str) -> str:
             f"there is no prompt {reference[:64]!r} that waits", "`pinfold prompts` lists those that do."
         )
     types = AnswerTypes.of(prompt.answer_schema)
+    if types.default is None and AnswerType.TEXT in types.offered and is_only_text(typed):
+        return AnswerType.TEXT
     if types.default is None:
         choices = ", ".join(f"`--type {each}`" for each in types.offered)
         raise pinfold.Invalid("the question does not settle the type of its answer", f"Add one of {choices}.")

@@ -198,7 +198,7 @@ class CallTool(AboutTool[ToolCall]):
         if not first.allowed:
             return first
         call = tables.calls.get(self.tx, id=self.call_id)
-        provenance.note_call(self, call.tool)
+        provenance.note_call(self, call.tool, is_done=call.state is CallState.DONE)
         if call.state is CallState.DONE or call.result_status == "result_lost":
             return first
         # The same nonce is the same attempt, which lost the gate's first answer and so has not started the tool.

@@ -40,10 +40,11 @@ def labels_of(procedure: "Procedure[Any]") -> tuple[str, ...]:
     return within_limit(ledger, carried.union(_of_parent(procedure)))
 
 
-def note_call(procedure: "Procedure[Any]", tool: str) -> dict[str, Any]:
+def note_call(procedure: "Procedure[Any]", tool: str, is_done: bool = False) -> dict[str, Any]:
     """Before the tool starts, since its errors and whatever it sends are content too. Returns the receipt's evidence.
 
-    Also for each repeat, which hands the content over anew.
+    Also for each repeat, which hands the content over anew. If the call `is_done`, that is no new content to a holder
+    that still has its labels.
     """
     ledger, call = procedure.ledger, call_id(procedure)
     if not is_on(ledger):
@@ -52,6 +53,8 @@ def note_call(procedure: "Procedure[Any]", tool: str) -> dict[str, Any]:
     given = givers(ledger).of_tool(tool) | earlier
     for label in given - earlier:
         labels.readings.insert(ledger.tx, labels.ReadingRow(call, label, holder_of(procedure)))
+    if is_done and (holder := holder_of(procedure)):
+        given = given - labels.of(ledger.tx, holder)
     return note_read(procedure, given)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
@@ -15,6 +16,9 @@ Schema = dict[str, Any]
 """A JSON Schema."""
 
 _YES_NO = {"yes": True, "true": True, "no": False, "false": False}
+_REFUSAL = re.compile(
+    r"(n|no|nope|not|never|none|off|false|reject|den[yi]|declin|refus|cancel|abort|stop)(e?d|e)?\b", re.I
+)
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
 _ANY_VALUE = frozenset({"true", "false", "number", "string", "null", "array", "object"})
 _VALUES_OF_TYPE = {"boolean": ("true", "false"), "integer": ("number",)}
@@ -72,6 +76,14 @@ def read_answer(typed: str, answer_type: AnswerType) -> Any:
         raise Misfit(f"the answer is not JSON: {error}", "Put text in double quotes.") from None
     except RecursionError:
         raise Misfit("the answer is nested too deeply") from None
+
+
+def is_only_text(typed: str) -> bool:
+    """False for what may stand for another type, or for a refusal, which code would take for true if it were text."""
+    with suppress(Misfit):
+        read_answer(typed.lower(), AnswerType.JSON)
+        return False
+    return not _REFUSAL.match(typed.strip())
 
 
 def in_words(answer: Any) -> str:

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import pinfold
+from pinfold.model.prompting import is_only_text
 from tests.cli.harness import copy_app, until
 
 
@@ -68,3 +69,14 @@ def test_a_wrong_answer_is_refused(cli, arguments, code, message):
 async def test_the_blocking_run_refuses_to_block_an_event_loop():
     with pytest.raises(pinfold.Invalid, match=r"pinfold\.up"):
         pinfold.run(pinfold.App("empty"), "nobody")
+
+
+@pytest.mark.parametrize(
+    ("typed", "is_text"),
+    [
+        *((typed, True) for typed in ("Paris", "yes", "Nothing to add", "2 weeks", "")),
+        *((typed, False) for typed in ("false", " False", "TRUE", "0", "150", "[]", "No, thanks", "denied", "reject")),
+    ],
+)
+def test_an_answer_without_a_type_is_text_only_if_it_can_be_nothing_else(typed, is_text):
+    assert is_only_text(typed) is is_text

@@ -5,6 +5,7 @@ from itertools import product
 
 import pytest
 
+from pinfold.model.calls import ONLY_ASKED
 from tests.gate.rig import forbid, kinds, on_postgresql, on_sqlite, together
 from tests.labels.support import ENGINE, POLICY, carried, evidence, govern, may_pay, read, started
 
@@ -36,6 +37,20 @@ def test_a_tool_that_does_not_return_removes_nothing(rig, status):
     read(rig, run := started(rig))
     rig.report(reviewing(rig, run), run=run, status=status)
     assert not may_pay(rig, run)
+
+
+@on_sqlite
+@pytest.mark.parametrize("reads_meanwhile", [False, True])
+def test_a_tool_that_stopped_to_ask_removes_only_what_was_read_before_its_question(rig, reads_meanwhile):
+    read(rig, run := started(rig))
+    rig.report(reviewing(rig, run), {ONLY_ASKED: True}, run=run)
+    if reads_meanwhile:
+        read(rig, run)
+
+    rig.report(reviewing(rig, run), run=run)
+    assert may_pay(rig, run) is not reads_meanwhile
+    rig.report(reviewing(rig, run), run=run)
+    assert may_pay(rig, run)
 
 
 @on_sqlite
