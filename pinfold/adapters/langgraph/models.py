@@ -10,6 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.outputs import ChatResult
 
+from pinfold.adapters.langgraph.message_ids import with_distinct_call_ids
 from pinfold.adapters.langgraph.places import PLACE, failures, named
 from pinfold.adapters.langgraph.refusals import check_model
 from pinfold.adapters.langgraph.speaking import is_guarded, is_heard, is_silent, say_at_once, spoken
@@ -91,7 +92,7 @@ async def _ask(
                     chosen = chosen.model_copy(update={"stream_usage": True})
                 result = await ask(_without_retries(chosen), advised, say)
             _report(model, result)
-        return written(result, f"the answer of {type(model).__name__}")
+        return written(with_distinct_call_ids(result, name), f"the answer of {type(model).__name__}")
 
     # By who is asked what, since a node may make several calls at once.
     asked = {key: value for key, value in options.items() if key != "run_manager"}
