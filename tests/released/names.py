@@ -98,6 +98,9 @@ def present():
         for method in filter(callable, vars(kind).values()):
             if task := activity._Definition.from_callable(method):
                 found["activities"][task.name].update(_signature(task.arg_types, task.ret_type))
+    for module, errors in pinned().get("errors", {}).items():
+        # One that has moved is still found, as long as its old module imports it.
+        found["errors"][module].update(name for name in errors if hasattr(sys.modules.get(module), name))
     found["documents"]["each"].update(fields(Document))
     found["activity ids"]["paced"].update(_STEP_NAMES.values())
     found["workflows"]["AgentRun"].update(fields(RunInput, "input"))
