@@ -72,8 +72,8 @@ LANGGRAPH = (
             "langgraph._internal._config": "ensure_config patch_configurable",
             "langgraph._internal._constants": (
                 "CONF CONFIG_KEY_CACHE CONFIG_KEY_CHECKPOINTER CONFIG_KEY_CHECKPOINT_ID CONFIG_KEY_CHECKPOINT_MAP "
-                "CONFIG_KEY_CHECKPOINT_NS CONFIG_KEY_DURABILITY CONFIG_KEY_RESUMING CONFIG_KEY_RUNTIME "
-                "CONFIG_KEY_SCRATCHPAD CONFIG_KEY_SEND INTERRUPT NS_END RESERVED RESUME RETURN TASKS"
+                "CONFIG_KEY_CHECKPOINT_NS CONFIG_KEY_DURABILITY CONFIG_KEY_READ CONFIG_KEY_RESUMING "
+                "CONFIG_KEY_RUNTIME CONFIG_KEY_SCRATCHPAD CONFIG_KEY_SEND INTERRUPT NS_END RESERVED RESUME RETURN TASKS"
             ),
             "langgraph._internal._runnable:RunnableCallable": "afunc ainvoke func",
             "langgraph._internal._runnable:RunnableSeq": "steps",
@@ -95,7 +95,11 @@ LANGGRAPH = (
     Library(
         "langgraph-prebuilt",
         ("1.2",),
-        {"langgraph.prebuilt:ToolNode": "_afunc _awrap_tool_call _func _parse_input _wrap_tool_call"},
+        {
+            "langgraph.prebuilt:ToolNode": "_afunc _awrap_tool_call _func _handle_tool_errors _messages_key "
+            "_parse_input _wrap_tool_call",
+            "langgraph.prebuilt.tool_node": "_default_handle_tool_errors",
+        },
     ),
     Library(
         "langchain-core",
