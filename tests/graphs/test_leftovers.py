@@ -13,6 +13,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
 
 import pinfold
+from pinfold.swarm.journal import Journal
 from tests.graphs.support import answer, chain, deployed, restart, tool_loop
 from tests.graphs.threads import turn
 from tests.provider import calling
@@ -161,3 +162,22 @@ async def test_a_message_that_a_node_masked_in_place_is_still_masked_after_a_res
     await answer(swarm, run, True)
 
     assert (await swarm.result(run))["messages"][0].content == provider.requests[0].prompt == "My card is [card]."
+
+
+async def test_a_turn_that_began_in_format_1_keeps_the_messages_that_name_its_steps(
+    swarm, provider, llm, tools, monkeypatch
+):
+    await deployed(swarm, with_a_wrapper(llm, tools).builder.compile(InMemorySaver()))
+    provider.answers += [[calling("charge"), calling("check")], "It is paid."]
+    with pytest.raises(pinfold.RunFailed):
+        await turn(swarm, "Pay.")
+    remember = Journal.remember
+
+    def as_in_format_1(journal, name, value):
+        old = {key: each for key, each in value.items() if key != "format"} if isinstance(value, dict) else value
+        return remember(journal, name, old)
+
+    monkeypatch.setattr(Journal, "remember", as_in_format_1)
+    await turn(swarm, "Well?")
+
+    assert provider.requests[-1].results == [f"charged {CARD}", f"LookupError: no card {CARD}"]

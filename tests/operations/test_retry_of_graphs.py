@@ -24,7 +24,7 @@ class Desk:
 
     def __init__(self, mishap):
         self.mishap, self.ending, self.done = mishap, "returns", Counter()
-        self.error = ConnectionError("the bank is down")
+        self.error = ConnectionRefusedError("the bank is down")
 
         @tool
         def note() -> str:

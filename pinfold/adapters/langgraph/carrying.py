@@ -8,7 +8,6 @@ import json
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 from pinfold.adapters.langgraph.deeds import Record, TaskDeeds
@@ -47,11 +46,9 @@ class _Carrying(Direct):
         with holding(_MAKING, making):
             return await super().run_tool(tool, use, body)
 
-    async def claim(
-        self, tool: Tool, use: ToolUse, resumable: bool = False, timeout: timedelta | None = None
-    ) -> tuple[Claim, BoundCall | None]:
+    async def _claim(self, tool: Tool, use: ToolUse, **options: Any) -> tuple[Claim, BoundCall | None]:
         """The record is there before the tool starts, so no ending of the run can lose it."""
-        claim, bound = await super().claim(tool, use, resumable, timeout)
+        claim, bound = await super()._claim(tool, use, **options)
         if (making := _MAKING.get()) and claim.verdict.outcome != "pending":
             deeds, record = making
             call = claim.verdict.id if claim.verdict.allowed else None

@@ -94,7 +94,7 @@ def _settled(tx: Transaction, records: list[Record]) -> list[Record]:
             call = tables.calls.get(tx, id=record.call)
             found = {"details": record.details | {"arguments": tables.get_content(tx, call.arguments_digest).value}}
             if call.state is CallState.DONE and call.result_status and call.result_digest:
-                outcome = Outcome(status=call.result_status, value=tables.get_content(tx, call.result_digest).value)
+                outcome = Outcome.reported(call.result_status, tables.get_content(tx, call.result_digest).value)
                 if record.details["kind"] != "plain" and kind_of(outcome.value) in (INTERRUPT, BAD_ANSWER):
                     continue
                 record = record.model_copy(update={**found, "outcome": outcome})

@@ -30,7 +30,7 @@ def edited(value: Any, before: Any, after: Any) -> Any:
         fields = getattr(type(value), "__pydantic_fields__", {})
         names = {field.serialization_alias or field.alias or name: name for name, field in fields.items()}
         for key in before.keys() & after.keys():
-            name = names.get(key, key)
+            name = str(names.get(key, key))
             if before[key] != after[key] and not isinstance(getattr(type(value), name, None), property):
                 new = edited(getattr(value, name, None), before[key], after[key])
                 if name in (extras := getattr(value, "__pydantic_extra__", None) or {}):
