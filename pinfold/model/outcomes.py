@@ -4,6 +4,7 @@ A payment whose answer timed out may have been made. One whose connection was re
 their class, their code and where they were raised, and never by their text. No library is imported for that.
 """
 
+import asyncio
 import errno
 import re
 import traceback
@@ -34,7 +35,7 @@ class ResultLost(PinfoldError):
 _CUT_OFF = re.compile(
     "Time[dD]?[oO]ut|DeadlineExceeded|Connection(Error|Closed|Reset|Lost|Aborted)|Disconnected|BadGateway|OutcomeUnknown"
     "|^(Read|Write|Network|Protocol|ChunkedEncoding|ClientPayload|SSLEOF|SSLZeroReturn|BrokenResource)Error$"
-    "|^(IncompleteRead|IncompleteReadError|EndOfStream|BrokenExecutor|ResponseStreamingError)$"
+    "|^(IncompleteRead|IncompleteReadError|EndOfStream|BrokenExecutor|ResponseStreamingError|BadStatusLine)$"
 )
 # An excuse must be certain, so here the package counts too: Elasticsearch's `ConnectionTimeout` is a read's.
 _HTTPX = {"ConnectError", "ConnectTimeout", "PoolTimeout", "LocalProtocolError"}
@@ -63,7 +64,7 @@ _CONNECTING = {
 }
 """Functions that only open a connection, by their module. A bare `TimeoutError` says no more than where it arose."""
 _GATEWAY_STATUSES = (502, 504, 520, 524)  # The last two are Cloudflare's words for the first two.
-_STATUS_NAMES = ("status_code", "status", "http_status", "code")
+_STATUS_NAMES = ("status_code", "statusCode", "status", "http_status", "http_status_code", "http_code", "code")
 _MCP_CUT_OFF = {
     "McpError": (408, -32000, -32001),
     # mcp 2 also makes the last three out of a 504, and out of an answer that it cannot read.
@@ -74,13 +75,15 @@ _MYSQL_CUT_OFF = (2006, 2013)
 
 def may_have_taken_effect(error: BaseException) -> bool:
     """True if a timeout, a broken connection or a gateway's error is anywhere in the chain, and not in connecting."""
+    if isinstance(error, asyncio.CancelledError):  # Further down a chain it is only how a timeout was made.
+        return True
     pending, seen = [(error, False)], set[int]()
     while pending:
         each, is_in_connect_error = pending.pop()
         if id(each) in seen or isinstance(each, NoEffect):
             continue
         seen.add(id(each))
-        if isinstance(each, OutcomeUnknown) or _has_cut_off_code(each):
+        if isinstance(each, OutcomeUnknown) or _has_cut_off_code(each) or _is_unread_answer(each):
             return True
         # httpx's `ConnectTimeout` wraps a plain `TimeoutError`, and OpenAI's `APITimeoutError` may wrap that.
         is_excused = (is_in_connect_error and _is_low_level(each)) or any(map(_is_connect_error, _with_wrapped(each)))
@@ -91,7 +94,8 @@ def may_have_taken_effect(error: BaseException) -> bool:
             pending.append((each.__context__, False))
         if isinstance(each, BaseExceptionGroup):
             pending += [(member, is_in_connect_error) for member in each.exceptions]
-        pending += [(inner, is_in_connect_error) for inner in _wrapped(each)]
+        held = [part for part in _parts(each) if isinstance(part, BaseException)]
+        pending += [(inner, is_in_connect_error) for inner in (*held, *_wrapped(each))]
     return False
 
 
@@ -112,6 +116,12 @@ def _wrapped(error: BaseException) -> list[BaseException]:
         if _package(caught_in) == _package(type(error).__module__) and _package(caught_in) in _NOT_CONNECTED:
             found.append(context)
     return [each for each in found if isinstance(each, BaseException)]
+
+
+def _parts(error: BaseException) -> Iterator[object]:
+    """Its arguments and attributes, and what is listed in those. SDKs keep the first error, or the response, there."""
+    for part in (*error.args, *vars(error).values()):
+        yield from part if type(part) in (list, tuple) else (part,)
 
 
 def _with_wrapped(error: BaseException) -> Iterator[BaseException]:
@@ -137,17 +147,41 @@ def _is_cut_off(error: BaseException) -> bool:
 
 def _has_cut_off_code(error: BaseException) -> bool:
     response = _attribute(error, "response")
-    statuses = [_attribute(each, name) for each in (error, response) for name in _STATUS_NAMES]
     for package, name in _classes(error):
         if (package, name) == ("botocore", "ClientError"):
-            statuses.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
-        elif (package, name) == ("grpc", "RpcError") and callable(code := _attribute(error, "code")):
+            return response.get("ResponseMetadata", {}).get("HTTPStatusCode") in _GATEWAY_STATUSES
+        if (package, name) == ("urllib3", "ResponseError"):  # Of a `Retry`. It has the status only in its own template.
+            template = str(_attribute(error, "SPECIFIC_ERROR"))
+            return any(template.format(status_code=status) in error.args for status in _GATEWAY_STATUSES)
+        if (package, name) == ("grpc", "RpcError") and callable(code := _attribute(error, "code")):
             return _attribute(code(), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
-        elif package == "mcp" and name in _MCP_CUT_OFF:
+        if package == "mcp" and name in _MCP_CUT_OFF:
             return _attribute(_attribute(error, "error"), "code") in _MCP_CUT_OFF[name]
-        elif package in ("pymysql", "MySQLdb") and error.args:
+        if package in ("pymysql", "MySQLdb") and error.args:
             return error.args[0] in _MYSQL_CUT_OFF
-    return any(isinstance(status, int) and status in _GATEWAY_STATUSES for status in statuses)
+    return any(_status(each) in _GATEWAY_STATUSES for each in (error, response, *filter(_is_response, _parts(error))))
+
+
+def _is_unread_answer(error: BaseException) -> bool:
+    """Whether `response.json()` raised it, for a success or for a gateway's page. The error itself has no status."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "json")
+    responses = filter(_is_response, (frame.f_locals.get("self") for frame in frames))
+    return any(200 <= status < 300 or status in _GATEWAY_STATUSES for status in map(_status, responses))
+
+
+def _is_response(value: object) -> bool:
+    return "Response" in type(value).__name__
+
+
+def _status(holder: object) -> int:
+    """The HTTP status that an error or a response has, or 0."""
+    for name in _STATUS_NAMES:
+        value = _attribute(holder, name)
+        if isinstance(value, str) and re.fullmatch("[0-9]{3}", value):
+            return int(value)
+        if isinstance(value, int) and 100 <= value < 600:
+            return value
+    return 0
 
 
 def _is_connect_error(error: BaseException) -> bool:

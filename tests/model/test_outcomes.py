@@ -14,6 +14,7 @@ import openai
 import psycopg
 import pytest
 import requests
+import urllib3
 
 from pinfold import NoEffect, OutcomeUnknown
 from pinfold.model.errors import error_text
@@ -24,11 +25,12 @@ TIMEOUT = 0.2
 ANSWERS = {
     "closed": b"",
     "reset": b"",
+    "no HTTP": b"HTT\r\n\r\n",
     "half an answer": b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\n{",
-    **{str(code): b"HTTP/1.1 %d No\r\ncontent-length: 0\r\n\r\n" % code for code in (402, 500, 502, 503, 504)},
+    **{str(code): b"HTTP/1.1 %d No\r\ncontent-length: 0\r\n\r\n" % code for code in (200, 402, 500, 502, 503, 504)},
 }
 PLAIN = ["refused", "no handshake", "402", "500", "503"]
-UNKNOWN = ["silent", "closed", "reset", "half an answer", "502", "504"]
+UNKNOWN = ["silent", "closed", "reset", "no HTTP", "half an answer", "502", "504"]
 
 
 @pytest.fixture
@@ -105,6 +107,37 @@ def test_only_a_fault_after_the_request_may_have_left_is_unknown(post, fault, po
     assert may_have_taken_effect(caused(RuntimeError("could not pay"), error)) is (fault in UNKNOWN)
 
 
+def json_with_httpx(url):
+    httpx.post(url, json={}, trust_env=False, verify=False).json()
+
+
+def json_with_requests(url, retries=0):
+    with requests.Session() as session:
+        session.trust_env = False
+        session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retries))
+        session.post(url, json={}).json()
+
+
+async def json_with_aiohttp(url):
+    async with aiohttp.ClientSession() as session:
+        await (await session.post(url, json={})).json()
+
+
+@pytest.mark.parametrize("fault", ["200", "402", "502"])
+@pytest.mark.parametrize("post", [json_with_httpx, json_with_requests, json_with_aiohttp])
+def test_an_answer_that_is_no_json_is_judged_by_its_status(post, fault, port):
+    assert may_have_taken_effect(raised(post, f"http://127.0.0.1:{port}/")) is (fault != "402")
+
+
+@pytest.mark.parametrize("fault", ["502", "503", "504"])
+def test_retries_that_have_run_out_are_judged_by_the_last_status(fault, port):
+    retries = urllib3.Retry(total=0, status_forcelist=[502, 503, 504], allowed_methods=None)
+    error = raised(json_with_requests, f"http://127.0.0.1:{port}/", retries)
+
+    assert isinstance(error, requests.exceptions.RetryError)
+    assert may_have_taken_effect(error) is (fault != "503")
+
+
 @pytest.mark.parametrize("fault", ["refused"])
 @pytest.mark.parametrize("post", [with_httpx, with_async_httpx, with_requests, with_urllib, with_an_sdk])
 def test_a_refused_second_try_does_not_excuse_a_first_that_timed_out(post, port):
@@ -164,6 +197,12 @@ class BankError(Exception):
         raise RuntimeError
 
 
+def holding(**attributes):
+    error = RuntimeError(*attributes)
+    vars(error).update(attributes)
+    return error
+
+
 circle = ValueError()
 circle.__cause__ = circle.__context__ = circle
 
@@ -179,6 +218,15 @@ circle.__cause__ = circle.__context__ = circle
         (raised(hidden), True),
         (ExceptionGroup("", [ConnectionRefusedError(), ExceptionGroup("", [TimeoutError()])]), True),
         (BankError(504), True),
+        (BankError("504"), True),
+        (holding(statusCode=502), True),
+        (holding(resp=httpx.Response(502)), True),
+        (RuntimeError(httpx.Response(504)), True),
+        (RuntimeError(httpx.Response(402), 502), False),
+        (holding(original=TimeoutError()), True),
+        (holding(refusal=ConnectionRefusedError()), False),
+        (RuntimeError("every try failed", [TimeoutError(), ConnectionRefusedError()]), True),
+        (asyncio.CancelledError(), True),
         (caused(OutcomeUnknown(), ConnectionRefusedError()), True),
         (caused(httpx.ConnectError(""), httpx.ReadTimeout("")), True),
         (caused(ValueError(), caused(NoEffect(), TimeoutError())), False),

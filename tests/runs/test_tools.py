@@ -74,7 +74,6 @@ async def waits():
         (raises, "ValueError: no such order"),
         (exits, "SystemExit: 1"),
         (stops, "StopIteration"),
-        (cancels, "CancelledError"),
         (returns_no_json, "returns_no_json ran, so do not call it again"),
         (returns_too_much, "PINFOLD_MAX_CONTENT_BYTES"),
         (waits, "only in the body of an agent"),
@@ -90,6 +89,14 @@ async def test_a_failing_tool_runs_once_and_is_recorded(swarm, app, tool, cause)
     assert cause in heard
     status = "outcome_unknown" if tool in (returns_no_json, returns_too_much) else "failed"
     assert [receipt.evidence["status"] for receipt in swarm.receipts(kind="tool.result")] == [status]
+
+
+async def test_a_tool_whose_request_was_cancelled_halfway_has_an_unknown_outcome(swarm, app):
+    app.tool(cancels)
+    await swarm.deploy(app)
+
+    assert await swarm.run(trying, ["cancels"]) == ["outcome_unknown"]
+    assert [each.error for each in swarm.unknown_outcomes()] == ["CancelledError"]
 
 
 async def test_a_send_inside_a_tool_returns_its_receipts_with_the_tools_own(swarm, app):
