@@ -12,6 +12,7 @@ from pinfold.gate.presenting import Presents, load_chain
 from pinfold.gate.procedure import Procedure
 from pinfold.model.caching import cached_property
 from pinfold.model.calls import (
+    CONFIRMED,
     SILENCE,
     CallState,
     Claim,
@@ -326,7 +327,7 @@ class Resolve(Procedure[Resolution]):
                 "If you are sure that it did not take effect, and never will, add `--force` (in Python, `force=True`).",
             )
         if not (happened and call.result_status == "returned"):
-            words = f"The operator confirmed that this call {'took' if happened else 'did not take'} effect"
+            words = CONFIRMED if happened else "The operator confirmed that this call did not take effect"
             digest = self.ledger.keep(Content.of(words, "the result"), call.run)
             status = "returned" if happened else "failed"
             tables.calls.update(self.tx, {"id": call.id}, result_status=status, result_digest=digest)

@@ -8,6 +8,7 @@ from pinfold.model.base import Digest, Frozen, Name, Names
 from pinfold.model.documents import Presenting, Request
 from pinfold.model.errors import Denied, ToolFailed, error_text
 from pinfold.model.facts import Informed
+from pinfold.model.outcomes import OutcomeUnknown
 from pinfold.model.times import Duration
 from pinfold.model.verdict import Denial, Verdict
 
@@ -57,6 +58,8 @@ Doubt = Literal["outcome_unknown", "result_lost"]
 Report = OutcomeStatus | Doubt
 ONLY_ASKED = "$only_asked"
 """A key in the result of a tool that stopped to ask a question, and is to be called anew with the answer."""
+CONFIRMED = "The operator confirmed that this call took effect"
+"""In place of the result of a call that was resolved so, and that has none."""
 
 
 class Outcome(Frozen):
@@ -89,6 +92,20 @@ class Outcome(Frozen):
         if self.status == "failed":
             raise ToolFailed(self.value)
         return self.value
+
+
+class Doubtful(Outcome):
+    """How a call that timed out or was cut off ends for the tool that made it. An error's text alone would not tell."""
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        return cls(status=outcome.status, value=outcome.value)
+
+    def result(self) -> Any:
+        try:
+            return super().result()
+        except (Denied, ToolFailed) as error:
+            raise error from OutcomeUnknown(error.message)
 
 
 class Claim(Frozen):

@@ -51,12 +51,12 @@ class ToolEnd:
 
 
 # The loop alone would not keep them.
-_attempts: dict[asyncio.Task[Outcome | None], _Running] = {}
+_attempts: dict[asyncio.Task[ToolEnd | None], _Running] = {}
 
 
 async def attempted(
-    core: Core, run: str | None, tool: str, work: Coroutine[Any, Any, Outcome | None], timeout: timedelta
-) -> Outcome | None:
+    core: Core, run: str | None, tool: str, work: Coroutine[Any, Any, ToolEnd | None], timeout: timedelta
+) -> ToolEnd | None:
     """None if `work` gives that, or is not done in time."""
     attempt = asyncio.create_task(work)
     _attempts[attempt] = _Running(core, run, time.monotonic() + timeout.total_seconds())
@@ -70,7 +70,7 @@ async def attempted(
     return attempt.result() if attempt.done() else None
 
 
-def _ended_late(tool: str, attempt: asyncio.Task[Outcome | None]) -> None:
+def _ended_late(tool: str, attempt: asyncio.Task[ToolEnd | None]) -> None:
     if not attempt.cancelled() and (error := attempt.exception()):
         logger.warning("The late outcome of the tool %s was not recorded", tool, exc_info=error)
 
@@ -112,11 +112,11 @@ async def tools_of_run_done(core: Core, run: str | None) -> None:
     await _until_done({attempt: its.deadline for attempt, its in _running(core).items() if its.run == run})
 
 
-def _running(core: Core) -> dict[asyncio.Task[Outcome | None], _Running]:
+def _running(core: Core) -> dict[asyncio.Task[ToolEnd | None], _Running]:
     return {attempt: its for attempt, its in _attempts.copy().items() if its.core is core}
 
 
-async def _until_done(deadlines: dict[asyncio.Task[Outcome | None], float]) -> None:
+async def _until_done(deadlines: dict[asyncio.Task[ToolEnd | None], float]) -> None:
     # Not `asyncio.wait`, since blocking code makes its calls on loops of its own.
     while any(not attempt.done() and time.monotonic() < deadline for attempt, deadline in deadlines.items()):
         await asyncio.sleep(_POLL_SECONDS)

@@ -16,7 +16,7 @@ from pinfold.app.stepping import Say, Stepping
 from pinfold.app.strays import patch_threads_if_needed
 from pinfold.app.tools import BadArguments, BoundCall, Tool
 from pinfold.model.approvals import ProposedBefore
-from pinfold.model.calls import Claim, Outcome, ToolCall, ToolResult
+from pinfold.model.calls import Claim, Doubtful, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.content import Content
 from pinfold.model.deferring import without_stalling
@@ -67,6 +67,8 @@ class Direct(Stepping):
     """In a tool, a guardrail or a call without a key, where nothing could make a request again once it is approved."""
     outermost: str | None = None
     """Inside a tool and outside a run: the call that began it all."""
+    is_unrepeatable: bool = False
+    """Inside a tool that is neither idempotent nor read-only."""
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
@@ -124,18 +126,20 @@ class Direct(Stepping):
 
         Raises `ApprovalPending`.
         """
+        was_cut_off = False
         while True:
             claim, bound = await self.claim(tool, use)
             if claim.outcome:
                 if claim.verdict.allowed:
                     await self._adopt_from(cast(str, claim.verdict.id))
-                return claim.outcome
+                return self._told(claim.outcome, was_cut_off)
             call, timeout = cast(str, claim.verdict.or_raise().id), cast(timedelta, claim.timeout)
             inside = replace(
                 self.with_own_context().with_caller(idempotency_key=claim.key, stream=False),
                 steps=Steps(claim.step or use.step),
                 chosen=use.capability,
                 cannot_wait=True,
+                is_unrepeatable=claim.on_retry == "refuse",
                 outermost=None if self.caller.run else self.outermost or call,
                 patience=_BEFORE_EFFECT_SECONDS,
                 journal=self._journal_for(tool),
@@ -144,9 +148,14 @@ class Direct(Stepping):
                 ),
             )
             attempt = inside._attempt(tool, claim, body or cast(BoundCall, bound).invoke)
-            if outcome := await attempted(self.core, self.caller.run, tool.name, attempt, timeout):
+            if end := await attempted(self.core, self.caller.run, tool.name, attempt, timeout):
                 await self._adopt_from(call)
-                return outcome
+                return self._told(end.outcome, end.doubt is not None)
+            was_cut_off = True
+
+    def _told(self, outcome: Outcome, is_in_doubt: bool) -> Outcome:
+        """A tool that passes on the timeout of a tool that it called is in doubt, as after a timeout of its own."""
+        return Doubtful.of(outcome) if is_in_doubt and self.is_unrepeatable else outcome
 
     async def claim(
         self, tool: Tool, use: ToolUse, resumable: bool = False, timeout: timedelta | None = None
@@ -231,7 +240,7 @@ class Direct(Stepping):
             return Journal(self.core, self.caller.run)
         return None
 
-    async def _attempt(self, tool: Tool, claim: Claim, invoke: Callable[[], Awaitable[Any]]) -> Outcome | None:
+    async def _attempt(self, tool: Tool, claim: Claim, invoke: Callable[[], Awaitable[Any]]) -> ToolEnd | None:
         """None where the gate is to say what follows: another attempt, or an unknown outcome."""
         call, before = cast(str, claim.verdict.id), self.snapshot()
         with self.entered(), reporting_overdue(self.core, call, cast(timedelta, claim.timeout)):
@@ -251,7 +260,7 @@ class Direct(Stepping):
             if self.caller.run:
                 raise  # The step is taken again, and so comes to this same call.
             raise ToolFailed(f"{tool.name} ran, so do not call it again, but {error.message}") from error
-        return None if is_unknown else end.outcome
+        return None if is_unknown else end
 
     async def _adopt_from(self, call: str) -> None:
         if self.caller.run and self.caller.context is not None:

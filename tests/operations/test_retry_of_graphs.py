@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import NodeError
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
@@ -209,3 +210,31 @@ async def test_a_graph_that_was_terminated_goes_on_while_its_old_node_still_runs
         go.set()
 
         assert (await again.result(), paid) == ({"log": ["done"]}, [1])
+
+
+@pytest.mark.parametrize("is_handled", [False, True])
+async def test_an_action_that_is_confirmed_without_a_result_says_so_and_is_not_run_again(is_handled):
+    paid = []
+
+    def pay(state):
+        paid.append(state)
+        raise TimeoutError
+
+    def carry_on(state, error: NodeError):
+        if not (is_handled and isinstance(error.error, pinfold.ToolFailed)):
+            raise error.error
+        return {"log": ["paid"]}
+
+    graph = StateGraph(Log).add_node(pay, error_handler=carry_on).add_edge(START, "pay").compile()
+    app = pinfold.App("desk", [graph], constitution=None)
+    app.action(graph, "pay")
+    async with serving(app) as client:
+        run = await ended(await client.start("desk", {"log": []}), "pinfold resolve")
+        client.swarm.resolve(client.swarm.unknown_outcomes()[0].id, happened=True)
+        again = await client.retry(run.id)
+
+        if is_handled:
+            assert await again.result() == {"log": ["paid"]}
+        else:
+            await ended(again, "the action pay took effect, and what it returned is not on record")
+    assert len(paid) == 1

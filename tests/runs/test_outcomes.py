@@ -118,6 +118,34 @@ async def test_what_an_idempotent_tool_did_before_its_timeout_is_not_done_again(
     assert (len(bank.keys), len(mails)) == (1, 2)
 
 
+@pytest.mark.parametrize(
+    ("error", "options", "heard", "charges"),
+    [
+        (TimeoutError, {}, ["outcome_unknown"] * 2, 1),
+        (TimeoutError, {"read_only": True}, ["outcome_unknown"] * 2, 1),
+        (ConnectionRefusedError, {}, ["failed", "paid"], 2),
+    ],
+)
+async def test_a_tool_that_passes_on_the_timeout_of_one_that_it_called_is_in_doubt(
+    swarm, error, options, heard, charges
+):
+    bank, charged = Bank(error), []
+    app = pinfold.App("bank", [clerk])
+
+    @app.tool(**options)
+    async def confirm(invoice: str) -> str:
+        return await bank.pay(invoice)
+
+    @app.tool
+    async def pay(invoice: str) -> str:
+        charged.append(invoice)
+        return await pinfold.call(confirm, invoice=invoice)
+
+    await swarm.deploy(app)
+
+    assert (await swarm.run(clerk, ["A", "A"]), len(charged)) == (heard, charges)
+
+
 async def test_a_read_only_tool_is_never_unknown(swarm):
     bank = Bank("hang", "hang", "hang", *[pinfold.OutcomeUnknown] * 3, TimeoutError)
     await swarm.deploy(bank.app(read_only=True, timeout="50ms"))

@@ -23,7 +23,8 @@ from pinfold.app.catalog import Catalog
 from pinfold.app.threads import blocking, invoke
 from pinfold.app.tools import BoundCall, Tool
 from pinfold.app.verbs import chosen_capability
-from pinfold.model.errors import Invalid, nearest
+from pinfold.model.calls import CONFIRMED
+from pinfold.model.errors import Invalid, ToolFailed, nearest
 from pinfold.model.outcomes import keeping_result
 
 _actions: dict[tuple[str, int], "Action"] = {}
@@ -64,7 +65,13 @@ class Action:
 
     async def acall(self, tool: Tool, state: Any, on_thread: bool = False) -> Any:
         call = Call(tool, lambda _: self._prepare(state, on_thread), ensure_config())
-        return await call.make(in_graph(), None, self.name)
+        if (update := await call.make(in_graph(), None, self.name)) == CONFIRMED:
+            # Without its update, an edge might well lead to the action again.
+            raise ToolFailed(
+                f"the action {self.name} took effect, and what it returned is not on record",
+                "To have the graph go on without that, give the node an `error_handler`.",
+            )
+        return update
 
     def _prepare(self, state: Any, on_thread: bool) -> Prepared:
         async def run(config: RunnableConfig) -> Any:
