@@ -42,7 +42,7 @@ async def _act(order, effect):
     effects.append(effect)
     if hook := hooks.get(order):
         await hook()
-    return Paid(order, len(effects))
+    return object() if order == "no JSON" else Paid(order, len(effects))
 
 
 @activity.defn

@@ -62,3 +62,22 @@ async def test_an_idempotent_activity_that_is_called_again_after_a_timeout_keeps
 
     assert effects[0] == effects[1]
     assert len(set(effects)) == 4
+
+
+async def test_a_workflow_that_calls_again_once_the_operator_has_confirmed_the_effect_does_not_repeat_it(team):
+    once("A1", TimeoutError)
+    async with team.worker():
+        handle = await team.start(charging(attempts=1), Call("wait", []), charging(attempts=1), charging(attempts=1))
+        (unknown,) = await until(team.swarm.unknown_outcomes)
+        team.swarm.resolve(unknown.id, happened=True)
+        await handle.signal("go")
+        results = await handle.result()
+
+    assert ([each.get("error") for each in results], len(effects)) == (["TimeoutError", *["ToolFailed"] * 2], 1)
+
+
+async def test_a_workflow_that_calls_again_after_a_result_that_could_not_be_sent_does_not_repeat_it(team):
+    async with team.worker():
+        results = await team.run(*[charging("no JSON", attempts=1)] * 2)
+
+    assert ([each["error"] for each in results], len(effects)) == (["TypeError", "ToolFailed"], 1)

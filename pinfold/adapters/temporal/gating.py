@@ -20,7 +20,7 @@ from pinfold.adapters.temporal.payloads import restored, written
 from pinfold.adapters.temporal.stamps import Stamp
 from pinfold.adapters.temporal.tools import GatedActivity
 from pinfold.app.acting import ToolUse
-from pinfold.app.catalog import Catalog
+from pinfold.app.catalog import Catalog, safety_of
 from pinfold.model.calls import Claim, Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
@@ -52,6 +52,7 @@ class Attempt:
         direct = Direct.of(self.core, caller, step, self.catalog)
         tool, arguments = self.gated.called_with(args, activity.payload_converter())
         spent = await journal.marked((step,))
+        has_effects = safety_of(tool, self.catalog) != "read_only"
         number = 0
         while True:
             number += 1
@@ -66,6 +67,8 @@ class Attempt:
                 step=this_try,
             )
             claim, _ = await _to_the_end(direct.claim(tool, use, timeout=_time_allowed()))
+            if has_effects and claim.verdict.id and claim.outcome and claim.outcome.status != "failed":
+                await journal.mark((step, _IN_DOUBT), claim.verdict.id)  # An earlier attempt returned, or was cut off.
             if denial := claim.verdict.denial:
                 if claim.verdict.id is None:  # It never ran, so another attempt may be judged anew.
                     await journal.mark((step,), this_try)
@@ -92,8 +95,8 @@ class Attempt:
     ) -> Any:
         call = cast(str, claim.verdict.id)
 
-        async def record(end: ToolEnd) -> None:
-            if claim.on_retry == "repeat" and (end.doubt or self.stamp.follows_cut_off):
+        async def record(end: ToolEnd, is_lost: bool = False) -> None:
+            if claim.on_retry != "read_only" and (end.doubt or is_lost or self.stamp.follows_cut_off):
                 await _to_the_end(journal.mark((step, _IN_DOUBT), call))
             await _to_the_end(direct.record(call, end, repeatable=claim.on_retry != "refuse"))
 
@@ -101,7 +104,7 @@ class Attempt:
             await record(ToolEnd(Outcome(status="failed", value="cancelled before it began")))
             raise asyncio.CancelledError
         try:
-            with self._inside(direct, step).entered(), reporting_overdue(self.core, call, _time_allowed()):
+            with self._inside(direct, step, claim).entered(), reporting_overdue(self.core, call, _time_allowed()):
                 result = await body()
                 result = list(result) if isinstance(result, Iterator) else result  # It is written twice.
         except (asyncio.CancelledError, exceptions.CancelledError) as error:
@@ -113,15 +116,17 @@ class Attempt:
         except Exception as error:
             await record(ToolEnd.of_error(error))
             raise
-        await record(ToolEnd(Outcome(status="returned", value=self._to_record(result))))
+        kept = self._to_record(result)
+        await record(ToolEnd(Outcome(status="returned", value=kept)), is_lost=not isinstance(kept, dict))
         return result
 
-    def _inside(self, direct: Direct, step: str) -> Direct:
+    def _inside(self, direct: Direct, step: str, claim: Claim) -> Direct:
         """What the activity sends and calls is named by its step, not its try, so that a retry repeats none of it."""
         return replace(
             direct.with_caller(idempotency_key=fingerprint("key", step)),
             chosen=self.gated.tool.capability,
             cannot_wait=True,
+            is_unrepeatable=claim.on_retry == "refuse",
             replies_until=time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * _time_allowed().total_seconds(),
         )
 
