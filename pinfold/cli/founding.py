@@ -73,8 +73,9 @@ def _check(folder: Path, home: Path, files: list[Path]) -> None:
     if files and not os.access(existing, os.W_OK):
         raise pinfold.Invalid(f"cannot write to {existing}", "Choose another DIR.")
     if has_swarm(home):
+        where = "in the database of PINFOLD_DATABASE_URL" if os.environ.get("PINFOLD_DATABASE_URL") else f"for {home}"
         raise pinfold.Invalid(
-            f"there is already a swarm for {home}",
+            f"there is already a swarm {where}",
             "Use it as it is, or choose another DIR, PINFOLD_HOME or PINFOLD_DATABASE_URL.",
         )
     if taken := [str(file) for file in files if os.path.lexists(file)]:

@@ -1,4 +1,4 @@
-"""What is allowed under `tags` and `labels`, but more often a slip. Each of these is a warning."""
+"""What is allowed in roles, tags and labels, but more often a slip. Each of these is a warning."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -8,8 +8,10 @@ from pinfold.model.constitution import Source
 from pinfold.model.engine import Engine
 from pinfold.model.errors import nearest
 from pinfold.model.tags import folded
+from pinfold.rules.cedar.expressions import compared_attributes
 from pinfold.rules.cedar.members import members_asked_for
 from pinfold.rules.cedar.policy import Policy
+from pinfold.rules.cedar.rule import Rule
 from pinfold.rules.cedar.tag_reads import MOST_AT_ONCE, possibilities
 from pinfold.rules.deriving import attested_tags
 
@@ -18,21 +20,24 @@ _ALIKE = 0.9
 _ALIKE_IF_UNUSED = 0.7
 
 
-def in_roles(engine: Engine, held: Iterable[str]) -> Iterator[str]:
+def in_roles(rules: Iterable[Rule], engine: Engine, held: Iterable[str]) -> Iterator[str]:
     """`held` has each role once for every agent with it."""
     holders = Counter(held)
 
     def unheld(role: str) -> str:
         return f"and no agent has it. {nearest(role, holders)}" if holders else "and no agent has any role."
 
+    for rule in rules:
+        for role in sorted({text for name, text in compared_attributes(rule.tree) if name == "roles"} - set(holders)):
+            yield f"the rule {rule.id} names the role {role[:60]!r}, {unheld(role)}"
     for tag, source in attested_tags(engine.tags).items():
         role = str(source.attested_by)
         if not holders[role]:
             yield f"the tag {tag} is attested by the role {role!r}, {unheld(role)}"
         elif holders[role] < source.quorum:
             yield f"the tag {tag} needs {source.quorum} agents with the role {role!r}, and has {holders[role]}."
-    for label, rule in engine.labels.items():
-        for role in rule.roles:
+    for label, sources in engine.labels.items():
+        for role in sources.roles:
             if not holders[role]:
                 yield f"the label {label} is given by the role {role!r}, {unheld(role)}"
 

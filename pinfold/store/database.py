@@ -2,6 +2,7 @@
 
 import contextvars
 import math
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -23,6 +24,10 @@ from pinfold.store.transaction import Clock, OutOfOrder, Transaction
 
 T = TypeVar("T")
 _MOST_POSTGRES_CONNECTIONS = 20
+_WRONG_ADDRESS = re.compile(
+    "authentication failed|no password supplied|pg_hba.conf|no such (database|user)|does not support SSL"
+    '|certificate|(database|role) ".*" does not exist'
+)
 # PostgreSQL's codes for errors.
 _READ_ONLY, _IDLE_TOO_LONG, _NO_PRIVILEGE, _LOCK_TIMEOUT = "25006", "25P03", "42501", "55P03"
 
@@ -178,6 +183,8 @@ class Database:
         # By the words, since an error in connecting has no code.
         if "permission denied" in reason or "must be owner" in reason:
             advice = "Connect as the role that owns Pinfold's tables, and GRANT CONNECT ON DATABASE to that role."
+        elif _WRONG_ADDRESS.search(reason):
+            advice = "Check PINFOLD_DATABASE_URL. The role and the database must exist, and the server must admit them."
         elif "read-only" in reason:
             advice += " If it is a standby, give the primary's address."
         return Unavailable(f"the store at {self.name} is unavailable: {reason}", advice)

@@ -134,7 +134,7 @@ def warnings_about(checked: Checked, roles_by_agent: Mapping[str, Iterable[str]]
     return [
         *checked.warnings,
         *strangers,
-        *slips.in_roles(checked.engine, held),
+        *slips.in_roles((rule for _, rule in checked.parsed.rules), checked.engine, held),
         *slips.in_tags(checked.policy, checked.engine),
     ]
 

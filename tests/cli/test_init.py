@@ -80,6 +80,13 @@ def test_a_second_init_keeps_the_swarm_and_adds_no_files(cli):
     assert (names("."), Path(".pinfold/keys/operator.key").read_text()) == ([".pinfold"], key)
 
 
+def test_a_database_that_is_taken_is_named_and_not_the_new_folder(cli, postgres, monkeypatch):
+    monkeypatch.setenv("PINFOLD_DATABASE_URL", postgres.new_database())
+    cli("init", "--bare", "first")
+
+    assert "already a swarm in the database of PINFOLD_DATABASE_URL" in cli("init", "second", code=1).err
+
+
 def test_a_file_is_no_folder(cli):
     write("notes", "")
 

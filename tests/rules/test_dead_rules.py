@@ -19,6 +19,7 @@ from pinfold.rules.constitution import (
     send_question,
     tool_question,
 )
+from pinfold.swarm.orders import warnings_about
 from tests.gate.rig import PERMIT
 from tests.rules.test_cedar_judging import ANN, BOB, CAPABILITY, SITUATION
 
@@ -117,6 +118,8 @@ DEAD = {
     "its own exception": (forbid(PAY, f"when {{ {LARGE} }} unless {{ {LARGE} }}"), 2, "has settled", ""),
     "a derived tag on a call": (when(CALLS, 'context.tags.contains("card")'), 2, "reserved tag 'card'", "context.args"),
     "a tag on a capability": (when(ISSUE, 'context.tags.contains("x")'), 2, "has no tags", "required_tags"),
+    "a name as an id": (when(PAY, 'principal.agent_id == "ann"'), 2, "never 'ann'", IS_ANN),
+    "names as ids": (forbid(SEND, 'unless { ["bob"].contains(resource.agent_id) }'), 2, "random id", IS_BOB),
     "a principal's type": (forbid(PAY, "", "principal is Yutha::Tool"), 1, "applicable action", "Agent"),
 }
 
@@ -146,6 +149,9 @@ ALIVE = {
     "a tool's tag": when(CALLS, TAGS),
     "a part that is switched off": when(PAY, f"{LARGE} || false"),
     "this swarm": forbid(PAY, "", f'principal in Yutha::Swarm::"{SWARM_ID}"'),
+    "an agent's id": when(PAY, f'principal.agent_id == "{SWARM_ID}"'),
+    "frameworks": when(PAY, '["openai-agents", "our-own"].contains(principal.framework)'),
+    "a capability's actions": when(ISSUE, 'resource.actions.containsAny(["tool.call", "door.open"])'),
     "a listed value": when(PAY, 'context.args.currency == "EUR" && context.args.reason == "eur"'),
 }
 
@@ -164,10 +170,29 @@ def test_what_can_apply_is_accepted_without_a_word(text):
         (when(CALLS, 'context.tags.contains("paymnet")'), "c.cedar:2: no tool in the rule's scope has the tag"),
         (when(PAY, '["USD", "eur"].contains(context.args.currency)'), "currency is never 'eur'. Did you mean 'EUR'?"),
         (forbid(PAY, "", f'principal in Yutha::Swarm::"{SWARM_ID[:-1]}1"'), "no agent is in the swarm"),
+        (when(PAY, 'principal.framework == "OpenAI"'), "of framework. Did you mean 'openai-agents'?"),
+        (when(ISSUE, 'context.issuer_kind == "operator"'), "c.cedar:2: 'operator' is no known value of issuer_kind"),
+        (when(ISSUE, 'context.scope_action_kinds.contains("SendEnvelope")'), "envelope.send"),
+        (when(ISSUE, 'resource.actions.containsAny(["tool_call"])'), "Did you mean 'tool.call'?"),
+        (when(ISSUE, 'resource.any_tool || resource.tools.contains("pya")'), "Did you mean 'pay'?"),
     ],
 )
 def test_what_may_be_meant_is_accepted_with_a_warning(text, warning):
     (given,) = check(text).warnings
+    assert warning in given
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (when(PAY, 'principal.roles.contains("payers")'), "'payers', and no agent has it. Did you mean 'payer'?"),
+        (when(SEND, 'resource.roles.containsAny(["payer", "Payer"])'), "line-1 names the role 'Payer'"),
+        (when(ISSUE, 'resource.subject == "anne"'), "no such agent. Did you mean 'ann'?"),
+        (when(ISSUE, 'resource.any_recipient || resource.recipients.contains("bank")'), "names 'bank'"),
+    ],
+)
+def test_a_role_or_a_name_that_no_agent_has_gets_a_warning(text, warning):
+    (given,) = warnings_about(check(text), {"ann": ["payer"]})
     assert warning in given
 
 

@@ -179,6 +179,13 @@ def test_a_role_that_may_not_use_the_tables_is_told_so(postgres, tmp_path):
         Swarm.open(tmp_path, database_url=as_guest(url))
 
 
+@pytest.mark.parametrize(("right", "wrong"), [("/test_", "/tset_"), ("pinfold@", "nobody@"), ("=prefer", "=require")])
+def test_a_mistake_in_the_address_is_not_called_an_outage(postgres, tmp_path, right, wrong):
+    with pytest.raises(Unavailable) as refusal:
+        Swarm.create(tmp_path, database_url=f"{postgres.new_database()}?sslmode=prefer".replace(right, wrong))
+    assert refusal.value.advice.startswith("Check PINFOLD_DATABASE_URL.")
+
+
 ADDRESSES = {
     "postgres://u:s3cret@h/d": "postgresql://u@h/d",
     " postgresql+psycopg://u:s3cret@h:1/d?sslmode=require\n": "postgresql://u@h:1/d",

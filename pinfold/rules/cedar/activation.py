@@ -14,6 +14,7 @@ from pinfold.model.settings import Settings
 from pinfold.rules.cedar.asking import checked_approval_roles
 from pinfold.rules.cedar.budget_reads import check_budget_names, declare_budgets
 from pinfold.rules.cedar.depth import count_operators, line_past_depth
+from pinfold.rules.cedar.expressions import compared_attributes
 from pinfold.rules.cedar.fact_reads import check_fact_names, check_facts_apply
 from pinfold.rules.cedar.names import NameCheck, entities_in
 from pinfold.rules.cedar.rule import Rule, parse_rules
@@ -25,6 +26,7 @@ _LONGEST_ID = 128
 _LONGEST_MESSAGE = 400
 # Cedar's validator takes time in the square of the faults in one rule, and each operator can be one.
 _MOST_OPERATORS = 2_000
+_HOLD_AGENTS = ("subject", "recipients")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def check_policy(
             if rule.tree.effect == "forbid" and "id" in rule.tree.annotations and rule.approval is None:
                 forbid_ids.append(rule.id)
             agent_names.update(entity.id for entity in entities_in(rule.tree) if str(entity.type) == AGENT)
+            agent_names.update(text for name, text in compared_attributes(rule.tree) if name in _HOLD_AGENTS)
     except Fault as fault:
         what = " ".join(fault.what[:_LONGEST_MESSAGE].split())
         raise Invalid(f"{source.name}:{fault.line}: {what}", fault.advice) from None

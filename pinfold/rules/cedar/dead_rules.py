@@ -3,26 +3,37 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from cedarpy import pst
 
+from pinfold.model.capability import GATED_ACTIONS
 from pinfold.model.errors import nearest
+from pinfold.model.identity import AdmissionMode
 from pinfold.model.tags import folded
-from pinfold.rules.cedar.expressions import walk
+from pinfold.rules.cedar.expressions import compared_attributes, compared_texts, walk
 from pinfold.rules.cedar.members import members_asked_for
 from pinfold.rules.cedar.names import entities_in
 from pinfold.rules.cedar.outcomes import ANY_VALUE, SWITCH_OFF, Evaluation, Seen
 from pinfold.rules.cedar.reads import as_read
 from pinfold.rules.cedar.rule import Rule
-from pinfold.rules.cedar.schema import CALL_TOOL, FACTS, SEND, SWARM, TOOL, TOOL_PREFIX, Action
+from pinfold.rules.cedar.schema import AGENT, CALL_TOOL, FACTS, SEND, SWARM, TOOL, TOOL_PREFIX, Action
 from pinfold.rules.cedar.shapes import Record
 from pinfold.rules.cedar.signatures import listed_strings
 from pinfold.rules.cedar.tokens import Statement
 
-_SWARM_ID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PLAIN_TAG = re.compile(r"[\w:./ -]{1,60}")
 _TOKENS = {"eq": "==", "not_eq": "!=", "and": "&&", "contains_any": "containsAny", "contains_all": "containsAll"}
+_ONLY_VALUES: dict[str, Collection[str]] = {
+    "issuer_kind": ("agent",),
+    "revoker_kind": ("self", "issuer"),
+    "topology_mode": tuple(map(str, AdmissionMode)),
+}
+# An operator may choose other names for a framework or a capability's action, so only a likely slip is named.
+_FRAMEWORKS = ("crewai", "langgraph", "openai-agents", "python", "temporal")
+_CAPABILITY_ACTIONS = ("actions", "scope_action_kinds", "child_scope_action_kinds")
 
 
 class Dead(NamedTuple):
@@ -63,6 +74,7 @@ class DeadRules:
             *self._other_swarms(statement, rule),
             *self._undeclared_tags(rule, tools),
             *self._unlisted_values(statement, rule, tools),
+            *self._values_never_supplied(statement, rule),
         ]
 
     def _never_true(self, statement: Statement, rule: Rule) -> Dead | None:
@@ -94,7 +106,7 @@ class DeadRules:
         for name in sorted({entity.id for entity in entities_in(rule.tree) if str(entity.type) == SWARM}):
             if own and name != own:
                 line, advice = statement.line_of("Swarm", "::", name), f'This one is {SWARM}::"{own}".'
-                yield Dead(line, f"no agent is in the swarm {name[:60]!r}", advice, bool(_SWARM_ID.fullmatch(name)))
+                yield Dead(line, f"no agent is in the swarm {name[:60]!r}", advice, bool(_UUID.fullmatch(name)))
 
     def _undeclared_tags(self, rule: Rule, tools: list[str]) -> Iterator[Dead]:
         if tools and not rule.concerns(SEND):
@@ -106,12 +118,36 @@ class DeadRules:
                     yield Dead(rule.line + line - 1, what, advice, may_be_meant=True)
 
     def _unlisted_values(self, statement: Statement, rule: Rule, tools: list[str]) -> Iterator[Dead]:
-        for path, value in _compared_arguments(rule.tree):
+        for side, value in compared_texts(rule.tree):
+            if not ((read := as_read(side)) and read.path[:1] == ("args",)):
+                continue
+            path = read.path[1:]
             listed = [listed_strings(self._around.signatures[name], path) for name in tools]
             choices = {choice for each in listed for choice in each or ()}
             if choices and None not in listed and value not in choices:
                 what = f"the argument {'.'.join(path)} is never {value[:60]!r}"
                 yield Dead(statement.line_of(value), what, nearest(value, choices), may_be_meant=True)
+
+    def _values_never_supplied(self, statement: Statement, rule: Rule) -> Iterator[Dead]:
+        for attribute, value in compared_attributes(rule.tree):
+            if attribute == "agent_id" and not _UUID.fullmatch(value):
+                name = value if _PLAIN_TAG.fullmatch(value) else "NAME"
+                what = f"agent_id is a random id, and never {value[:60]!r}"
+                yield Dead(statement.line_of(value), what, f'For a name, write principal == {AGENT}::"{name}".')
+            elif (known := self._known_values(attribute, value)) and value not in known:
+                what = f"{value[:60]!r} is no known value of {attribute}"
+                yield Dead(statement.line_of(value), what, nearest(value, known), may_be_meant=True)
+
+    def _known_values(self, attribute: str, value: str) -> Collection[str]:
+        """Those that `value` was probably meant to be among. Empty if it may be anything."""
+        if attribute == "tools":
+            return self._around.signatures
+        if attribute == "framework":
+            return get_close_matches(value[:60].casefold(), _FRAMEWORKS)
+        if attribute in _CAPABILITY_ACTIONS:
+            is_cedars = value in (SEND, CALL_TOOL) or value.startswith(TOOL_PREFIX)
+            return GATED_ACTIONS if is_cedars else get_close_matches(value[:60].casefold(), GATED_ACTIONS, cutoff=0.8)
+        return _ONLY_VALUES.get(attribute, ())
 
 
 def _entity_tags(statement: Statement, rule: Rule) -> Dead | None:
@@ -166,13 +202,3 @@ def _token(expression: pst.Expr) -> str | None:
     if isinstance(expression, pst.BinaryOp):
         return _TOKENS.get(expression.op, expression.op)
     return "is" if isinstance(expression, pst.Is) else "has" if isinstance(expression, pst.HasAttr) else None
-
-
-def _compared_arguments(rule: pst.Template) -> Iterator[tuple[tuple[str, ...], str]]:
-    """The path of each argument that is compared with a text that the rule spells out, and that text."""
-    for test in walk(rule):
-        if isinstance(test, pst.BinaryOp) and test.op in ("eq", "not_eq", "contains"):
-            for side, other in ((test.left, test.right), (test.right, test.left)):
-                if (read := as_read(side)) and read.path[:1] == ("args",):
-                    literals = other.elements if isinstance(other, pst.Set) else (other,)
-                    yield from ((read.path[1:], each.value) for each in literals if isinstance(each, pst.StringLit))

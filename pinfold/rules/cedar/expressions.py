@@ -45,3 +45,19 @@ def walk(rule: pst.Template) -> Iterator[pst.Expr]:
         expression = waiting.pop()
         yield expression
         waiting.extend(reversed(operands(expression)))
+
+
+def compared_texts(rule: pst.Template) -> Iterator[tuple[pst.Expr, str]]:
+    """Each expression that is compared with, or searched for, a text that the rule spells out, and that text."""
+    for test in walk(rule):
+        if isinstance(test, pst.BinaryOp) and test.op in ("eq", "not_eq", "contains", "contains_any", "contains_all"):
+            for side, other in ((test.left, test.right), (test.right, test.left)):
+                literals = other.elements if isinstance(other, pst.Set) else (other,)
+                yield from ((side, each.value) for each in literals if isinstance(each, pst.StringLit))
+
+
+def compared_attributes(rule: pst.Template) -> Iterator[tuple[str, str]]:
+    """The same for the attributes of entities and of the context itself, by name. Arguments and facts lie deeper."""
+    for side, text in compared_texts(rule):
+        if isinstance(side, pst.GetAttr) and isinstance(side.base, pst.Var | pst.EntityLit):
+            yield side.attr, text
