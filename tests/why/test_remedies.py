@@ -151,6 +151,20 @@ def test_no_command_is_given_that_could_not_bound_the_request(rig, payload):
     assert remedy.command is None
 
 
+@pytest.mark.parametrize("payload", [{"lines": [{"amount": 5}]}, {"sums": ["5.00"]}, {"a.b": {"c": 5}}, [5], 5])
+def test_no_command_is_given_that_would_allow_any_number(rig, payload):
+    rig.issue(scope=Scope.for_action(SEND, recipients=["carol"]))
+    (remedy,) = rig.swarm.why(denial(rig.send(payload=payload, automatic=True))).remedies
+    assert remedy.command is None
+
+
+def test_a_list_of_words_needs_no_bound_and_an_expiry_is_in_whole_seconds(rig):
+    rig.issue(scope=Scope.for_action(SEND, recipients=["carol"]), expires="20m")
+    rig.wait("250ms")
+    (remedy,) = rig.swarm.why(denial(rig.send(payload={"cc": ["ann"], "sum": 5}, automatic=True))).remedies
+    assert remedy.command.endswith("--max sum=5 --uses 1 --expires 19m59s")
+
+
 def test_no_command_is_given_once_the_amount_is_erased(rig):
     rig.issue(scope=Scope.for_action(CALL, max={"amount": 5}))
     refused = denial(pay(rig, 9, run=(run := rig.run_for("ann"))))

@@ -28,6 +28,7 @@ from pinfold.swarm.recorded import Decision
 from pinfold.swarm.why.commands import Option, command
 
 _LIFETIME = timedelta(hours=1)
+_SECOND = timedelta(seconds=1)
 _MOST_NAMED = 32
 _MOST_COMPARED = 64
 _CAPABILITY_ID = re.compile("[0-9a-f]{64}")
@@ -81,6 +82,8 @@ def _action(tx: Transaction, decision: Decision) -> ActionDescriptor | None:
     asked, evidence = decision.request, decision.evidence
     content = tables.find_content(tx, decision.content_digest or "")
     if content is None or asked.get("malformed"):
+        return None
+    if _has_number_out_of_reach(content.value):
         return None
     known = {"action": evidence["action"], "values": content.value if isinstance(content.value, dict) else {}}
     if "tool" in evidence:
@@ -144,8 +147,8 @@ def _limits(tx: Transaction, decision: Decision, action: ActionDescriptor, row: 
             keep(within_hours(caveats.hours, then), "--hours", caveats.hours, "hours")
         if link.not_before and then < link.not_before:
             limits.lifted.append("start")
-        if link.expires_at and (left := link.expires_at - tx.now) > timedelta(0):
-            limits.lifetime = min(limits.lifetime, left)
+        if link.expires_at and (left := link.expires_at - tx.now) >= _SECOND:
+            limits.lifetime = min(limits.lifetime, left - left % _SECOND)
     every = [link.caveats for link in chain]
     if least := max(each.min_constitution_version or 0 for each in every):
         keep(least <= version, "--min-constitution-version", least, "lowest constitution version")
@@ -191,3 +194,12 @@ def _numbers(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, De
         elif (number := number_at(values, key)) is not None:
             is_rounded = isinstance(value, str) and _MANY_DIGITS.fullmatch(value)
             yield prefix + key, _ROUGHLY.plus(number) if is_rounded else number
+
+
+def _has_number_out_of_reach(value: Any, is_field: bool = False, is_hidden: bool = False) -> bool:
+    """Whether no bound could name one of its numbers, so that a capability would allow any number there."""
+    if isinstance(value, dict):
+        return any(_has_number_out_of_reach(each, True, is_hidden or "." in key) for key, each in value.items())
+    if isinstance(value, list):
+        return any(_has_number_out_of_reach(each, is_hidden=True) for each in value)
+    return (is_hidden or not is_field) and number_at({"value": value}, "value") is not None
