@@ -4,7 +4,8 @@ The namespace holds a marker: one open workflow that never runs, whose memo has 
 store holds the same token. Addresses play no part, so a proxy or a new port is the same Temporal. A marker needs only
 the right to start a workflow, and retention drops no workflow that is open.
 
-The marker is placed first and the store is written second, so a process that dies between the two blocks nobody.
+The store first gives itself an id, then the marker is placed with that id, and then the store takes the token. So a
+process that dies in between blocks nobody, and an older copy of the store cannot take the marker for its own.
 """
 
 import asyncio
@@ -83,7 +84,7 @@ async def confirm(core: Core, temporal: Client, *, recently: bool = False, embed
                 continue
             if not is_open:  # It was terminated or deleted, perhaps with every other workflow.
                 with _if_offered():
-                    await namespace.mark(Marker(swarm=core.id, restored=binding.restored, token=binding.token or ""))
+                    await namespace.mark(Marker(swarm=core.id, store=binding.store, token=binding.token or ""))
         times[key] = began
         return
 
@@ -312,18 +313,27 @@ async def _bind(
     core: Core, binding: Binding, namespace: _Namespace, marker: Marker | None, replacing: bool = False
 ) -> bool:
     """`marker` is the namespace's, if it has one of this store. False if another process got in between."""
+    if binding.store is None:
+        unnamed, binding = binding, binding.model_copy(update={"store": secrets.token_hex(16)})
+        if not await _replace(core, unnamed, binding):
+            return False
     if marker is None:
-        marker = Marker(swarm=core.id, restored=binding.restored, token=secrets.token_hex(16))
+        marker = Marker(swarm=core.id, store=binding.store, token=secrets.token_hex(16))
         if not await namespace.mark(marker, replacing):
             return False
     bound = binding.model_copy(
         update={"token": marker.token, "namespace_id": await namespace.id(), "place": namespace.place}
     )
+    return await _replace(core, binding, bound)
+
+
+async def _replace(core: Core, old: Binding, new: Binding) -> bool:
+    """False if the store no longer has `old`."""
 
     def write(tx: Transaction) -> bool:
         tx.lock([SWARM])
-        if is_unchanged := Binding.of(tables.swarm.get(tx).temporal) == binding:
-            tables.swarm.update(tx, {"id": core.id}, temporal=bound.model_dump_json())
+        if is_unchanged := Binding.of(tables.swarm.get(tx).temporal) == old:
+            tables.swarm.update(tx, {"id": core.id}, temporal=new.model_dump_json())
         return is_unchanged
 
     return await core.database.awrite(write)
@@ -333,7 +343,7 @@ def _other_owner(core: Core, binding: Binding, marker: Marker | None) -> str | N
     """In words."""
     if marker and marker.swarm != core.id:
         return f"another swarm, {marker.swarm[:64]!r}"
-    if marker and marker.restored != binding.restored:
+    if marker and marker.store != binding.store:
         return "another copy of this swarm's store, such as the one that was backed up"
     return None
 

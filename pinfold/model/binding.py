@@ -16,6 +16,8 @@ class Binding(Frozen):
 
     restored: str | None = None
     """Random, and set in a backup or a restored store, which has the id of the swarm that it was copied from."""
+    store: str | None = None
+    """Random, and set just before the first marker is placed. So a copy that was made earlier lacks it."""
     token: str | None = None
     """That of the namespace's `Marker`. None while the swarm is not bound."""
     namespace_id: str | None = None
@@ -32,7 +34,7 @@ class Marker(Frozen):
     """The namespace's side."""
 
     swarm: str
-    restored: str | None = None
+    store: str | None = None
     token: str
 
 

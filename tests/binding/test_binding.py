@@ -238,9 +238,16 @@ async def test_of_swarms_that_race_for_a_namespace_one_gets_it(founded, elsewher
 
 
 async def test_a_process_that_died_between_the_marker_and_the_store_blocks_nobody(ours, elsewhere):
+    async def die(*arguments):
+        await mark(*arguments)
+        raise ProcessLookupError
+
     await elsewhere()
-    await pinfold.connect(swarm=ours)
-    core_of(ours).database.write(lambda tx: tables.swarm.update(tx, {"id": ours.id}, temporal=None))
+    mark = binding._Namespace.mark
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ProcessLookupError):  # noqa: PT012
+        patch.setattr(binding._Namespace, "mark", die)
+        await pinfold.connect(swarm=ours)
+    assert "not bound yet" in (await findings(ours))["binding"][1]
 
     await pinfold.connect(swarm=ours)
 
@@ -412,3 +419,15 @@ async def test_a_restored_store_is_not_bound_and_does_not_pass_for_the_original(
         async with pinfold.up(app, swarm=restored):
             await until(lambda: statuses(restored) == ["lost"])
     assert statuses(ours) == ["running"]
+
+
+async def test_a_copy_from_before_the_binding_does_not_pass_for_the_original(ours, elsewhere):
+    """Such as the backup that an earlier Pinfold made, which has no mark of being one."""
+    await elsewhere()
+    backups.back_up(core_of(ours), Path("backup"), True, None)
+    await left_waiting(ours)
+
+    with pinfold.Swarm.open("backup") as older:
+        core_of(older).database.write(lambda tx: tables.swarm.update(tx, {"id": ours.id}, temporal=None))
+        with pytest.raises(WrongTemporal, match="another copy of this swarm's store"):
+            await pinfold.connect(swarm=older)
