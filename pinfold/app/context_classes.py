@@ -5,12 +5,15 @@ import dataclasses
 import inspect
 import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.dataclasses import is_pydantic_dataclass
 
+from pinfold.app.context_values import marked, unmarked
 from pinfold.model.errors import Invalid, PinfoldError, describe, error_text, nearest
+from pinfold.model.values import is_json
 
 Lender = Callable[[str], Any]
 """Gives a resource by its name."""
@@ -30,6 +33,7 @@ class ContextClass:
         self._required = _required(kind)
         self._lent = [name for name in field_names(kind) if name in resources]
         self._fields = {name: _adapter(kind, name) for name in field_names(kind) if name not in resources}
+        self._loose = {name for name, field in self._fields.items() if _takes_any(field.core_schema)}
 
     def written(self, value: Any) -> dict[str, Any]:
         data = {}
@@ -41,6 +45,10 @@ class ContextClass:
                     plain = field.dump_python(part, mode="json", by_alias=False, round_trip=True, warnings=False)
                 except (ValueError, PydanticUserError) as error:
                     raise Invalid(f"the field {name} of the context cannot be written as JSON: {error}") from None
+                if name in self._loose and not is_json(part):
+                    with suppress(ValidationError):  # Reading it back says why it does not fit.
+                        again = field.validate_json(json.dumps(plain), by_name=True)
+                        plain = _with_marks(part, again, plain)
                 data[name] = _with_sets_sorted(part, plain)
         return data
 
@@ -57,7 +65,10 @@ class ContextClass:
         try:
             for name, given in data.items():
                 try:
-                    values[name] = self._fields[name].validate_json(json.dumps(given), by_name=True)
+                    if name in self._loose and (typed := unmarked(given)) != given:
+                        values[name] = self._fields[name].validate_python(typed, by_name=True)
+                    else:
+                        values[name] = self._fields[name].validate_json(json.dumps(given), by_name=True)
                 except ValidationError as error:
                     raise Invalid(f"{what}: {name}: {describe(error)}") from None
             # A hook runs for every copy, so what it does to the fields must not count.
@@ -70,6 +81,14 @@ class ContextClass:
         for name, value in (values | lent).items():
             object.__setattr__(made, name, value)
         return made
+
+
+def _takes_any(schema: Any) -> bool:
+    """Whether some part of a pydantic core schema leaves its value's type open, as `dict[str, Any]` does."""
+    if isinstance(schema, dict):
+        parts = (part for key, part in schema.items() if key not in ("serialization", "metadata", "default"))
+        return schema.get("type") == "any" or any(map(_takes_any, parts))
+    return isinstance(schema, list | tuple) and any(map(_takes_any, schema))
 
 
 def _required(kind: type[Any]) -> set[str]:
@@ -127,6 +146,22 @@ def _constructed(kind: type[Any], values: dict[str, Any]) -> Any:
     if hasattr(made, "__post_init__"):
         made.__post_init__(*initial)
     return made
+
+
+def _with_marks(value: Any, again: Any, plain: Any) -> Any:
+    """The JSON `plain`, with each part marked whose type is lost in `again`, which the annotation has read from it."""
+    if is_json(again) and again == plain:
+        return marked(value)
+    if isinstance(plain, list) and all(isinstance(each, list | tuple) for each in (value, again)):
+        return list(map(_with_marks, value, again, plain)) if len(value) == len(again) == len(plain) else plain
+    if all(isinstance(each, dict) for each in (value, again, plain)) and value.keys() == again.keys() == plain.keys():
+        return {key: _with_marks(value[key], again[key], part) for key, part in plain.items()}
+    if isinstance(plain, dict) and is_context_class(type(again)) and isinstance(value, type(again)):
+        return {
+            name: _with_marks(getattr(value, name), getattr(again, name), part) if hasattr(again, name) else part
+            for name, part in plain.items()
+        }
+    return plain
 
 
 def _with_sets_sorted(value: Any, plain: Any) -> Any:

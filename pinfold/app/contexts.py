@@ -1,12 +1,12 @@
 """A run's context: the user's own object where code runs, and JSON on the way there."""
 
-import copy
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from pinfold.app.context_classes import ContextClass, Lender, field_names, is_context_class
+from pinfold.app.context_values import MARK, marked, unmarked
 from pinfold.model.changes import Changes, with_changes
 from pinfold.model.content import plain_json
 from pinfold.model.errors import Invalid
@@ -34,12 +34,12 @@ class Contexts:
         if value is None:
             return None
         name = self.name_of(value)
-        return plain_json(self._by_agent[name].written(value) if name else value, "the context", settings)
+        return plain_json(self._by_agent[name].written(value) if name else marked(value), "the context", settings)
 
     def read(self, agent: str | None, data: Any, lend: Lender) -> Any:
         """A new object, of that agent's class. Raises `Invalid`."""
         known = self._by_agent.get(agent or "")
-        return known.read(data, lend) if known and data is not None else copy.deepcopy(data)
+        return known.read(data, lend) if known and data is not None else unmarked(data)
 
     def given(self, agent: str, value: Any, settings: Settings) -> Any:
         """A caller's context as JSON. Raises `Invalid` unless the agent's tools will get the same again."""
@@ -50,7 +50,9 @@ class Contexts:
                 f"and not a {kind.__name__}",
                 f"Declare it with `App(context={kind.__name__})`.",
             )
-        data = self.written(value, settings)
+        # A dict that stands for a class has its types from that.
+        is_loose = known and known.kind is not kind
+        data = plain_json(value, "the context", settings) if is_loose else self.written(value, settings)
         again = self.read(agent, data, lambda name: getattr(value, name, None))
         if known and known.kind is kind:
             lost = [name for name in data if getattr(again, name) != getattr(value, name)]
@@ -76,7 +78,7 @@ class Contexts:
     def change(self, value: Any, changes: Changes, lend: Lender, settings: Settings) -> None:
         """In place, since the user's code and the framework hold on to the object and its parts."""
         changed = self.read(self.name_of(value), with_changes(self.written(value, settings), changes), lend)
-        if all(change.path for change in changes):
+        if all(change.path and change.path[0] != MARK for change in changes):
             _take_over(value, changed, {change.path[0] for change in changes})
         else:
             _merged(value, changed)

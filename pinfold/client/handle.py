@@ -15,6 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from pinfold.activities.binding import confirm
 from pinfold.activities.failures import explain
 from pinfold.app.adapter import Finished
+from pinfold.app.context_values import unmarked
 from pinfold.app.resources import OutOfReach
 from pinfold.client import endings
 from pinfold.client.connection import reaching_temporal
@@ -194,7 +195,7 @@ class RunHandle:
         if kept := completed.details:
             details, context = await self._client._core.database.aread(lambda tx: json.loads(chunks.read(tx, kept)[0]))
         catalog = self._client._catalog
-        return details, catalog.contexts.read(agent, context, OutOfReach) if catalog and agent else context
+        return details, catalog.contexts.read(agent, context, OutOfReach) if catalog and agent else unmarked(context)
 
     def _workflow(self) -> WorkflowHandle[Any, Any]:
         # The latest execution, so that a reset is followed, unless that one belongs to another run.

@@ -60,6 +60,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "ZoneInfo": ZoneInfo,
     "error": lambda raised: Raised(**raised).error(),
 }
+STANDARD_TAGS = frozenset(_READERS) - {"defaultdict", "error"}
+"""Those whose values name no class."""
 _MADE_FROM_TEXT = (PurePath, AnyUrl, ipaddress.IPv4Address, ipaddress.IPv6Address)
 _classes: dict[str, type[Any]] = {}
 

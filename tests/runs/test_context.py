@@ -2,10 +2,12 @@
 
 import asyncio
 import sqlite3
+from collections import defaultdict
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from typing import Any
 
 import pytest
 from hypothesis import given, settings
@@ -149,6 +151,64 @@ async def test_a_call_whose_activity_is_lost_after_its_outcome_still_gives_its_c
     await governed.deploy(pinfold.App("counting", [counter], tools=[count]))
 
     assert (await governed.run(counter, context={"n": 0}), ran) == (1, [1])
+
+
+@dataclass
+class Line:
+    day: date
+    more: dict[str, Any]
+
+
+@dataclass
+class Notes:
+    notes: dict[str, Any] = field(default_factory=dict)
+    lines: list[Line] = field(default_factory=list)
+
+
+@pytest.mark.parametrize("kind", [None, Notes])
+async def test_what_a_tool_puts_where_no_annotation_says_its_type_keeps_that_type(governed, kind):
+    values = {"total": Decimal("150"), "in": [date(2027, 1, 2), (1, {2}), {7: b"x"}], "by": defaultdict(list, a=[1])}
+    values |= {"data": {"$type": "Order", "$pinfold": "5"}}
+    line = Line(date(2027, 1, 3), {"tax": Decimal("1.50")})
+
+    def notes_of(context):
+        return context.notes if kind else context["notes"]
+
+    def note() -> str:
+        notes_of(context := pinfold.current().context).update(values)
+        if kind:
+            context.lines.append(line)
+        return "noted"
+
+    def double() -> None:
+        notes_of(pinfold.current().context)["total"] *= 2
+
+    async def clerk() -> list[str]:
+        said = await pinfold.call(note)
+        await pinfold.call(double)
+        return [said, repr(notes_of(pinfold.current().context)["total"])]
+
+    await governed.deploy(pinfold.App("notes", [clerk], tools=[note, double], context=kind))
+    handle = await governed.start(clerk, context={"notes": {}})
+
+    assert await handle.result() == ["noted", "Decimal('300')"]
+    assert repr(notes_of(context := await handle.context())) == repr(values | {"total": Decimal(300)})
+    assert not kind or context.lines == [line]
+
+
+async def test_no_class_is_built_from_a_context_without_one(governed):
+    def fill() -> None:
+        pinfold.current().context["cart"] = Cart()
+
+    async def clerk() -> None:
+        await pinfold.call(fill)
+
+    await governed.deploy(pinfold.App("notes", [clerk], tools=[fill]))
+    with pytest.raises(pinfold.PinfoldError, match=r"fill ran, so do not call it again, but .* read back its Cart"):
+        await governed.run(clerk, context={})
+    named = {"$pinfold": '{"$type": "tests.runs.test_context:Cart", "value": {}}'}
+    with pytest.raises(pinfold.Invalid, match="Pinfold's own"):
+        await pinfold.Client(governed, governed.temporal, None).run("clerk", context={"cart": named})
 
 
 async def test_a_tool_that_fails_keeps_its_changes_and_one_that_spoils_the_context_is_told(governed):

@@ -14,9 +14,11 @@ from pinfold.adapters.crewai.roster import Roster
 from pinfold.app.acting import acting
 from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
+from pinfold.app.context_values import unmarked
 from pinfold.app.stand_in import StandIn
 from pinfold.app.threads import invoke
 from pinfold.app.tools import Tool
+from pinfold.model.content import plain_json
 from pinfold.swarm import typed_values
 from pinfold.workflows.paced import PacedAdapter
 
@@ -78,7 +80,8 @@ class CrewAIAdapter(PacedAdapter, typed_values.TakesTypes):
             # Only `before_kickoff` computes with the inputs. CrewAI fills placeholders from JSON and nothing else.
             if subject.before_kickoff_callbacks:
                 input = _with_types(input, carried.value())
-            given: Any = _with_context(_inputs(input), acting().snapshot())
+            context = plain_json(unmarked(acting().snapshot()), "the context", acting().settings)
+            given: Any = _with_context(_inputs(input), context)
         else:
             given = input if isinstance(input, str) else json.dumps(input, ensure_ascii=False)
         return results.finished(name, await invoke(entrances.kick_off, subject, given))
