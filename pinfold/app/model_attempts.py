@@ -31,11 +31,11 @@ _READABLE_PATH = re.compile(
     r"(/completions|/responses|/v1/messages|/converse|:\w*(generateContent|rawPredict))/?$", re.I
 )
 _OTHER_MODEL_PATH = re.compile(
-    r"(/converse-stream|/model/.*/invoke[\w-]*|/(api|v1|v2)/chat|/v1\w*/interactions|/threads/(.+/)?runs)/?$"
+    r"(/converse-stream|/model/.*/invoke[\w-]*|/(api|v1|v2)/chat|/api/generate|/v1\w*/interactions|/threads/(.+/)?runs)/?$"
 )
 # At any other path, a request is for a model if it has one of each. Others are a callback's, or fetch a credential.
 _QUESTIONS, _SETTINGS = {"messages", "contents", "input", "prompt"}, {"model", "tools"}
-_OTHER_STREAMS = ("/converse-stream", "/api/chat")
+_OTHER_STREAMS = ("/converse-stream", "/api/chat", "/api/generate")
 _EVENT = re.compile(rb"^data:", re.MULTILINE)
 # How each API ends a stream. A model's own text cannot match, since JSON escapes its quotes.
 _LAST_EVENT = re.compile(

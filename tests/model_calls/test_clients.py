@@ -144,6 +144,13 @@ async def test_a_callbacks_own_request_is_neither_refused_nor_charged(rig, attem
     assert (len(provider.requests), charges(rig)) == (1, [])
 
 
+async def test_an_answer_of_ollama_that_the_framework_cannot_use_is_still_charged(rig, attempt, provider):
+    provider.script = lambda _: (200, {"response": "", "done": True})
+    async with attempt():
+        await by_httpx(f"{provider.url}/api/generate", QUESTION)
+    assert charges(rig) == [(estimate([QUESTION]).tokens, True)]
+
+
 async def test_an_answer_that_comes_after_the_attempt_has_ended_is_charged_the_rest(rig, attempt, provider, url):
     provider.answers = [held := Held((200, {"usage": {"total_tokens": 900}}))]
     async with attempt():
