@@ -91,6 +91,14 @@ async def test_a_pair_is_one_message(swarm, messages):
     assert plain(await swarm.run("desk", {"messages": messages})) == plain(await swarm.run("desk", messages)) == native
 
 
+async def test_a_tuple_of_messages_is_the_new_messages(swarm):
+    await deployed(swarm, chain(MessagesState, ("look", lambda state: None)))
+
+    state = await swarm.run("desk", (HumanMessage("One."), HumanMessage("Two.")))
+
+    assert plain(state["messages"]) == [("human", "One."), ("human", "Two.")]
+
+
 async def test_an_instance_of_the_state_is_the_input_and_is_not_validated_otherwise_than_natively(swarm):
     class Priced(BaseModel):
         price: Price

@@ -95,7 +95,7 @@ def _validated(name: str, key: str, hint: Any, value: Any) -> Any:
 def _as_messages(input: Any) -> list[BaseMessage]:
     if isinstance(input, str):
         return [HumanMessage(input)]
-    items = input if isinstance(input, list) else [input]
+    items = list(input) if isinstance(input, list | tuple) else [input]
     return items if all(isinstance(each, BaseMessage) for each in items) else []
 
 
