@@ -2,14 +2,15 @@
 
 import asyncio
 import re
+from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIMiddleware, before_model, wrap_tool_call
+from langchain.agents.middleware import PIIMiddleware, before_model, wrap_model_call, wrap_tool_call
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.types import interrupt
 
 import pinfold
@@ -87,6 +88,25 @@ def in_a_later_node(llm, tools):
     return builder.add_edge("tools", "mask").add_edge("mask", "chat").compile()
 
 
+def in_the_models_node(llm, tools):
+    def chat(state):
+        *earlier, last = state["messages"]
+        return {"messages": [last := masked(last), llm.invoke([*earlier, last])]}
+
+    builder = StateGraph(MessagesState).add_node(chat).add_node("tools", ToolNode(tools))
+    builder.add_edge(START, "chat").add_conditional_edges("chat", tools_condition)
+    return builder.add_edge("tools", "chat").compile()
+
+
+def around_the_model(llm, tools):
+    @wrap_model_call
+    async def mask(request, handler):
+        request.messages[-1].content = masked(request.messages[-1]).content
+        return await handler(request)
+
+    return create_agent(llm, tools, middleware=[mask])
+
+
 def in_a_nodes_own_code(llm, tools):
     async def pay(state):
         if len(state["messages"]) == 1:
@@ -105,6 +125,8 @@ SHAPES = [
     before_the_model,
     in_a_subgraph,
     in_a_later_node,
+    in_the_models_node,
+    around_the_model,
     in_a_nodes_own_code,
 ]
 
@@ -120,6 +142,73 @@ async def test_the_turn_after_a_failed_one_hears_of_the_effect_and_not_of_the_ca
 
     assert CARD not in str(provider.requests)
     assert provider.requests[-1].results[0] in (TOOK_EFFECT, "charged [card]")
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+@pytest.mark.parametrize("shape", [create_agent, create_react_agent, tool_loop])
+async def test_a_model_that_nothing_masks_for_hears_the_result(swarm, provider, llm, tools, shape):
+    await deployed(swarm, shape(llm, tools).builder.compile(InMemorySaver()))
+    provider.answers += [[calling("charge"), calling("check")], "It is paid."]
+    with pytest.raises(pinfold.RunFailed):
+        await turn(swarm, "Pay.")
+
+    await turn(swarm, "Well?")
+
+    assert provider.requests[-1].results[0] == f"charged {CARD}"
+
+
+class Invoice(TypedDict, total=False):
+    invoice: str
+    receipt: str
+
+
+@pytest.mark.parametrize("way", ["tool", "function", "action", "send"])
+async def test_new_input_repeats_no_effect_of_a_dropped_step_in_a_graph_without_messages(swarm, way):
+    paid, failures = [], [LookupError("no ledger")] * 2
+
+    def pay(invoice: str) -> str:
+        """Pays."""
+        paid.append(invoice)
+        return f"{invoice} is payment {len(paid)}"
+
+    async def bank(invoice: str) -> None:
+        pay(invoice)
+
+    as_tool = tool(pay)
+
+    async def settle(state):
+        if way == "send":
+            await pinfold.send("bank", state["invoice"])
+            await until(lambda: paid)
+            return {"receipt": "sent"}
+        if way == "function":
+            return {"receipt": await pinfold.call(pay, invoice=state["invoice"])}
+        return {"receipt": pay(state["invoice"]) if way == "action" else await as_tool.ainvoke(state["invoice"])}
+
+    async def book(state):
+        await until(lambda: "receipt" in str(next(saver.list(None)).pending_writes))
+        if failures:
+            raise failures.pop()
+
+    builder = StateGraph(Invoice).add_node(settle).add_node(book).add_edge(START, "settle").add_edge(START, "book")
+    app = pinfold.App("desk", [graph := builder.compile(saver := InMemorySaver())])
+    app.agent(bank, listens=True)
+    app.action(graph, "settle") if way == "action" else app.tool(pay if way == "function" else as_tool)
+    await deployed(swarm, app)
+    for _ in range(2):
+        with pytest.raises(pinfold.RunFailed, match="no ledger"):
+            await turn(swarm, {"invoice": "A"})
+
+    state = await turn(swarm, {"invoice": "A"})
+    await swarm.settle()
+    assert (state["receipt"], paid) == ("sent" if way == "send" else "A is payment 1", ["A"])
+
+    failures.append(LookupError("no ledger"))
+    with pytest.raises(pinfold.RunFailed, match="no ledger"):
+        await turn(swarm, {"invoice": "A"})
+    await turn(swarm, {"invoice": "B"})
+    await swarm.settle()
+    assert paid == ["A", "A", "B"]
 
 
 async def test_the_turn_after_a_cancelled_one_hears_what_the_middleware_made_of_a_result(swarm, provider, llm, tools):

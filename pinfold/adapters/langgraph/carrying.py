@@ -6,8 +6,10 @@ For the same reason, one that a retry of the run makes anew is recorded under a 
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pinfold.adapters.langgraph.deeds import Record, TaskDeeds
@@ -17,6 +19,8 @@ from pinfold.app.acting import ToolUse, holding
 from pinfold.app.tools import BoundCall, Tool
 from pinfold.model.calls import Claim, Outcome
 from pinfold.model.canonical import fingerprint
+from pinfold.model.content import Content
+from pinfold.model.deferring import without_stalling
 from pinfold.model.envelope import Draft, Purpose
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import Direct
@@ -43,8 +47,19 @@ class _Carrying(Direct):
             if not self.cannot_wait:  # Otherwise it is inside a tool, and its answer is for that tool.
                 details["sight"] = sight_of(place, tool.name)
             making = place.deeds, record.model_copy(update={"details": details})
+            if place.deeds.has_untold(tool.name):
+                arguments = await self._arguments(tool, use)
+                if outcome := await place.deeds.meet_untold(making[1], use.step, arguments):
+                    return outcome
         with holding(_MAKING, making):
             return await super().run_tool(tool, use, body)
+
+    async def _arguments(self, tool: Tool, use: ToolUse) -> Any:
+        """As the gate would record them. None if they do not fit, which the gate is left to say."""
+        with suppress(Exception):  # A validator of the user's may raise anything.
+            bound = await without_stalling(partial(tool.bind, use.arguments, self.settings), self.caller.agent)
+            return Content.of(bound.arguments, "the arguments").value
+        return None
 
     async def _claim(self, tool: Tool, use: ToolUse, **options: Any) -> tuple[Claim, BoundCall | None]:
         """The record is there before the tool starts, so no ending of the run can lose it."""
@@ -61,8 +76,8 @@ class _Carrying(Direct):
             return await super()._send(draft, step)
         key = fingerprint(draft.model_dump(mode="json", exclude_defaults=True))
         record = place.deeds.meet("send", str(draft.recipient), key, step, repeatable=False)
-        if record.outcome:
-            return Verdict(**record.outcome.value)
+        if earlier := record.outcome or await place.deeds.meet_untold(record, step):
+            return Verdict(**earlier.value)
         verdict = await super()._send(draft, step)
         if verdict.outcome != "pending":
             outcome = Outcome(status="returned" if verdict.allowed else "denied", value=verdict.model_dump(mode="json"))

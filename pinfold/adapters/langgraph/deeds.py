@@ -7,6 +7,7 @@ requests are new, so only these records keep it from paying twice.
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import Field
@@ -57,6 +58,8 @@ class Deeds:
         self.origin: str | None = None
         self.earlier: list[Record] = []
         """Of the origin at which this turn began, oldest first."""
+        self.untold: list[Record] = []
+        """The effects of a step that new input has dropped, if the graph has no messages in which to hear of them."""
         self._core = core
         self._run = run
         self._thread = thread
@@ -80,6 +83,14 @@ class Deeds:
         value = record.model_copy(update={"run": self._run, "time": time.time()}).model_dump(mode="json")
         own, index = Journal(self._core, self._run), self._index(origin)
         await asyncio.shield(asyncio.gather(own.keep(id, Entry(value=value)), index.mark((origin,), self._run + id)))
+
+    async def take_untold(self, step: str, is_same: Callable[[Record], bool]) -> Record | None:
+        """Each stands for one call or send of this turn: the first to come, also after a restart."""
+        for record in filter(is_same, self.untold):
+            name = fingerprint("untold", record.call, record.task, record.key, record.occurrence)
+            if await Journal(self._core, self._run).remember(name, step) == step:
+                return record
+        return None
 
     def _index(self, origin: str) -> Journal:
         """It holds only ids: the records are in their runs' journals. A copy of a thread has the same checkpoints."""
@@ -155,6 +166,21 @@ class TaskDeeds:
                 "Make such values (an id, the time) in an earlier node, or declare the tool idempotent.",
             )
         return new
+
+    def has_untold(self, what: str) -> bool:
+        return any(each.what == what for each in self._deeds.untold)
+
+    async def meet_untold(self, new: Record, step: str, arguments: Any = None) -> Outcome | None:
+        """The outcome that the same call or send had in a dropped step. It is recorded again, as this task's."""
+
+        def is_same(record: Record) -> bool:
+            same = record.details.get("arguments") == arguments if new.kind == "call" else record.key == new.key
+            return same and (record.kind, record.what) == (new.kind, new.what)
+
+        if (found := await self._deeds.take_untold(step, is_same)) is None:
+            return None
+        await self.keep(new, step, call=found.call, outcome=found.outcome)
+        return found.outcome
 
     def answer_to(self, question: str) -> tuple[str, Any]:
         """The key for this call of a model, and the answer that it got in an earlier turn, if any."""

@@ -60,6 +60,7 @@ async def with_leftovers(graph: Graph, saver: TurnSaver, head: CheckpointTuple, 
     channel = graph.channels.get(MESSAGES)
     fields = input if isinstance(input, dict) else _fields_of(input, graph)
     if not (isinstance(channel, BinaryOperatorAggregate | DeltaChannel) and MESSAGES in fields):
+        _leave_untold(saver)
         return input
     channels, _ = await achannels_from_checkpoint({MESSAGES: channel}, head.checkpoint, saver=saver, config=head.config)
     history = channels[MESSAGES].get() if channels[MESSAGES].is_available() else []
@@ -70,6 +71,7 @@ async def with_leftovers(graph: Graph, saver: TurnSaver, head: CheckpointTuple, 
     try:
         new = convert_to_messages(given)
     except (ValueError, NotImplementedError):  # Such as an `Overwrite`, which replaces the conversation.
+        _leave_untold(saver)
         return input
     if saver.began_in_format_1:
         told, untold = _as_in_format_1(history, new, calls)
@@ -84,6 +86,12 @@ async def with_leftovers(graph: Graph, saver: TurnSaver, head: CheckpointTuple, 
         aside += [AIMessage("", tool_calls=[call]), _answer(record, id, record.what, is_whole)]
     own_answers = next((at for at, each in enumerate(new) if each.type != "tool"), len(given))
     return {**fields, MESSAGES: [*told, *given[:own_answers], *aside, *given[own_answers:]]}
+
+
+def _leave_untold(saver: TurnSaver) -> None:
+    """Nothing can tell the graph of that step's effects, so the same calls and sends are answered from the records."""
+    if not saver.began_in_format_1:
+        saver.deeds.untold = list(filter(_is_effect, saver.deeds.earlier))
 
 
 def _fields_of(input: Any, graph: Graph) -> dict[str, Any]:
@@ -136,7 +144,7 @@ def _as_in_format_1(history: Any, new: list[BaseMessage], calls: list[Record]) -
 
 
 def _is_effect(record: Record) -> bool:
-    return record.took_effect and not record.details["repeatable"]
+    return record.took_effect and not record.details.get("repeatable")
 
 
 def _written_answers(head: CheckpointTuple) -> dict[str, ToolMessage]:

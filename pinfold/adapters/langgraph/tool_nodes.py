@@ -1,8 +1,13 @@
 """The calls that a task of a `ToolNode` is to make, and what becomes of their answers."""
 
+import inspect
 from collections import Counter
+from types import CodeType
 from typing import Any, Literal
 
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import RunnableBinding
 from langgraph._internal._constants import CONF, CONFIG_KEY_READ, TASKS
 from langgraph.constants import END, START
 from langgraph.graph.state import CompiledStateGraph
@@ -15,8 +20,12 @@ from pinfold.adapters.langgraph.survey import unwrapped
 MESSAGES = "messages"
 Sight = Literal["tool", "node"]
 """What the model would have read: the tool's own answer, or what the tool node made of that."""
-_PREBUILT_MODEL_NODES = {"model", "agent"}
-_BEFORE_MODEL = (".before_model", "pre_model_hook")
+_PREBUILT_MODEL_NODES = {
+    ("langchain.agents.factory", "model_node"),
+    ("langgraph.prebuilt.chat_agent_executor", "call_model"),
+}
+_MODEL_WRAPPERS = ("wrap_model_call_handler", "awrap_model_call_handler")
+_ASKING_NAMES = {"invoke", "ainvoke", MESSAGES}
 
 
 def tool_node_at(place: Place) -> ToolNode | None:
@@ -71,11 +80,33 @@ def _first_id(graph: Graph, send: Any) -> str | None:
 
 
 def _leads_back(graph: Graph, tools: str) -> bool:
-    """Whether the tool node is followed only by the node that asks for its calls, or by the end."""
+    """Whether the tool node is followed only by a node that just asks a model, or by the end."""
     if not isinstance(graph, CompiledStateGraph):
         return False
-    askers = {name for name in graph.builder.nodes if tools in _followers(graph, name)} | _PREBUILT_MODEL_NODES
-    return _followers(graph, tools) <= {END, *(name for name in askers if not name.endswith(_BEFORE_MODEL))}
+    return all(name and _only_asks(graph.nodes[name].bound) for name in _followers(graph, tools) - {END})
+
+
+def _only_asks(body: object) -> bool:
+    """Whether a node is known to pass the messages to a model as they are.
+
+    One that could mask them may look only at the last, and a repaired answer comes before the new turn's input.
+    """
+    function = getattr(body := unwrapped(body), "func", None) or getattr(body, "afunc", None)
+    if not inspect.isfunction(function):
+        return False
+    code, found = function.__code__, inspect.getclosurevars(function)
+    if (function.__module__, function.__name__) in _PREBUILT_MODEL_NODES:
+        wrappers = (inspect.getclosurevars(each).nonlocals for each in (function, getattr(body, "afunc", function)))
+        return not any(each.get(name) for each in wrappers for name in _MODEL_WRAPPERS)
+    harmless = {name for name, value in {**found.globals, **found.nonlocals}.items() if _cannot_mask(value)}
+    has_functions = any(isinstance(each, CodeType) for each in code.co_consts)
+    return not has_functions and {*code.co_names, *code.co_freevars} <= _ASKING_NAMES | harmless
+
+
+def _cannot_mask(value: object) -> bool:
+    if isinstance(value, RunnableBinding):  # Such as `bind_tools` gives.
+        return _cannot_mask(value.bound)
+    return isinstance(value, BaseChatModel | BaseMessage | str) or value is SystemMessage or value is HumanMessage
 
 
 def _ends_up_in_thread(place: Place) -> bool:
