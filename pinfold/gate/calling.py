@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from math import ceil
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ from pinfold.model.documents import agent_signer
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.events import Happening
 from pinfold.model.receipt import ReceiptKind
+from pinfold.model.retries import SET_ASIDE
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
@@ -227,16 +229,16 @@ class CallTool(AboutTool[ToolCall]):
         return first
 
     def claim(self, verdict: Verdict) -> Claim:
+        claim = partial(Claim, verdict=verdict, request_id=self.request.request_id)
         if verdict.outcome == "pending":
-            return Claim(verdict=verdict)
+            return claim()
         if verdict.denial:
-            return Claim(verdict=verdict, outcome=Outcome.of_error(verdict.denial.error()))
+            return claim(outcome=Outcome.of_error(verdict.denial.error()))
         call = self._new or tables.calls.get(self.tx, id=self.call_id)
         if call.result_status and call.result_digest:
             result = tables.get_content(self.tx, call.result_digest)
-            return Claim(verdict=verdict, outcome=Outcome.reported(call.result_status, result.value))
-        return Claim(
-            verdict=verdict,
+            return claim(outcome=Outcome.reported(call.result_status, result.value))
+        return claim(
             timeout=self.timeout,
             on_retry=call.on_retry,
             may_repeat=self._has_attempts_left(call),
@@ -302,8 +304,17 @@ class RecordResult(Procedure[ToolResult]):
                 declassifying.note_return(self, call)
             elif request.doubt or call.inherited_key or call.attempts > 1:
                 changes["key_open_in"] = _key_scope(call)
+                if call.step and request.ended_by:
+                    self._set_aside(request.ended_by)
         tables.calls.update(self.tx, {"id": call.id}, **changes)
         return call.id
+
+    def _set_aside(self, request_id: str) -> None:
+        """The call that inherits the key gets this one's answers again, and would so fail in the same way for good."""
+        signer = self.request.signer
+        inner = tables.calls.find(self.tx, id=provenance.call_id_of(signer, request_id))
+        if inner is None or (inner.state is CallState.DONE and inner.result_status != "returned"):
+            tables.answers.update(self.tx, {"signer": signer, "request_id": request_id}, intent=SET_ASIDE)
 
 
 class Resolve(Procedure[Resolution]):

@@ -105,7 +105,11 @@ def within_limit(ledger: Ledger, carried: Iterable[str]) -> tuple[str, ...]:
 
 
 def call_id(procedure: "Procedure[Any]") -> str:
-    return fingerprint("call", procedure.request.signer, procedure.request.request_id)
+    return call_id_of(procedure.request.signer, procedure.request.request_id)
+
+
+def call_id_of(signer: str, request_id: str) -> str:
+    return fingerprint("call", signer, request_id)
 
 
 def holder_of(procedure: "Procedure[Any]") -> str | None:

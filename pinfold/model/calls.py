@@ -4,6 +4,8 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from pinfold.model.base import Digest, Frozen, Name, Names
 from pinfold.model.documents import Presenting, Request
 from pinfold.model.errors import Denied, ToolFailed, error_text
@@ -93,19 +95,36 @@ class Outcome(Frozen):
             raise ToolFailed(self.value)
         return self.value
 
+    def raised_as(self, error: Exception) -> Exception:
+        """For an adapter that raises the tool's own error in place of `ToolFailed`."""
+        return error
 
-class Doubtful(Outcome):
-    """How a call that timed out or was cut off ends for the tool that made it. An error's text alone would not tell."""
 
-    @classmethod
-    def of(cls, outcome: Outcome) -> Self:
-        return cls(status=outcome.status, value=outcome.value)
+class InnerOutcome(Outcome):
+    """How a call ended badly, for the tool that made it. It knows more than an error's text can tell."""
+
+    request_id: str | None = Field(exclude=True)
+    is_in_doubt: bool = Field(exclude=True)
+    errors: list[Any] = Field(default_factory=list, exclude=True)
 
     def result(self) -> Any:
         try:
             return super().result()
         except (Denied, ToolFailed) as error:
-            raise error from OutcomeUnknown(error.message)
+            # Who passes this on is then in doubt too, as after a timeout of their own.
+            raise self.raised_as(error) from (OutcomeUnknown(error.message) if self.is_in_doubt else None)
+
+    def raised_as(self, error: Exception) -> Exception:
+        self.errors.append(error)
+        return error
+
+    def led_to(self, error: BaseException | None) -> bool:
+        """Whether that is this call's error, or was raised from it. One that only came while handling it is not."""
+        causes = set[int]()
+        while error is not None and id(error) not in causes:
+            causes.add(id(error))
+            error = error.__cause__
+        return any(id(each) in causes for each in self.errors)
 
 
 class Claim(Frozen):
@@ -121,6 +140,7 @@ class Claim(Frozen):
     """The tool's idempotency key."""
     step: str | None = None
     """Under which the tool's own sends and calls are named, for an idempotent one."""
+    request_id: str | None = None
 
 
 class ToolResult(Request):
@@ -129,6 +149,8 @@ class ToolResult(Request):
     status: OutcomeStatus | Literal["outcome_unknown"]
     result_digest: Digest
     doubt: Doubt | None = None
+    ended_by: Digest | None = None
+    """The request id of the tool's own call whose error it passed on."""
 
 
 class ToolOffer(ToolRequest):

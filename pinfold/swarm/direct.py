@@ -16,7 +16,7 @@ from pinfold.app.stepping import Say, Stepping
 from pinfold.app.strays import patch_threads_if_needed
 from pinfold.app.tools import BadArguments, BoundCall, Tool
 from pinfold.model.approvals import ProposedBefore
-from pinfold.model.calls import Claim, Doubtful, Outcome, ToolCall, ToolResult
+from pinfold.model.calls import Claim, InnerOutcome, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.content import Content
 from pinfold.model.deferring import without_stalling
@@ -67,8 +67,8 @@ class Direct(Stepping):
     """In a tool, a guardrail or a call without a key, where nothing could make a request again once it is approved."""
     outermost: str | None = None
     """Inside a tool and outside a run: the call that began it all."""
-    is_unrepeatable: bool = False
-    """Inside a tool that is neither idempotent nor read-only."""
+    setbacks: list[InnerOutcome] | None = None
+    """Inside a tool: those of its calls that failed or were denied."""
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
@@ -132,14 +132,14 @@ class Direct(Stepping):
             if claim.outcome:
                 if claim.verdict.allowed:
                     await self._adopt_from(cast(str, claim.verdict.id))
-                return self._told(claim.outcome, was_cut_off)
+                return self._told(claim, claim.outcome, was_cut_off)
             call, timeout = cast(str, claim.verdict.or_raise().id), cast(timedelta, claim.timeout)
             inside = replace(
                 self.with_own_context().with_caller(idempotency_key=claim.key, stream=False),
                 steps=Steps(claim.step or use.step),
                 chosen=use.capability,
                 cannot_wait=True,
-                is_unrepeatable=claim.on_retry == "refuse",
+                setbacks=[],
                 outermost=None if self.caller.run else self.outermost or call,
                 patience=_BEFORE_EFFECT_SECONDS,
                 journal=self._journal_for(tool),
@@ -150,12 +150,14 @@ class Direct(Stepping):
             attempt = inside._attempt(tool, claim, body or cast(BoundCall, bound).invoke)
             if end := await attempted(self.core, self.caller.run, tool.name, attempt, timeout):
                 await self._adopt_from(call)
-                return self._told(end.outcome, end.doubt is not None)
+                return self._told(claim, end.outcome, end.doubt is not None)
             was_cut_off = True
 
-    def _told(self, outcome: Outcome, is_in_doubt: bool) -> Outcome:
-        """A tool that passes on the timeout of a tool that it called is in doubt, as after a timeout of its own."""
-        return Doubtful.of(outcome) if is_in_doubt and self.is_unrepeatable else outcome
+    def _told(self, claim: Claim, outcome: Outcome, is_in_doubt: bool) -> Outcome:
+        if self.setbacks is None or outcome.status == "returned":
+            return outcome
+        self.setbacks.append(InnerOutcome(**vars(outcome), request_id=claim.request_id, is_in_doubt=is_in_doubt))
+        return self.setbacks[-1]
 
     async def claim(
         self, tool: Tool, use: ToolUse, resumable: bool = False, timeout: timedelta | None = None
@@ -220,6 +222,7 @@ class Direct(Stepping):
         result = Content.of(end.for_operator() if blocks else end.outcome.value, "the result")
         status = "outcome_unknown" if blocks else end.outcome.status
         fields = {"run": self.caller.run, "call": call, "status": status, "result_digest": result.digest}
+        fields["ended_by"] = next((each.request_id for each in self.setbacks or () if each.led_to(end.error)), None)
         step = step or fingerprint(call, fresh_id())
         await self._ask(
             lambda actor, _: actor.submit(ToolResult, step, result, doubt=end.doubt, **fields), _AFTER_EFFECT_SECONDS

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 from agents import Agent, function_tool
+from langchain_core.tools import tool
 
 import pinfold
 from pinfold.testing import ScriptedModel, calls
@@ -144,6 +145,61 @@ async def test_a_tool_that_passes_on_the_timeout_of_one_that_it_called_is_in_dou
     await swarm.deploy(app)
 
     assert (await swarm.run(clerk, ["A", "A"]), len(charged)) == (heard, charges)
+
+
+@pytest.mark.parametrize("is_langchain", [False, True])
+async def test_an_idempotent_tool_keeps_its_key_and_repeats_only_the_inner_call_that_ended_it(swarm, is_langchain):
+    card, ledger, keys = Bank(ValueError), Bank(TimeoutError, ConnectionRefusedError), []
+    app = pinfold.App("bank", [clerk])
+
+    @app.tool
+    async def charge(invoice: str) -> str:
+        return await card.pay(invoice)
+
+    async def look_up(invoice: str) -> str:
+        """Finds a payment."""
+        return await ledger.pay(invoice)
+
+    search = tool(look_up) if is_langchain else look_up
+    app.tool(search, read_only=True)
+
+    @app.tool(idempotent=True)
+    async def pay(invoice: str) -> str:
+        keys.append(pinfold.current().idempotency_key)
+        try:
+            await pinfold.call(charge, invoice=invoice)
+        except pinfold.ToolFailed:
+            await pinfold.call(charge, invoice=invoice)
+        return await (search.ainvoke({"invoice": invoice}) if is_langchain else pinfold.call(search, invoice=invoice))
+
+    await swarm.deploy(app)
+
+    assert await swarm.run(clerk, ["A", "A"], session="s") == ["failed", "failed"]
+    assert await swarm.run(clerk, ["A"], session="s") == ["paid"]
+    assert (numbered(keys), len(card.keys), len(ledger.keys)) == ([0, 0, 0], 2, 3)
+
+
+@pytest.mark.parametrize(("happened", "heard", "charges"), [(True, [], 1), (False, ["failed"], 2)])
+async def test_an_idempotent_tool_goes_on_once_its_inner_call_is_resolved(swarm, happened, heard, charges):
+    card, keys = Bank(TimeoutError), []
+    app = pinfold.App("bank", [clerk])
+
+    @app.tool
+    async def charge() -> str:
+        return await card.pay("A")
+
+    @app.tool(idempotent=True)
+    async def pay(invoice: str) -> str:
+        keys.append(pinfold.current().idempotency_key)
+        await pinfold.call(charge)
+        return "paid"
+
+    await swarm.deploy(app)
+    assert await swarm.run(clerk, ["A", "A"], session="s") == ["outcome_unknown"] * 2
+    swarm.resolve(swarm.unknown_outcomes()[0].id, happened=happened)
+
+    assert await swarm.run(clerk, ["A"] * (len(heard) + 1), session="s") == [*heard, "paid"]
+    assert (len(set(keys)), len(card.keys)) == (1, charges)
 
 
 async def test_a_read_only_tool_is_never_unknown(swarm):

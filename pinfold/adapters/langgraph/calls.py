@@ -88,7 +88,7 @@ class Call:
             tool = replace(self._tool, validate=partial(self._bind, config))
             outcome = await scope.call(tool, text, intent=name, needs_approval=is_flagged)
             if outcome.status == "failed":
-                raise await self._failure(scope, name, fingerprint(text), outcome)
+                raise outcome.raised_as(await self._failure(scope, name, fingerprint(text), outcome))
             return outcome.result()
 
         if place and place.pauses:

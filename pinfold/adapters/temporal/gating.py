@@ -104,7 +104,7 @@ class Attempt:
             await record(ToolEnd(Outcome(status="failed", value="cancelled before it began")))
             raise asyncio.CancelledError
         try:
-            with self._inside(direct, step, claim).entered(), reporting_overdue(self.core, call, _time_allowed()):
+            with self._inside(direct, step).entered(), reporting_overdue(self.core, call, _time_allowed()):
                 result = await body()
                 result = list(result) if isinstance(result, Iterator) else result  # It is written twice.
         except (asyncio.CancelledError, exceptions.CancelledError) as error:
@@ -120,13 +120,13 @@ class Attempt:
         await record(ToolEnd(Outcome(status="returned", value=kept)), is_lost=not isinstance(kept, dict))
         return result
 
-    def _inside(self, direct: Direct, step: str, claim: Claim) -> Direct:
+    def _inside(self, direct: Direct, step: str) -> Direct:
         """What the activity sends and calls is named by its step, not its try, so that a retry repeats none of it."""
         return replace(
             direct.with_caller(idempotency_key=fingerprint("key", step)),
             chosen=self.gated.tool.capability,
             cannot_wait=True,
-            is_unrepeatable=claim.on_retry == "refuse",
+            setbacks=[],
             replies_until=time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * _time_allowed().total_seconds(),
         )
 
