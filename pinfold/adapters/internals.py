@@ -117,6 +117,7 @@ LANGGRAPH = (
         "langchain",
         ("1.7",),
         optional={
+            "langchain.agents.factory:create_agent": "awrap_model_call_handler wrap_model_call_handler",
             "langchain.agents.middleware.human_in_the_loop:HumanInTheLoopMiddleware": (
                 "_resolve_per_call _reviewer_edit _should_interrupt"
             ),
