@@ -123,6 +123,10 @@ class Adapter(ABC):
         """Whether a store of the user's holds the agent's conversations, each under its session's bare name."""
         return False
 
+    def check_start(self, name: str) -> None:
+        """On the client. Raises `Invalid` for an agent of which no run can be started."""
+        return
+
     def written_input(self, name: str, input: Any) -> Any:
         """On the client: a framework's own kind of input, in a form that can be written as JSON."""
         return input

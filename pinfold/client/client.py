@@ -155,6 +155,7 @@ class Client:
         adapter = None
         if catalog and name in catalog.members:
             adapter, context = catalog.adapter(name), catalog.contexts.given(name, context, settings)
+            adapter.check_start(name)
         fields |= typed_values.input_fields(adapter, name, input, settings)
         fields |= {"context": plain_json(context, "the context", settings), "context_had_types": not is_json(context)}
         return RunInput.checked("the run", agent=name, **fields)

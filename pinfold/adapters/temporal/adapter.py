@@ -65,7 +65,7 @@ class TemporalAdapter(Adapter):
         if listener := next((name for name in self.members if catalog.members[name].listens), None):
             raise Invalid(f"{listener} is a set of activities, so mail can start no run of it", "Leave `listens` out.")
 
-    def written_input(self, name: str, input: Any) -> NoReturn:
+    def check_start(self, name: str) -> NoReturn:
         raise _has_no_body(name)
 
     async def run(self, name: str, input: Any) -> NoReturn:
