@@ -257,6 +257,9 @@ class Direct(Stepping):
         except Invalid as error:
             if end.outcome.status == "returned":
                 end = ToolEnd.of_error(ResultLost.of(tool.name, error))
+        if end.doubt == "result_lost" and claim.on_retry == "refuse":
+            words = f"{end.outcome.value} It is blocked until the operator runs `pinfold resolve {call[:12]}`."
+            end = replace(end, outcome=Outcome(status="failed", value=words))
         try:
             is_unknown = await self.record(call, end, repeatable=claim.on_retry != "refuse")
         except Unavailable as error:

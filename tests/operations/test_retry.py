@@ -40,6 +40,8 @@ def fetch(order: str) -> str:
     tried.append(order)
     if broken.get(order) == "hangs":
         raise pinfold.OutcomeUnknown
+    if broken.get(order) == "says too much":
+        return "x" * 2_000_000
     if order in broken:
         raise ConnectionRefusedError("the backend is down")
     return "done"
@@ -170,6 +172,16 @@ async def test_an_unknown_outcome_is_resolved_first_and_that_decides_whether_the
     result = await retried(client, run)
 
     assert (result == "done", len(tried)) == ((False, 1) if happened else (True, 2))
+
+
+async def test_a_run_that_lost_a_result_goes_on_once_the_call_is_resolved(client):
+    broken["A1"] = "says too much"
+    run = await ended_with(pinfold.ToolFailed, client, "ship")
+    (unknown,) = client.swarm.unknown_outcomes()
+    client.swarm.resolve(unknown.id, happened=True)
+
+    assert "took effect" in await retried(client, run)
+    assert len(tried) == 1
 
 
 @pytest.mark.parametrize("cleans_up", [False, True])
