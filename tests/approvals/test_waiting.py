@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 import pinfold
 from pinfold import Recipient
+from pinfold.model.calls import Claim
 from pinfold.store import streams, tables
 from tests.approvals.support import ASKING, PAY, ask, outcome
 from tests.facts.support import REFUND, Desk
@@ -50,7 +51,8 @@ def test_waiting_charges_nothing_and_a_spent_budget_asks_nobody(office):
     for verdict in waiting:
         office.dana.approve(verdict.id)
 
-    assert outcome(office.pay(step="a", automatic=True)) == "allow"
+    assert outcome(paid := office.pay(step="a", automatic=True)) == "allow"
+    office.rig.report(Claim(verdict=paid))
     office.rig.wait("2h")
     assert outcome(office.pay(step="b", automatic=True)) == "budget_exceeded"
     assert outcome(office.pay(step="c", automatic=True)) == "budget_exceeded"
