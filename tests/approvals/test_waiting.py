@@ -51,7 +51,8 @@ def test_waiting_charges_nothing_and_a_spent_budget_asks_nobody(office):
     for verdict in waiting:
         office.dana.approve(verdict.id)
 
-    assert outcome(paid := office.pay(step="a", automatic=True)) == "allow"
+    paid = office.pay(step="a", automatic=True)
+    assert outcome(paid) == "allow"
     office.rig.report(Claim(verdict=paid))
     office.rig.wait("2h")
     assert outcome(office.pay(step="b", automatic=True)) == "budget_exceeded"
