@@ -153,7 +153,8 @@ class Core:
             def current_key() -> Signer:
                 return self.authors.current(agent_signer(self.agent(name).name)).key
 
-            self._actors[name] = Actor(self.gate, agent_signer(name), current_key, Forwarder(self, name))
+            # Threads that race here share the first, since an actor that is dropped closes its link to a host.
+            self._actors.setdefault(name, Actor(self.gate, agent_signer(name), current_key, Forwarder(self, name)))
         return self._actors[name]
 
 

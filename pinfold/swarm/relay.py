@@ -41,7 +41,7 @@ async def relay(core: Core) -> None:
         while True:
             try:
                 linked = await asyncio.to_thread(_linked, core)
-                for name in linked - carriers.keys():
+                for name in linked - {name for name, carrier in carriers.items() if not carrier.done()}:
                     carriers[name] = asyncio.create_task(Carrier(core, name).run())
                 for name in carriers.keys() - linked:
                     carriers.pop(name).cancel()

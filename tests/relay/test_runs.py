@@ -1,13 +1,16 @@
 """An app that knows nothing of hosts, with one agent that has joined one."""
 
 import asyncio
+import threading
 
 import pytest
 
 import pinfold
 from pinfold.model.envelope import Draft
+from pinfold.swarm import core, relay
 from pinfold.swarm.swarm import core_of
 from tests.cli.harness import PERMIT_ALL, write
+from tests.gate.rig import together
 from tests.runs.support import PERMIT, until
 
 
@@ -76,3 +79,35 @@ async def test_a_run_waits_for_a_person_at_the_host(joined, host):
     sent = next(host.swarm.receipts(kind="envelope.send"))
     assert host.swarm.why(sent.id).checks[-1].words == "clerk approved it"
     assert host.swarm.replay(host.folder / "ask.cedar").newly_waiting == 0
+
+
+def test_threads_that_first_need_an_agent_at_once_share_its_link(tmp_path, monkeypatch):
+    both_making, make = threading.Barrier(2), core.Forwarder
+
+    def racing(*args):
+        both_making.wait(30)
+        return make(*args)
+
+    with pinfold.Swarm.create(tmp_path) as swarm:
+        swarm.add_agent("vendor")
+    with pinfold.Swarm.open(tmp_path) as swarm:
+        monkeypatch.setattr(core, "Forwarder", racing)
+        first, second = together(*[lambda: core_of(swarm).actor("vendor")] * 2)
+
+    assert first is second
+
+
+async def test_mail_goes_on_after_its_link_was_closed_in_mid_request(joined, host, monkeypatch):
+    carry, cut = relay.Carrier.carry, []
+
+    async def cut_off_once(self, wait):
+        if not cut:
+            cut.append(self)
+            raise asyncio.CancelledError
+        return await carry(self, wait)
+
+    monkeypatch.setattr(relay.Carrier, "carry", cut_off_once)
+    await until(lambda: cut)
+    await host.buyer.send("vendor", "fence")
+
+    await until(joined.runs)
