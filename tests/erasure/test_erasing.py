@@ -1,5 +1,7 @@
 """What goes, what stays, and what an erasure must not undo."""
 
+from contextlib import closing
+
 import pytest
 
 import pinfold
@@ -49,6 +51,22 @@ def test_an_end_users_words_and_id_go_and_nothing_of_another(rig):
     assert (order.id, order.kind, order.request["signer"]) == (report.id, "content.erase", "operator")
     assert order.end_user == order.request["end_user"] == rig.core.end_user("ann-id")
     assert [run.on_behalf_of for run in rig.swarm.runs()].count(None) == 1
+
+
+@on_sqlite
+def test_no_piece_of_a_deleted_row_stays_in_the_unused_part_of_a_page(rig):
+    visit(rig, "ann", "words")
+    with closing(rig.core.database.engine.raw_connection()) as pooled:
+        connection = pooled.driver_connection
+        pooled.detach()
+        # SQLite leaves such pieces now and then, when it moves rows. This leaves one for certain.
+        connection.execute("PRAGMA secure_delete=OFF")
+        connection.execute("INSERT INTO session_names VALUES ('key', ?)", ["a stale piece" * 20])
+        connection.execute("DELETE FROM session_names WHERE key = 'key'")
+
+    rig.swarm.erase(on_behalf_of="ann")
+
+    assert files_with(rig.core, "a stale piece") == []
 
 
 @on_sqlite
