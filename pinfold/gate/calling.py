@@ -150,8 +150,10 @@ class CallTool(AboutTool[ToolCall]):
     def _unsettled_calls(self) -> list[CallRow]:
         run, session = self.request.run, self.run.session_key if self.run else None
         same = {"tool": self.request.tool, "scope": _scope(session, run, self.agent.name), "now": self.ledger.now}
+        if session:
+            return tables.unsettled_calls_in_session.all(self.tx, run=run, session=session, **same)
         if run:
-            return tables.unsettled_calls_in_run.all(self.tx, run=run, session=session, **same)
+            return tables.unsettled_calls_in_run.all(self.tx, run=run, **same)
         # Such an agent serves everybody, so one lost answer must not stop its other calls.
         found = tables.unsettled_calls_outside_runs.all(self.tx, agent=self.agent.name, **same)
         return list(filter(self._has_arguments_of, found))

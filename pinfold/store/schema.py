@@ -286,7 +286,7 @@ calls = Table(
     optional("step"),
     optional("inherited_key"),
     optional("key_open_in"),
-    Index("calls_by_state", "state", "tool"),
+    Index("calls_by_state", "state", "tool", "deadline"),
     partial_index("calls_with_open_key", "key_open_in", where="key_open_in IS NOT NULL"),
 )
 

@@ -154,7 +154,9 @@ def _unsettled_calls(near: ColumnElement[bool], rival: ColumnElement[bool]) -> Q
     return calls.query(select(found.subquery()))
 
 
-unsettled_calls_in_run = _unsettled_calls(or_(_in_run, _in_session), or_(_overdue, ~_in_run))
+unsettled_calls_in_session = _unsettled_calls(or_(_in_run, _in_session), or_(_overdue, ~_in_run))
+# These two skip the calls that are running in time, by the index, however many there are.
+unsettled_calls_in_run = _unsettled_calls(_in_run, _overdue)
 unsettled_calls_outside_runs = _unsettled_calls(calls.c.run.is_(None) & (calls.c.agent == bindparam("agent")), _overdue)
 
 _unexpired = or_(deliveries.c.expires_at.is_(None), deliveries.c.expires_at > bindparam("now"))

@@ -37,6 +37,8 @@ def upgrade() -> None:
     is_open = sa.text("key_open_in IS NOT NULL")
     op.create_index("calls_with_open_key", "calls", ["key_open_in"], sqlite_where=is_open, postgresql_where=is_open)
     _set_deadlines()
+    op.drop_index("calls_by_state", "calls")
+    op.create_index("calls_by_state", "calls", ["state", "tool", "deadline"])
 
 
 def _set_deadlines() -> None:
