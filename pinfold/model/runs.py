@@ -51,6 +51,8 @@ class RunInput(Frozen):
     typed: Any = None
     """An input that JSON cannot hold, with its types. It counts only with the `seal` that a client gives it."""
     seal: Digest | None = None
+    stored: Digest | None = None
+    """Set by Pinfold's client, which keeps the rest of the request in the store: see `swarm/run_inputs.py`."""
     context_had_types: bool = False
     """A client without the app was given a context that is not plain JSON."""
     envelope: Digest | None = None
