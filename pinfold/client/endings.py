@@ -52,6 +52,8 @@ class Known:
     intent: str | None
     id_reused: bool
     """Its workflow's id may stand for another run by now."""
+    waits_for: str | None = None
+    """In words, while it has no workflow."""
 
 
 def find(tx: Transaction, reference: str) -> Known | None:
@@ -59,7 +61,8 @@ def find(tx: Transaction, reference: str) -> Known | None:
     if run := views.find_run(tx, reference):
         latest = run if reference == run.workflow_id else views.find_run(tx, run.workflow_id)
         id_reused = bool(latest and latest.id != run.id)
-        return Known(run.id, run.workflow_id, run.execution, run.agent, run.status, run.intent, id_reused)
+        waits_for = "Held since a restore" if run.held else "Waits for a worker to resume it" if run.resume else None
+        return Known(run.id, run.workflow_id, run.execution, run.agent, run.status, run.intent, id_reused, waits_for)
     of_workflow = refused_runs.all(tx, workflow_id=reference)
     refused = max(of_workflow, key=lambda each: each.refused_at, default=None)
     if refused := refused or views.by_prefix(tx, refused_runs, reference):

@@ -26,6 +26,7 @@ from pinfold.model.errors import Denied, Invalid, PinfoldError, Unavailable
 from pinfold.model.events import Event
 from pinfold.model.runs import RunOutput, RunStatus, run_id
 from pinfold.store import chunks, streams, tables
+from pinfold.store.records import RunRow, WakeupRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import views
 from pinfold.swarm.patience import patiently
@@ -33,7 +34,7 @@ from pinfold.swarm.patience import patiently
 if TYPE_CHECKING:
     from pinfold.client.client import Client
 
-_PROMPT_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _EVENTS_AT_ONCE = 100
 _OUTAGE_SECONDS = 120
 Cursor = int | str | None
@@ -48,7 +49,6 @@ class RunHandle:
         """The id that its receipts carry."""
         self._client = client
         self._execution = execution
-        self._id_reused = id_reused
 
     async def result(self) -> Any:
         """Waits for the result, in the framework's usual shape if the client has the app.
@@ -109,17 +109,21 @@ class RunHandle:
 
         with self._awaiting_end() as ended:
             while not (prompt := await self._client._core.database.aread(read)):
-                if (await asyncio.wait([ended], timeout=_PROMPT_POLL_SECONDS))[0]:
+                if (await asyncio.wait([ended], timeout=_POLL_SECONDS))[0]:
                     ended.result()
                     return None
             return prompt
 
     async def cancel(self) -> None:
         """Asks the run to stop. A tool that is already running is left to finish."""
+        run = await self._client._core.database.aread(partial(tables.runs.find, id=self.run_id))
+        if run and run.resume:  # It has no workflow to tell, so a worker sees to it.
+            await self._client._core.database.awrite(lambda tx: tables.wakeups.insert(tx, WakeupRow("cancel", run.id)))
+            return
         await confirm(self._client._core, self._client._temporal)
         with reaching_temporal():
             try:
-                await self._workflow().cancel()
+                await self._workflow(run).cancel()
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:  # It has ended already.
                     raise
@@ -131,6 +135,8 @@ class RunHandle:
         """
         run = await self._client._find(self.run_id)
         known: dict[str, Any] = {"run": self.run_id, "agent": run and run.agent, "doing": []}
+        if run and run.waits_for:
+            return known | {"status": run.status.value, "doing": [run.waits_for]}
         if run and run.status is not RunStatus.RUNNING:
             return known | {"status": run.status.value}
         await confirm(self._client._core, self._client._temporal)
@@ -197,45 +203,73 @@ class RunHandle:
         catalog = self._client._catalog
         return details, catalog.contexts.read(agent, context, OutOfReach) if catalog and agent else unmarked(context)
 
-    def _workflow(self) -> WorkflowHandle[Any, Any]:
-        # The latest execution, so that a reset is followed, unless that one belongs to another run.
-        return self._client._temporal.get_workflow_handle(
-            self.id,
-            run_id=self._execution if self._id_reused else None,
-            first_execution_run_id=self._execution,
-            result_type=RunOutput,
-        )
+    def _workflow(self, run: RunRow | None = None) -> WorkflowHandle[Any, Any]:
+        """The latest execution under the run's workflow id. Temporal refuses to cancel it if it is another run's."""
+        first = run.first_execution if run else self._execution
+        return self._client._temporal.get_workflow_handle(self.id, first_execution_run_id=first, result_type=RunOutput)
 
-    async def _output(self) -> RunOutput:
-        while True:
-            try:
-                output: RunOutput = await self._workflow().result()
-                return output
-            except RuntimeError as error:
-                # The time-skipping server ends a long poll with an empty page, where a real one says to go on.
-                if "No completion event" not in str(error):
-                    raise
+    async def _row(self) -> RunRow | None:
+        return await patiently(partial(self._client._core.database.read, partial(tables.runs.find, id=self.run_id)))
 
     async def _ending(self) -> End:
-        database = self._client._core.database
-        run = await patiently(partial(database.read, partial(tables.runs.find, id=self.run_id)))
-        # Temporal may still have an erased run's result, but not the content that it refers to.
-        told = None if run and run.intent == ERASED else await self._told_by_temporal()
-        return await patiently(partial(database.read, partial(endings.ending, run_id=self.run_id, told=told)))
+        """Waits for the run's end, through every workflow that it is given."""
 
-    async def _told_by_temporal(self) -> End | None:
-        """Waits for the workflow's end. None if the swarm's Temporal has no record of it."""
+        def end_unless_resumed(tx: Transaction, awaited: str, told: End | None) -> End | None:
+            run = tables.runs.find(tx, id=self.run_id)
+            if run and (run.resume or run.first_execution != awaited):
+                return None
+            return endings.ending(tx, self.run_id, told)
+
+        while True:
+            while (run := await self._row()) and run.resume:
+                await asyncio.sleep(_POLL_SECONDS)
+            first = run.first_execution if run else self._execution
+            # Temporal may still have an erased run's result, but not the content that it refers to.
+            told = None if run and run.intent == ERASED else await self._told_by_temporal(first)
+            read = partial(end_unless_resumed, awaited=first, told=told)
+            if end := await patiently(partial(self._client._core.database.read, read)):
+                return end
+
+    async def _told_by_temporal(self, first: str) -> End | None:
+        """Waits for the end of a chain of executions. None if the swarm's Temporal has no record of it."""
+        execution: str | None = first
         with reaching_temporal():
+            while execution:
+                if isinstance(told := await self._end_of(execution), Completed):
+                    return told
+                execution = await self._successor(first, execution)
+        if told is None:
+            await confirm(self._client._core, self._client._temporal)
+        return told
+
+    async def _end_of(self, execution: str) -> End | None:
+        """Follows a continue-as-new."""
+        workflow = self._client._temporal.get_workflow_handle(self.id, run_id=execution, result_type=RunOutput)
+        while True:
             try:
-                result = await self._output()
-                return Completed(result.agent, result.output, result.details)
+                output: RunOutput = await workflow.result()
+                return Completed(output.agent, output.output, output.details)
             except WorkflowFailureError as error:
                 return explain(error.cause)
             except RPCError as error:
                 if error.status is not RPCStatusCode.NOT_FOUND:
                     raise
-        await confirm(self._client._core, self._client._temporal)
-        return None
+                return None
+            except RuntimeError as error:
+                # The time-skipping server ends a long poll with an empty page, where a real one says to go on.
+                if "No completion event" not in str(error):
+                    raise
+
+    async def _successor(self, first: str, ended: str) -> str | None:
+        """The run's latest execution, if that is another: after a reset, or once Temporal has dropped the first."""
+        try:
+            latest = await self._workflow().describe()
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:
+                raise
+            return None
+        is_its_own = latest.raw_info.first_run_id in (first, self._execution)
+        return latest.run_id if is_its_own and latest.run_id != ended else None
 
 
 def position(after: Cursor) -> int:

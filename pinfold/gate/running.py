@@ -14,10 +14,9 @@ from pinfold.model.errors import Invalid, PinfoldError, RunCancelled, RunFailed,
 from pinfold.model.guests import host_execution
 from pinfold.model.kept_errors import KeptError
 from pinfold.model.receipt import ReceiptKind
-from pinfold.model.retries import RESET_WITHIN
 from pinfold.model.runs import Ending, GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
 from pinfold.model.verdict import Denial
-from pinfold.store import lines, search, streams, tables
+from pinfold.store import lines, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 from pinfold.store.refusals import RefusedRunRow, refused_runs
 
@@ -82,6 +81,10 @@ class StartRun(Procedure[RunStart]):
             ):
                 raise Invalid(f"the envelope {start.envelope[:12]} is not waiting for a run of {name}")
             claimed = tables.deliveries.get(self.tx, **delivery)
+            if claimed.held:
+                raise Invalid(
+                    f"the envelope {start.envelope[:12]} is held since a restore", "`pinfold held` says what to do."
+                )
             if claimed.expires_at and claimed.expires_at <= self.ledger.now:
                 raise Invalid(f"the envelope {start.envelope[:12]} expired before a run of {name} could read it")
             self.causes.append(claimed.receipt_id)
@@ -139,10 +142,14 @@ class TripGuardrail(Procedure[GuardrailTrip]):
 def close_orphan(
     ledger: Ledger, run_id: str, status: RunStatus, why: str | PinfoldError, execution: str | None
 ) -> None:
-    """Ends a run whose workflow is gone, unless the run ended by itself meanwhile, or a retry is under way."""
+    """Ends a run whose workflow is gone, unless the run ended by itself meanwhile, or no longer has that workflow.
+
+    `execution` is the first of the workflow that was seen to be gone.
+    """
     ledger.tx.lock([tables.runs.get(ledger.tx, id=run_id).agent])
     run = tables.runs.get(ledger.tx, id=run_id)
-    if run.status is RunStatus.RUNNING and not (execution and _is_being_reset(ledger, run, execution)):
+    has_moved_on = execution is not None and (run.resume is not None or run.first_execution != execution)
+    if run.status is RunStatus.RUNNING and not has_moved_on:
         error = (RunCancelled if status is RunStatus.CANCELLED else RunFailed)(why) if isinstance(why, str) else why
         kept = None if status is RunStatus.COMPLETED else ledger.keep(KeptError.of(error).content(), run.id)
         _close(
@@ -152,12 +159,6 @@ def close_orphan(
         ledger.record(ReceiptKind.RUN_FINISH, run.agent, evidence, causes=[run.receipt_id], run=run.id)
 
 
-def _is_being_reset(ledger: Ledger, run: RunRow, execution: str) -> bool:
-    since = ledger.now - 2 * RESET_WITHIN  # Well after the retry has given up.
-    retries = search.of_run_backwards(ledger.tx, run.id, ReceiptKind.RUN_RETRY)
-    return any(each.time > since and each.evidence["resets"] == run_id(execution) for each in retries)
-
-
 def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str, ending: Ending | None) -> None:
     # No attempt will come back for these, and the session's next run must not repeat them unawares.
     claimed = tables.calls.all(ledger.tx, state=CallState.CLAIMED, run=run.id)
@@ -165,9 +166,8 @@ def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str, e
     ledger.tx.lock(call.agent for call in unheard)
     for call in unheard:
         give_up(ledger, call)
-    tables.runs.update(
-        ledger.tx, {"id": run.id}, status=status, finished_at=ledger.now, result_digest=result_digest, ending=ending
-    )
+    ended = {"status": status, "finished_at": ledger.now, "result_digest": result_digest, "ending": ending}
+    tables.runs.update(ledger.tx, {"id": run.id}, **ended, resume=None, held=None)
     provenance.note_end(ledger, run)
     if place := run.place:
         ledger.woke |= lines.leave(ledger.tx, place)

@@ -27,8 +27,9 @@ def open_chains(tx: Transaction, agent: str, end_user: str | None) -> list[Chain
 
 
 def may_start_run(tx: Transaction, delivery: DeliveryRow) -> bool:
-    """Mail waits while its recipient is in quarantine, and is woken again on the release."""
-    return standing(tx, tables.agents.get(tx, name=delivery.agent), delivery.end_user) is Standing.ACTIVE
+    """Mail waits while its recipient is in quarantine or it is held, and is woken again on the release."""
+    recipient = tables.agents.get(tx, name=delivery.agent)
+    return not delivery.held and standing(tx, recipient, delivery.end_user) is Standing.ACTIVE
 
 
 def chains_that_need_workflows(tx: Transaction) -> list[Chain]:

@@ -15,6 +15,9 @@ from pinfold.model.receipt import Receipt
 from pinfold.model.runs import Ending, RunStatus, session_key
 from pinfold.model.verdict import Verdict
 
+ResumeReason = Literal["retried", "restored", "format_1", "carried_over"]
+"""Why an open run waits for a new workflow. With `format_1` it gets none until its journal has been carried over."""
+
 
 @dataclass(frozen=True)
 class SwarmRow:
@@ -175,6 +178,8 @@ class DeliveryRow:
     waiting_for_app: str | None = None
     """Set until a run of that app claims the delivery."""
     run: str | None = None
+    held: Literal[True] | None = None
+    """It was waiting in a backup, and starts no run until the operator says so."""
     seq: int | None = None
 
 
@@ -199,6 +204,21 @@ class RunRow:
     result_digest: str | None = None
     ending: Ending | None = None
     """Of its latest end. None if format 1 ended it."""
+    resume: ResumeReason | None = None
+    """Set while it waits for a new workflow."""
+    resumed_as: str | None = None
+    """Temporal's id of the first execution of its latest new workflow. `execution` goes on naming its steps."""
+    held: Literal[True] | None = None
+    """It was open in a backup, and takes no step until the operator says so."""
+
+    @property
+    def first_execution(self) -> str:
+        """Of the chain of executions that is now its own. A reset and a continue-as-new both keep it."""
+        return self.resumed_as or self.execution
+
+    @property
+    def is_due_a_workflow(self) -> bool:
+        return self.resume not in (None, "format_1") and not self.held
 
     @property
     def session_key(self) -> str | None:
@@ -336,8 +356,8 @@ class OffenceRow:
 class WakeupRow:
     """Something for a worker to tell Temporal. It is deleted only after Temporal has heard it."""
 
-    kind: Literal["chain", "delivery", "turn", "reply", "cancel"]
+    kind: Literal["chain", "delivery", "turn", "reply", "cancel", "resume"]
     target: str
-    """A chain, an envelope, a workflow, or for the last two kinds a run."""
+    """A chain, an envelope, a workflow, or for the last three kinds a run."""
     agent: str | None = None
     seq: int | None = None

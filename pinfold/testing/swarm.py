@@ -167,4 +167,6 @@ class TestSwarm(Swarm):
         if tables.next_wakeups.all(tx, after=0, limit=1):
             return None
         chains, runs = tables.open_chains.all(tx), tables.open_runs.all(tx)
+        if any(run.is_due_a_workflow for run in runs):
+            return None
         return latest, {*(chain.workflow_id for chain in chains), *(run.workflow_id for run in runs)}

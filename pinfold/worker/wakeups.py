@@ -20,8 +20,9 @@ from pinfold.model.chain import Chain
 from pinfold.model.end_users import in_words
 from pinfold.model.guests import host_execution
 from pinfold.model.identity import Standing
-from pinfold.store import cases, tables
-from pinfold.store.records import DeliveryRow, WakeupRow
+from pinfold.model.runs import RunStatus
+from pinfold.store import cases, resumed, tables
+from pinfold.store.records import DeliveryRow, RunRow, WakeupRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.worker.backpressure import LOOK_AGAIN_SECONDS, Backpressure
@@ -33,6 +34,7 @@ _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _BATCH = 50
 _UNLESS_COMPLETED = WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY
+_UNLESS_OPEN = WorkflowIDReusePolicy.ALLOW_DUPLICATE
 
 
 def enforcement_queue(swarm_id: str) -> str:
@@ -95,22 +97,22 @@ class Wakeups:
         if failure:
             raise failure
 
-    async def start_chain(self, chain: Chain, wake: bool) -> None:
+    async def start_chain(self, chain: Chain, wake: bool, *, even_if_completed: bool = False) -> None:
         with suppress(WorkflowAlreadyStartedError):
             await self._temporal.start_workflow(
                 "EnforcementChain",
                 ChainInput(chain=chain.id),
                 id=chain.workflow_id,
                 task_queue=enforcement_queue(self._core.id),
-                id_reuse_policy=_UNLESS_COMPLETED,
+                id_reuse_policy=_UNLESS_OPEN if even_if_completed else _UNLESS_COMPLETED,
                 start_signal="wake" if wake else None,
                 static_summary=summary(
                     "Enforcing {} against {}", chain.rule_name, in_words(chain.agent, chain.acting_for)
                 ),
             )
 
-    async def start_run(self, envelope_id: str, agent: str | None) -> bool:
-        """False if it is held back."""
+    async def start_run(self, envelope_id: str, agent: str | None, *, even_if_completed: bool = False) -> bool:
+        """Starts the run that reads an envelope, if that still waits. False if it is held back."""
 
         def if_due(tx: Transaction) -> DeliveryRow | None:
             delivery = tables.deliveries.get(tx, envelope_id=envelope_id, agent=agent)
@@ -127,9 +129,30 @@ class Wakeups:
                     {"agent": delivery.agent, "envelope": delivery.envelope_id},
                     id=workflow_id(delivery),
                     task_queue=delivery.waiting_for_app,
-                    id_reuse_policy=_UNLESS_COMPLETED,
+                    id_reuse_policy=_UNLESS_OPEN if even_if_completed else _UNLESS_COMPLETED,
                     static_summary=summary("{} reads an envelope from {}", delivery.agent, delivery.heading.sender),
                 )
+        return True
+
+    async def resume(self, run_id: str) -> bool:
+        """Starts the new workflow that a run waits for, if it is due one. False while its workflow id is taken."""
+        run = await self._core.database.aread(partial(tables.runs.get, id=run_id))
+        if not run.is_due_a_workflow:
+            return True
+        try:
+            started = await self._temporal.start_workflow(
+                "AgentRun",
+                {"agent": run.agent, "resume": run.id},
+                id=run.workflow_id,
+                task_queue=run.app,
+                id_reuse_policy=_UNLESS_OPEN,
+                static_summary=summary("A run of {} goes on: {}", run.agent, str(run.resume).replace("_", " ")),
+            )
+        except WorkflowAlreadyStartedError:  # The old one is about to end, or another worker was first.
+            return False
+        # The workflow does this too, but it may fail or be terminated first, and the run must then be closed.
+        first = started.first_execution_run_id or ""
+        await self._core.database.awrite(partial(resumed.note_started, seen=run, first_execution=first))
         return True
 
     def is_held(self, agent: str | None) -> bool:
@@ -150,23 +173,36 @@ class Wakeups:
                 else:
                     # A new chain's workflow reads the store first in any case. A signal would only clutter its story.
                     await self.start_chain(chain, wake=chain.countersigned_at is not None)
+            elif wakeup.kind == "resume":
+                return await self.resume(wakeup.target)
             else:
                 run = await read(partial(tables.runs.get, id=wakeup.target))
                 if host_execution(run.execution):
                     return True  # The workflow is the user's own, and not ours to signal.
-                handle = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.execution)
-                if wakeup.kind == "reply":
-                    await handle.signal("wake")
-                else:
-                    await handle.cancel(reason=await read(partial(_why_cancelled, wakeup.agent, run.end_user)))
+                if wakeup.kind == "cancel":
+                    return await self._cancel(run, wakeup.agent)
+                await self._temporal.get_workflow_handle(run.workflow_id).signal("wake")
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:  # The workflow has ended, so there is nobody to tell.
                 raise
             await confirm(self._core, self._temporal)
         return True
 
+    async def _cancel(self, run: RunRow, evicted: str | None) -> bool:
+        """False while the run has yet to get the workflow that would hear of it."""
+        why = await self._core.database.aread(partial(_why_cancelled, evicted, run.end_user)) if evicted else ""
+        if run.held:
+            text = f"the run was cancelled: {why}".removesuffix(": ")
+            await asyncio.to_thread(self._core.gate.close_orphan, run.id, RunStatus.CANCELLED, text)
+        elif run.resume:
+            return False
+        elif run.status is RunStatus.RUNNING:
+            handle = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.first_execution)
+            await handle.cancel(reason=why)
+        return True
 
-def _why_cancelled(name: str | None, end_user: str | None, tx: Transaction) -> str:
+
+def _why_cancelled(name: str, end_user: str | None, tx: Transaction) -> str:
     agent = tables.agents.get(tx, name=name)
     if agent.status is Standing.ACTIVE and cases.standing(tx, agent, end_user) is Standing.EVICTED:
         return f"{name} was evicted for {'this end user' if end_user else 'work without an end user'}"

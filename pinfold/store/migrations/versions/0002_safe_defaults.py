@@ -1,4 +1,4 @@
-"""A swarm's Temporal namespace, typed answers, how a run ended, and what keeps a call from acting twice."""
+"""A swarm's Temporal namespace, typed answers, how a run ends and resumes, and what keeps a call single."""
 
 import json
 
@@ -17,6 +17,12 @@ def upgrade() -> None:
     op.add_column("prompts", sa.Column("schema_digest", sa.Text))
 
     op.add_column("runs", sa.Column("ending", sa.Text))
+    op.add_column("runs", sa.Column("resume", sa.Text))
+    op.add_column("runs", sa.Column("resumed_as", sa.Text))
+    op.add_column("runs", sa.Column("held", sa.Boolean))
+    op.add_column("deliveries", sa.Column("held", sa.Boolean))
+    # A guest run's workflow is the user's own, and goes on as it is.
+    op.execute("UPDATE runs SET resume = 'format_1' WHERE finished_at IS NULL AND substr(execution, 1, 6) <> 'guest:'")
     op.create_table(
         "refused_runs",
         sa.Column("id", sa.Text, primary_key=True),
