@@ -27,7 +27,8 @@ class Listener(ABC):
     """Is told of the answer to one request."""
 
     @abstractmethod
-    def answered(self, status: int) -> None: ...
+    def answered(self, status: int, headers: Any) -> None:
+        """`headers` is the client's own kind of mapping."""
 
     @abstractmethod
     def heard(self, piece: bytes) -> None:
@@ -95,7 +96,7 @@ def _httpx_body(request: Any) -> bytes | None:
 def _overheard(response: Any, listener: Listener | None) -> Any:
     if listener is None:
         return response
-    listener.answered(response.status_code)
+    listener.answered(response.status_code, response.headers)
     if response.is_stream_consumed:
         listener.heard(response.content)
         listener.ended()
@@ -137,7 +138,7 @@ async def _aiohttp(watcher: Watcher, native: Native, request: Any, connection: A
         del response.start
         started = await response.start(connection)
         if listener:
-            listener.answered(response.status)
+            listener.answered(response.status, response.headers)
         return started
 
     response.start = start
@@ -158,7 +159,7 @@ def _urllib(watcher: Watcher, native: Native, handler: Any, http_class: Any, req
 
 def _with_status(response: Any, listener: Listener | None) -> Any:
     if listener:
-        listener.answered(response.status)
+        listener.answered(response.status, response.headers)
     return response
 
 

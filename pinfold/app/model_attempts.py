@@ -18,6 +18,7 @@ from urllib.parse import unquote, urlsplit
 
 from pinfold.app import http_hooks
 from pinfold.app.acting import holding
+from pinfold.app.model_retries import Rejection
 from pinfold.app.provider_tools import Offered, refuse_provider_tools
 from pinfold.app.token_usage import Answer, Cost, estimate
 from pinfold.model.errors import Invalid
@@ -64,6 +65,16 @@ class _Refused(BaseException):
     """Unwinds a provider's client, which would take an `Exception` for a broken connection and try again."""
 
 
+@dataclass(frozen=True)
+class Briefing:
+    """What the gate says before an attempt."""
+
+    advice: list[str]
+    """To add to the model's instructions."""
+    counted: bool
+    """Whether a budget counts its tokens."""
+
+
 @dataclass
 class _Exchange(http_hooks.Listener):
     """One request to a model, and as much of its answer as has come."""
@@ -73,11 +84,12 @@ class _Exchange(http_hooks.Listener):
     request: dict[str, Any]
     on_end: Callable[[], None]
     status: int | None = None
+    headers: Any = None
     pieces: list[bytes] | None = None
     """None if the HTTP client does not show the answer."""
 
-    def answered(self, status: int) -> None:
-        self.status = status
+    def answered(self, status: int, headers: Any) -> None:
+        self.status, self.headers = status, headers
 
     def heard(self, piece: bytes) -> None:
         if self.pieces is None:
@@ -94,6 +106,7 @@ class Attempt:
     asked: Any
     """The conversation, for an estimate where no request is seen."""
     offered: Offered | None
+    advice: list[str]
     counted: bool
     """Whether a budget counts its tokens."""
     _exchanges: list[_Exchange] = field(default_factory=list)
@@ -130,7 +143,7 @@ class Attempt:
                 yield exchange
         except BaseException as error:
             if _was_not_sent(error):
-                exchange.answered(0)
+                exchange.answered(0, None)
             raise
 
     def _check(self, path: str, body: bytes | None) -> dict[str, Any] | None:
@@ -162,6 +175,11 @@ class Attempt:
             if body and is_stream and not _LAST_EVENT.search(body):
                 raise Unfinished
 
+    def rejection(self) -> Rejection | None:
+        """The answer to the latest request, if that was an error."""
+        last = self._exchanges[-1] if self._exchanges else None
+        return Rejection.of(last.status, last.headers) if last and (last.status or 0) >= 400 else None
+
     def cost(self) -> Cost:
         """Of all its requests so far. The provider's own count is preferred, then the adapter's, then an estimate."""
         cost, unread, has_answer = Cost(), [], self._delegated
@@ -191,14 +209,15 @@ async def attempting(
     """Goes around one attempt at a model call, and charges its tokens to the acting agent however it ends.
 
     `asked` is the conversation, or None for a scripted model. `call` is the same for every attempt at one answer.
+    Raises `Denied` if the agent is stopped or its tokens are used up.
     Raises `Invalid`, and sends nothing, if a request would let the provider run a tool that was not `offered`.
     """
     http_hooks.install()
     if outer := _ATTEMPT.get(None):
         outer._delegated = True
     failure: BaseException | None = None
-    async with now.metering(call, lambda: estimate(asked).tokens) as counted:
-        attempt = Attempt(speaker, asked, offered, counted)
+    async with now.metering(call, lambda: estimate(asked).tokens) as briefing:
+        attempt = Attempt(speaker, asked, offered, briefing.advice, briefing.counted)
         try:
             with holding(_ATTEMPT, attempt), holding(_SENDING, None), holding(http_hooks.WATCHER, attempt.sending):
                 yield attempt
@@ -208,7 +227,7 @@ async def attempting(
             failure = error
         if isinstance(failure, TimeoutError | asyncio.CancelledError) and not attempt._exchanges:
             attempt._may_be_billed = True
-        if counted:
+        if attempt.counted:
             await asyncio.shield(_charge(now, attempt))
     if attempt._refusal and not isinstance(failure, asyncio.CancelledError):
         raise attempt._refusal from None  # Whatever the client has made of it.

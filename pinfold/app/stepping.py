@@ -1,15 +1,19 @@
-"""Acting for a framework whose loop cannot run inside a workflow, and which so marks its own steps."""
+"""What an agent's code takes steps with, and the one path that every framework's model calls take."""
 
 import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, cast
 
 from pinfold.app.acting import Acting, acting, acting_or_none
-from pinfold.app.model_attempts import attempting
-from pinfold.model.errors import Denied, Invalid, PinfoldError
+from pinfold.app.model_attempts import Attempt, Briefing, attempting
+from pinfold.app.model_retries import LONGEST_RETRY_AFTER_SECONDS, Rejection
+from pinfold.app.provider_tools import Offered
+from pinfold.model.errors import Denied, Invalid, PinfoldError, message_of
+from pinfold.model.outcomes import note_doubt
 from pinfold.model.raised import ascribe
 from pinfold.model.times import format_duration
 
@@ -17,9 +21,8 @@ Say = Callable[[str], None]
 """Takes a model's next words. It does not block, and works from any thread."""
 ModelCall = Callable[[list[str], Say | None], Awaitable[Any]]
 """Takes the advice to add to the instructions, and gives the model's answer as JSON. Given a `Say`, it streams."""
-
-_PASSING_CLIENT_ERRORS = (408, 409, 429)
-_LONGEST_PAUSE_SECONDS = 30
+Offering = Callable[[], AbstractAsyncContextManager[Offered | None]]
+"""Goes around each attempt. It has the gate judge the tools that the provider would run, and then records their use."""
 
 
 class Stepping(Acting):
@@ -43,16 +46,12 @@ class Stepping(Acting):
         """Ends the run with this error, whatever the framework catches."""
 
     @abstractmethod
-    async def advice(self) -> list[str]:
-        """What to tell the agent's model. Raises `Denied` if the agent is stopped."""
-
-    @abstractmethod
     async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
         """Charges the budgets that count tokens. An `estimated` number is marked so on its receipt."""
 
     @abstractmethod
-    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
-        """Around one attempt at the model call `call`, and its charge. It gives whether a budget counts tokens.
+    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[Briefing]:
+        """Around one attempt at the model call `call`, and its charge. Raises `Denied` if the agent is stopped.
 
         An earlier attempt whose worker died is charged `estimate()`.
         """
@@ -70,43 +69,77 @@ class Stepping(Acting):
         guarded: bool = False,
         speech: str | None = None,
         asked: Any = None,
+        offering: Offering = nullcontext,
     ) -> Any:
-        """A step named by its place among the speaker's. Calls that can overtake each other need an `intent`.
+        """Makes a model call as a step, and gives the JSON that `call` gave. It halts an agent that is stopped.
 
-        An output guardrail will judge a `guarded` answer. Calls with the same `speech` are attempts at one answer.
-        `asked` is the conversation, from which tokens are estimated if need be, or None for a scripted model.
+        Raises the last attempt's error. A `PinfoldError` from `call` is not tried again.
+        `intent` names the conversation, without instructions, model or tools: an answer stands for the same `speaker`
+        and `intent`. An output guardrail will judge a `guarded` answer. Calls with the same `speech` are attempts at
+        one answer. `asked` is all that is sent, from which tokens are estimated if need be, or None for a script.
         """
         speech = speech or self.steps.name("speech", speaker, *intent)
-        ask = partial(self._ask_model, partial(self._ask_model_once, speaker, call, speech, guarded, asked))
-        return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), ask)
+        question = _Question(speaker, call, guarded, speech, asked, offering)
+        return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), partial(_answer, question))
 
-    async def _ask_model(self, once: Callable[[], Awaitable[Any]]) -> Any:
-        for retries in range(self.settings.model_attempts - 1):
-            try:
-                return await once()
-            except Exception as error:
-                if not _may_pass(error):
-                    raise
-            await asyncio.sleep(min(2**retries, _LONGEST_PAUSE_SECONDS))
-        return await once()
 
-    async def _ask_model_once(self, speaker: str, call: ModelCall, speech: str, guarded: bool, asked: Any) -> Any:
+@dataclass(frozen=True)
+class _Question:
+    speaker: str
+    call: ModelCall
+    guarded: bool
+    speech: str
+    asked: Any
+    offering: Offering
+
+
+async def _answer(question: _Question) -> Any:
+    now = cast(Stepping, acting())  # As the step itself, which then has the charge's receipt.
+    attempts = 0
+    while True:
+        attempts, attempt = attempts + 1, None
         try:
-            advice = await self.advice()
-        except Denied as stopped:
-            self.halt(stopped)
-        # As the step itself, whose activity then returns the charge's receipt.
-        async with attempting(cast(Stepping, acting()), speaker, asked, speech):
-            limit = asyncio.timeout(self.settings.model_timeout.total_seconds())
-            try:
-                async with self.speaking(speaker, speech, guarded) as say, limit:
-                    return await call(advice, say)
-            except Exception as error:
-                failure = error
-                if limit.expired():
-                    failure = TimeoutError(f"no answer came within {format_duration(self.settings.model_timeout)}")
-                ascribe(failure, f"the model of {speaker}")
-                raise failure from failure.__cause__
+            async with attempting(now, question.speaker, question.asked, question.speech) as attempt:
+                return await _try(now, question, attempt)
+        except Exception as error:
+            if attempt is None and isinstance(error, Denied):
+                now.halt(error)
+            rejection = Rejection.behind(error, attempt.rejection() if attempt else None)
+            pause = rejection.pause(error, attempts) if attempts < now.settings.model_attempts else None
+            if pause is None:
+                _describe(error, question.speaker, rejection)
+                raise
+        await asyncio.sleep(pause)
+
+
+async def _try(now: Stepping, question: _Question, attempt: Attempt) -> Any:
+    """Only the model's own time counts against the timeout, and none that is spent waiting for the store."""
+    timeout = now.settings.model_timeout
+    async with (
+        question.offering() as attempt.offered,
+        now.speaking(question.speaker, question.speech, question.guarded) as say,
+    ):
+        limit = asyncio.timeout(timeout.total_seconds())
+        try:
+            async with limit:
+                return await question.call(attempt.advice, say)
+        except Exception:
+            if limit.expired():
+                raise TimeoutError(f"no answer came within {format_duration(timeout)}") from None
+            raise
+
+
+def _describe(error: Exception, speaker: str, rejection: Rejection) -> None:
+    """Adds what the error does not say itself. It stays the error that the user's code expects to catch."""
+    if isinstance(error, PinfoldError):
+        return
+    facts = []
+    if rejection.status and str(rejection.status) not in message_of(error):
+        facts.append(f"status {rejection.status}")
+    if rejection.asks_too_long_a_wait:
+        facts.append(f"asked to wait {rejection.retry_after:,.0f} s, and {LONGEST_RETRY_AFTER_SECONDS} s is the most")
+    ascribe(error, f"the model of {speaker}" + (f" ({'; '.join(facts)})" if facts else ""))
+    note_doubt(error)  # A tool or a sub-agent whose model timed out may have acted by then.
 
 
 def stepping() -> Stepping | None:
@@ -118,9 +151,3 @@ def stepping() -> Stepping | None:
         "a graph, a crew, or a model or tool of theirs cannot run in workflow code, such as a plain agent's body",
         "Make it an agent of the app and `pinfold.ask` it, or run it inside a tool.",
     )
-
-
-def _may_pass(error: Exception) -> bool:
-    status = getattr(error, "status_code", None)
-    refused = isinstance(status, int) and 400 <= status < 500 and status not in _PASSING_CLIENT_ERRORS
-    return not (refused or isinstance(error, PinfoldError))

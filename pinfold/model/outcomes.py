@@ -71,6 +71,7 @@ _MCP_CUT_OFF = {
     "MCPError": (408, -32000, -32001, -32600, -32603, -32700),
 }
 _MYSQL_CUT_OFF = (2006, 2013)
+_IN_DOUBT = "__pinfold_in_doubt__"
 
 
 def may_have_taken_effect(error: BaseException) -> bool:
@@ -83,6 +84,11 @@ def may_have_taken_effect(error: BaseException) -> bool:
         if id(each) in seen or isinstance(each, NoEffect):
             continue
         seen.add(id(each))
+        if (is_in_doubt := vars(each).get(_IN_DOUBT)) is not None:
+            if is_in_doubt:
+                return True
+            pending += [(each.__context__, False)] if each.__context__ else []
+            continue
         if isinstance(each, OutcomeUnknown) or _has_cut_off_code(each) or _is_unread_answer(each):
             return True
         # httpx's `ConnectTimeout` wraps a plain `TimeoutError`, and OpenAI's `APITimeoutError` may wrap that.
@@ -97,6 +103,11 @@ def may_have_taken_effect(error: BaseException) -> bool:
         held = [part for part in _parts(each) if isinstance(part, BaseException)]
         pending += [(inner, is_in_connect_error) for inner in (*held, *_wrapped(each))]
     return False
+
+
+def note_doubt(error: BaseException) -> None:
+    """Keeps what `may_have_taken_effect` says on the error itself, since a journal does not keep its chain."""
+    vars(error)[_IN_DOUBT] = may_have_taken_effect(error)
 
 
 @contextmanager

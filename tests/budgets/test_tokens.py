@@ -2,6 +2,7 @@ import pytest
 
 from pinfold import ConstitutionDenied
 from pinfold.app.acting import Caller
+from pinfold.app.model_attempts import current_attempt
 from pinfold.model.errors import Unavailable
 from pinfold.swarm.direct import Direct
 from tests.budgets.support import pay, spent
@@ -12,6 +13,10 @@ pytestmark = pytest.mark.asyncio
 
 def acting(rig, run=None):
     return Direct.of(rig.core, Caller(agent="alice", run=run), "root")
+
+
+async def uncounted(advice, say):
+    return "Ten."
 
 
 async def test_the_answer_that_reaches_the_limit_is_the_last(rig):
@@ -29,9 +34,10 @@ async def test_the_answer_that_reaches_the_limit_is_the_last(rig):
     assert (len(asked), refused.value.deny_reason) == (2, "budget_exceeded")
     uses = [(use.evidence["charged"], use.evidence.get("used_up")) for use in rig.receipts("model.use")]
     assert uses == [({"words": 50}, None), ({"words": 50}, ["words"])]
-    assert (await acting(rig, rig.run_for("customer-2")).advice(), pay(rig, run=first.caller.run)) == ([], "allow")
+    assert await acting(rig, rig.run_for("customer-2")).ask_model("alice", uncounted) == "Ten."
+    assert pay(rig, run=first.caller.run) == "allow"
     rig.wait("1h")
-    assert await first.advice() == []
+    assert await first.ask_model("alice", uncounted) == "Ten."
 
 
 @on_sqlite
@@ -61,5 +67,9 @@ async def test_an_answer_is_charged_once_though_the_gates_reply_is_lost(rig, mon
 async def test_nothing_is_written_unless_a_budget_counts_tokens(rig):
     rig.budget(calls="count: calls, per: swarm")
     before = rig.everything()
-    await acting(rig).count_tokens(7)
+
+    async def model(advice, say):
+        current_attempt().report(7, "Ten.")
+
+    await acting(rig).ask_model("alice", model)
     assert rig.everything() == before

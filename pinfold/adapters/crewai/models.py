@@ -37,6 +37,7 @@ from pinfold.adapters.crewai.streaming import can_stream, streamed
 from pinfold.adapters.crewai.usage import counted
 from pinfold.adapters.crewai.work import current_work, now, settle
 from pinfold.app.model_attempts import Unfinished, current_attempt
+from pinfold.app.model_retries import Rejection
 from pinfold.app.stepping import Say
 from pinfold.app.threads import invoke
 from pinfold.model.errors import Invalid
@@ -142,8 +143,6 @@ class SteppedLLM(BaseLLM):
         except Exception as error:
             if fault := _fault(error, options):
                 return {"fault": fault, "text": str(getattr(error, "model" if fault == "empty" else "reason", error))}
-            if (status := _status(error)) and not hasattr(error, "status_code"):
-                error.status_code = status  # type: ignore[attr-defined]  # By which a refusal is not tried again.
             raise
 
     def _ask_provider(self, messages: list[Any], request: _Request, narrator: Narrator | None) -> dict[str, Any]:
@@ -205,19 +204,8 @@ def _fault(error: Exception, options: dict[str, Any]) -> str | None:
     for fault in ("empty", "blocked", "aborted"):
         if isinstance(error, _HANDLED[fault]):
             return fault
-    misfit = isinstance(error, ValidationError) or _status(error) == 400
+    misfit = isinstance(error, ValidationError) or Rejection.behind(error).status == 400
     return "unstructured" if misfit and options.get("response_model") else None
-
-
-def _status(error: BaseException) -> int | None:
-    """Each provider's client keeps it elsewhere, and CrewAI rewords some of their errors."""
-    for each in (error, error.__cause__):
-        response = getattr(each, "response", None)
-        from_aws = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
-        for status in (getattr(each, "status_code", None), getattr(response, "status_code", None), from_aws):
-            if isinstance(status, int):
-                return status
-    return None
 
 
 def _as_json(answer: Any) -> dict[str, Any]:
