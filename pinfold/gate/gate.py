@@ -167,20 +167,21 @@ class Gate:
 
         Raises `Denied` for an agent that is stopped, altogether or for the run's end user.
         """
+        return self.before_model_call(name, run)[0]
 
-        def read(tx: Transaction) -> list[str]:
+    def before_model_call(self, name: str, run: str | None) -> tuple[list[str], bool]:
+        """The agent's `advice`, and whether a budget counts its tokens, in one read. Raises `Denied`."""
+
+        def read(tx: Transaction) -> tuple[list[str], bool]:
             agent = tables.agents.find(tx, name=name) or no_such_agent(tx, name)
             end_user = tables.runs.get(tx, id=run).end_user if run and agent.cases else None
             if denial := standing_denial(tx, agent, end_user):
                 raise denial.error()
             budgeting.check_tokens(tx, self._constitution, agent, run)
-            return [chain.advice for chain in cases.open_chains(tx, name, end_user) if chain.advice]
+            advice = [chain.advice for chain in cases.open_chains(tx, name, end_user) if chain.advice]
+            return advice, bool(budgeting.token_budgets(tx, self._constitution))
 
         return self._database.read(read)
-
-    def counts_tokens(self) -> bool:
-        """Whether a budget is to be told of a model's answers."""
-        return bool(self._database.read(lambda tx: budgeting.token_budgets(tx, self._constitution)))
 
     def _submit(self, requests: Sequence[tuple[Request, Content | None, Content | None]]) -> list[Verdict]:
         # 1. Authenticate, before any lock is taken.

@@ -35,7 +35,7 @@ async def metering(direct: "Direct", call: str, estimate: Callable[[], int]) -> 
     gate, caller = direct.core.gate, direct.caller
 
     def read() -> Briefing:
-        advice, counted = gate.advice(caller.agent, caller.run), gate.counts_tokens()
+        advice, counted = gate.before_model_call(caller.agent, caller.run)
         return Briefing([f"Advice from the swarm's operator: {text}" for text in advice], counted)
 
     briefing = await patiently(read, _waiting_for_store(direct).patience)
