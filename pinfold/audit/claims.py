@@ -59,6 +59,7 @@ BASES: dict[str, Basis] = {
     Kind.RUN_START: Basis(("run_start",)),
     Kind.RUN_FINISH: Basis(("run_finish",), needless=lambda evidence: True),
     Kind.RUN_RETRY: Basis(("run_retry",), _OPERATOR),
+    Kind.HOLD_END: Basis(("hold_end",), _OPERATOR, about="agent"),
     Kind.INPUT_REQUEST: Basis(("input_request",)),
     Kind.INPUT_ANSWER: Basis(("input_answer",), _OPERATOR),
     Kind.ATTESTATION_ISSUE: Basis(("attestation",)),
@@ -88,11 +89,13 @@ _ECHOED = frozenset(
         "estimated",
         "guardrail",
         "happened",
+        "held",
         "host",
         "name",
         "parent",
         "person",
         "prompt",
+        "resumed",
     }
     | {"purpose", "replaces", "retried", "roles", "stage", "status", "subject", "tag", "tier", "tool"}
 )

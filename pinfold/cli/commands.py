@@ -107,6 +107,7 @@ _add(
         "erase": erasing.erase,
         "backup": backups.backup,
         "restore": backups.restore,
+        "held": backups.held,
         "move": backups.move,
         "bind": binding.bind,
         "console": console.console,

@@ -80,6 +80,8 @@ def list_runs(
         _run_table(out, found[-limit:])
     if len(found) > limit:
         out.note(f"These are only the latest {limit}. Raise --limit for more.")
+    if any(each.held for each in found):
+        out.note("Held runs were open in the backup that this swarm was restored from. See `pinfold held`.")
     for call in unknown:
         for line in ("", *unknown_outcome_lines(call)):
             (out.note if as_json else out.say)(line)
@@ -91,7 +93,7 @@ def _run_table(out: Output, runs: "list[RunInfo]") -> None:
         "STARTED": [when(each.started_at) for each in runs],
         "AGENT": [each.agent for each in runs],
         "END USER": [each.on_behalf_of or "-" for each in runs],
-        "STATUS": [str(each.status) for each in runs],
+        "STATUS": ["held" if each.held else str(each.status) for each in runs],
         "ERROR": [each.error or "" for each in runs],
     }
     if not any(each.on_behalf_of for each in runs):

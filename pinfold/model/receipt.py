@@ -37,6 +37,7 @@ class ReceiptKind(StrEnum):
     RUN_START = "run.start"
     RUN_FINISH = "run.finish"
     RUN_RETRY = "run.retry"
+    HOLD_END = "hold.end"
     INPUT_REQUEST = "input.request"
     INPUT_ANSWER = "input.answer"
     ATTESTATION_ISSUE = "attestation.issue"

@@ -123,6 +123,17 @@ class RunRetry(Request):
     """A tool whose error ended it may be called anew, though it is not idempotent."""
 
 
+class HoldEnd(Request):
+    """The operator lets a run or an envelope that is held since a restore go on, or cancels it."""
+
+    type: Literal["pinfold.hold_end"] = "pinfold.hold_end"
+    held: Name
+    """The run, or the receipt of the envelope's delivery."""
+    agent: Name
+    envelope: Digest | None = None
+    resumed: bool
+
+
 class GuardrailTrip(Request):
     type: Literal["pinfold.guardrail_trip"] = "pinfold.guardrail_trip"
     guardrail: Name

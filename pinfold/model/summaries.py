@@ -196,6 +196,10 @@ WORDS: dict[ReceiptKind, Callable[[str, Evidence], str]] = {
     ),
     K.RUN_START: lambda who, e: f"{who} started a run of {e['app']}{', for a message' if 'envelope' in e else ''}",
     K.RUN_RETRY: lambda who, e: f"the operator had {who}'s run go on, after it had ended as {e['was']}",
+    K.HOLD_END: lambda who, e: (
+        f"after a restore, the operator {'resumed' if e['resumed'] else 'cancelled'} "
+        + (f"a message to {who}" if "envelope" in e else f"{who}'s run")
+    ),
     K.RUN_FINISH: lambda who, e: f"{who}'s run ended as {e['status']}",
     K.INPUT_REQUEST: lambda who, e: f"{who} put a question to a person",
     K.INPUT_ANSWER: lambda who, e: f"{_orderer(e)} answered {who}'s question",

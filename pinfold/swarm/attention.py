@@ -7,7 +7,7 @@ from sqlalchemy import Integer, bindparam, func, select
 from pinfold.model.calls import CallState
 from pinfold.model.chain import Chain
 from pinfold.rules.enforcement import awaits_countersign
-from pinfold.store import approvals, tables
+from pinfold.store import approvals, holds, tables
 from pinfold.store.statements import Query
 from pinfold.store.transaction import Transaction
 
@@ -29,6 +29,8 @@ class Needs:
     unknown_outcomes: int
     prompts: int
     quarantines: int
+    held: int
+    """Runs and envelopes, since a restore."""
 
     @property
     def total(self) -> int:
@@ -41,6 +43,7 @@ def needs(tx: Transaction) -> Needs:
         unknown_outcomes=_unknown.one(tx),
         prompts=len(tables.open_prompts.all(tx)),
         quarantines=_quarantines.one(tx),
+        held=sum(holds.count(tx)),
     )
 
 

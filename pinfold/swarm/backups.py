@@ -18,9 +18,9 @@ from pinfold.model.documents import LOG, OPERATOR
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.settings import Settings
 from pinfold.remote.folders import Folder, joined_names
-from pinfold.store import copying, tables
+from pinfold.store import copying, holds, tables
 from pinfold.store.database import Database
-from pinfold.store.transaction import Transaction
+from pinfold.store.transaction import SWARM, Transaction
 from pinfold.swarm.core import STORE, Core, home_of, keyring_of, location_of
 from pinfold.swarm.exporting import verify
 
@@ -52,7 +52,7 @@ def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None
             for name, source in places.items():
                 _copy_secrets(source, draft / name)
         with _opened(draft) as kept:
-            _unbind(kept)
+            set_apart(kept)
             size, damage = kept.sequencer.catch_up(), None
             _check_keys(kept)
             try:
@@ -70,6 +70,8 @@ def back_up(core: Core, folder: Path, with_keys: bool, progress: Progress | None
 
 def restore(folder: Path, settings: Settings, progress: Progress | None) -> Report:
     """Into a home or a database that has no swarm. Nothing is restored unless the backup's log verifies.
+
+    Its open runs and waiting mail are held.
 
     The swarm appears in the last commit, after its keys, so one that was cut short can be run again.
     """
@@ -93,11 +95,35 @@ def restore(folder: Path, settings: Settings, progress: Progress | None) -> Repo
         except (Invalid, Unavailable) as error:
             advice = "Nothing was restored. Name a sound folder that `pinfold backup` made."
             raise Invalid(error.message.replace(str(scratch), str(folder)), advice) from None
-        _unbind(kept)
+        set_apart(kept)
         for name, place in _secrets(settings).items():
             _copy_secrets(folder / name, place)
         copying.copy(kept.database, target, progress)
     return report
+
+
+def restore_in_place(settings: Settings, progress: Progress | None) -> Report:
+    """For a store that the database's own tools have restored. It needs the operator's key, as `bind` does."""
+    core = Core.open(settings)
+    with closing(core.database):
+        core.authors.current(OPERATOR)
+        set_apart(core)
+        return verify(core, progress=progress)
+
+
+def set_apart(copy: Core) -> None:
+    """Makes a copy of a store safe to start workers on, though the original may have gone on since.
+
+    It is bound to no Temporal, so it never runs or closes anything in the original's namespace, and its open runs and
+    waiting mail are held.
+    """
+
+    def write(tx: Transaction) -> None:
+        tx.lock([SWARM])
+        tables.swarm.update(tx, {"id": copy.id}, temporal=binding_of_a_copy())
+        holds.hold_everything(tx)
+
+    copy.database.write(write)
 
 
 def move(core: Core, url: str, progress: Progress | None) -> Report:
@@ -169,11 +195,6 @@ def _check_no_tool_runs(tx: Transaction) -> None:
     for call in [*tables.calls.all(tx, state=CallState.CLAIMED), *overdue]:
         if call.on_retry == "refuse" and call.result_status is None and reason_to_doubt(call, tx.now):
             raise Invalid(f"{call.agent} is calling {call.tool}", "Stop the workers first; they wait for their tools.")
-
-
-def _unbind(copy: Core) -> None:
-    """So that a copy never runs or closes anything in the original's Temporal namespace."""
-    copy.database.write(lambda tx: tables.swarm.update(tx, {"id": copy.id}, temporal=binding_of_a_copy()))
 
 
 @contextmanager

@@ -31,6 +31,7 @@ from pinfold.swarm.core import Core
 from pinfold.swarm.erasure import Erasure
 from pinfold.swarm.exporting import Exporting
 from pinfold.swarm.handle import AgentHandle
+from pinfold.swarm.holds import Holds
 from pinfold.swarm.invitations import Invitations
 from pinfold.swarm.listing import listing, receipt_filter
 from pinfold.swarm.logged import Logged
@@ -42,7 +43,7 @@ from pinfold.swarm.witnessed import Witnessed
 
 
 @refusing_bad_identifiers
-class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure):
+class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Rotation, Erasure, Holds):
     """Methods that change the swarm need the operator's key, and return once the change is on disk.
 
     `on_behalf_of` is always an end user's id, or the pseudonym that receipts have for it.

@@ -124,6 +124,8 @@ class RunInfo(Frozen):
     finished_at: datetime | None
     error: str | None
     unknown_calls: tuple[str, ...]
+    held: bool
+    """It is open, and waits for the operator since a restore."""
 
 
 def agent_info(tx: Transaction, agent: AgentRow, end_user: str | None = None) -> AgentInfo:
@@ -182,7 +184,7 @@ def expand(tx: Transaction, reference: str, holder: str) -> str:
 def run_info(tx: Transaction, run: RunRow) -> RunInfo:
     failure = run.result_digest if run.status is not RunStatus.COMPLETED else None
     return RunInfo(
-        **{name: getattr(run, name) for name in RunInfo.model_fields if name in vars(run)},
+        **{name: getattr(run, name) for name in RunInfo.model_fields if name in vars(run)} | {"held": bool(run.held)},
         error=failure and tables.get_content(tx, failure).value,
         unknown_calls=tuple(call.id for call in tables.calls.all(tx, state=CallState.UNKNOWN, run=run.id)),
     )

@@ -24,7 +24,7 @@ from pinfold.model.identity import Standing
 from pinfold.model.showing import counted
 from pinfold.model.summaries import listed
 from pinfold.store import announcements, log, pressure, tables, witnesses
-from pinfold.swarm import attention, logged, orders, versions
+from pinfold.swarm import attention, holds, logged, orders, versions
 from pinfold.swarm.core import Core
 from pinfold.worker.wakeups import enforcement_queue
 
@@ -197,5 +197,7 @@ def _people(core: Core) -> Iterator[_Said]:
     ):
         if count:
             yield "warning", f"{counted(count, what)} waiting for a person", f"See `{advice}`."
+    if held := core.database.read(holds.in_words):
+        yield "warning", f"held since a restore: {held}", "See `pinfold held`."
     if not needs.total:
         yield "ok", "nothing waits for a person", ""

@@ -19,6 +19,7 @@ from pinfold.client import connection
 from pinfold.client.client import Client, RunHandle, RunOptions
 from pinfold.client.connection import Announcement
 from pinfold.model.errors import Invalid, Unavailable
+from pinfold.swarm import holds
 from pinfold.swarm.apply import apply
 from pinfold.swarm.core import Core
 from pinfold.swarm.swarm import Swarm, core_of
@@ -126,6 +127,8 @@ async def start(
         ui_url = server.ui_url if server else joined.ui_url if joined else None
         has_worker = joined is None or app not in (None, joined.app)
         if has_worker:
+            if held := await core.database.aread(holds.in_words):
+                logger.warning("Held since a restore: %s. See `pinfold held`.", held)
             await _start_workers(core, temporal, catalog, stack, notify)
         if server and purpose == "up":
             sharing.announce(core.home, Announcement(address=server.address, ui_url=ui_url, app=app), stack)

@@ -130,6 +130,7 @@ DOCUMENTS = {
     calls.Resolution: request({"call": digests, "happened": flags}),
     runs.RunStart: request({"app": names, "origin_digest": digests}, envelope=digests),
     runs.RunRetry: request({"retried": names, "resets": names}),
+    runs.HoldEnd: request({"held": names, "agent": names, "resumed": flags}, envelope=digests),
     runs.RunFinish: request({"status": st.sampled_from(runs.RunStatus), "result_digest": digests}),
     runs.GuardrailTrip: request({"guardrail": names, "stage": names}),
     runs.InputRequest: request({"payload_digest": digests}),

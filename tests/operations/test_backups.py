@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 import pinfold
+from pinfold.model.calls import CallState
 from pinfold.model.settings import Settings
 from pinfold.store import chunks, log, tables
 from pinfold.swarm import backups
@@ -37,6 +38,11 @@ async def test_a_restored_swarm_is_the_same_and_its_log_goes_on(rig, tmp_path, p
     with restored(tmp_path / "backup", tmp_path / "new", postgres.new_database() * (target != "sqlite")) as swarm:
         after = rows(swarm)
         assert [replace(row, temporal=None) for row in after.pop("swarm")] == before.pop("swarm")
+        assert after.pop("runs") == [replace(row, held=True, resume="restored") for row in before.pop("runs")]
+        assert after.pop("calls") == [
+            replace(row, state=CallState.UNKNOWN) if row.state is CallState.CLAIMED else row
+            for row in before.pop("calls")
+        ]
         assert after == before | {"log_holes": []}
         await swarm.agent("alice").send("carol", "still here")
         swarm.add_agent("newcomer")
@@ -190,7 +196,7 @@ def test_the_commands_refuse_to_lose_anything(cli, team, project, postgres, monk
         (project / "damaged" / "store.db").write_bytes(junk)
         said = cli("restore", "damaged", code=1).err
         assert ("Nothing was restored" in said, "partial" in said) == (True, False)
-    assert cli("restore", "monday", "--json").json == {"id": made["id"], "receipts": made["receipts"]}
+    assert cli("restore", "monday", "--json").json == {"id": made["id"], "receipts": made["receipts"], "held": False}
     assert cli("move", postgres.new_database(), "--json").json["receipts"] == made["receipts"]
     monkeypatch.setenv("PINFOLD_HOME", str(project / "bare"))
     assert "The backup has no keys" in cli("restore", "keyless").out
