@@ -1,7 +1,8 @@
 """An OpenAI-compatible server on loopback, for the Responses API and chat completions, whose answers a test chooses.
 
 An answer is `saying(...)`, `calling(...)`, a list of those, `failing(status)`, any `(status, body)`, or one of these
-in `Held(...)` or `Broken(...)`. A request with `stream: true` is answered in server-sent events, a word to a delta.
+in `Held(...)`, `Broken(...)` or `Headed(...)`. A request with `stream: true` is answered in server-sent events, a word
+to a delta.
 """
 
 import hashlib
@@ -66,6 +67,14 @@ class Broken:
     answer: object
     after: int = 0
     quietly: bool = False
+
+
+@dataclass(frozen=True)
+class Headed:
+    """An answer with these headers, in place of the one that asks for a retry after a millisecond."""
+
+    answer: object
+    headers: dict
 
 
 def deltas(text):
@@ -240,6 +249,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         request.path = self.path
         answer = self.server.answer(request)
+        self.more_headers = {"retry-after-ms": "1"}
+        if isinstance(answer, Headed):
+            answer, self.more_headers = answer.answer, answer.headers
         stop = answer if isinstance(answer, Held | Broken) else None
         status, body = _render(request, stop.answer if stop else answer)
         streams = request.get("stream") and isinstance(body, dict) and ("choices" in body or "output" in body)
@@ -260,7 +272,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_head(self, status, headers):
         self.send_response(status)
-        for name, value in {**headers, "retry-after-ms": "1", "connection": "close"}.items():
+        for name, value in {**headers, **self.more_headers, "connection": "close"}.items():
             self.send_header(name, value)
         self.end_headers()
 
