@@ -8,7 +8,18 @@ if TYPE_CHECKING:
     from pinfold.activities.codec import encrypted
     from pinfold.adapters.temporal.adapter import Activities
     from pinfold.app.app import App
-    from pinfold.app.verbs import ask, attest, call, capability_required, current, resource, send, sleep
+    from pinfold.app.verbs import (
+        ask,
+        attest,
+        call,
+        capability_required,
+        current,
+        once,
+        resource,
+        send,
+        sleep,
+        start_over,
+    )
     from pinfold.audit.bundle import verify_bundle
     from pinfold.client.client import Client, RunHandle, RunOptions, connect
     from pinfold.client.shared import stream
@@ -25,6 +36,7 @@ if TYPE_CHECKING:
         NoReply,
         PinfoldError,
         RunCancelled,
+        RunDiverged,
         RunFailed,
         ToolFailed,
         Unavailable,
@@ -72,6 +84,7 @@ __all__ = [
     "Recipient",
     "Remote",
     "RunCancelled",
+    "RunDiverged",
     "RunFailed",
     "RunHandle",
     "RunOptions",
@@ -88,11 +101,13 @@ __all__ = [
     "current",
     "encrypted",
     "join",
+    "once",
     "resource",
     "run",
     "send",
     "serve",
     "sleep",
+    "start_over",
     "stream",
     "up",
     "verify_bundle",
@@ -103,7 +118,7 @@ _MODULES = {
     "activities.codec": "encrypted",
     "adapters.temporal.adapter": "Activities",
     "app.app": "App",
-    "app.verbs": "ask attest call capability_required current resource send sleep",
+    "app.verbs": "ask attest call capability_required current once resource send sleep start_over",
     "audit.bundle": "verify_bundle",
     "client.client": "Client RunHandle RunOptions connect",
     "client.shared": "stream",
@@ -111,7 +126,7 @@ _MODULES = {
     "model.envelope": "Envelope Message Performative Recipient",
     "model.erasure": "Erased",
     "model.errors": "ApprovalPending CapabilityDenied ConstitutionDenied Denied GuardrailTripped Invalid "
-    "NoReply PinfoldError RunCancelled RunFailed ToolFailed Unavailable",
+    "NoReply PinfoldError RunCancelled RunDiverged RunFailed ToolFailed Unavailable",
     "model.events": "Event",
     "model.identity": "Passport",
     "model.outcomes": "NoEffect OutcomeUnknown",

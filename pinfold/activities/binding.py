@@ -258,7 +258,7 @@ class _Namespace:
         latest = await self._describe(run.workflow_id)
         if isinstance(run, PlaceRow):
             return None if latest and run_id(_first_execution(latest)) == run.run else run.run
-        first = host_execution(run.execution) or run.execution
+        first = host_execution(run.execution) or run.first_execution
         is_here = latest and (_first_execution(latest) == first or await self._describe(run.workflow_id, first))
         return None if is_here else run.id
 
@@ -292,7 +292,7 @@ async def _check_can_bind(core: Core, binding: Binding, namespace: _Namespace, m
         if namespace.place == binding.place:
             problem = f"{namespace.place} is no longer the one that the swarm is bound to: it was wiped or replaced"
         raise WrongTemporal(problem, f"{_CHECK_SETTINGS} To move the swarm here on purpose, run `pinfold bind`.")
-    # Temporal's state is in no backup, so the runs that were open in one are lost wherever it is restored.
+    # Temporal's state is in no backup, so users' own workflows and turns that had not begun are lost in any restore.
     runs = [] if binding.restored and not is_wiped else await _open_runs(core)
     if lacking := await namespace.lacking(runs):
         raise WrongTemporal(
@@ -349,14 +349,16 @@ def _other_owner(core: Core, binding: Binding, marker: Marker | None) -> str | N
 
 
 async def _open_runs(core: Core) -> list[RunRow | PlaceRow]:
-    """With the turns of sessions that no worker has taken up yet."""
-    return await core.database.aread(lambda tx: [*tables.open_runs.all(tx), *tables.unstarted_places.all(tx)])
+    """Those that need the workflow they have, with the turns of sessions that no worker has taken up yet."""
+    runs, places = await core.database.aread(lambda tx: (tables.open_runs.all(tx), tables.unstarted_places.all(tx)))
+    return [*(run for run in runs if not (run.held or run.is_due_a_workflow)), *places]
 
 
 async def _open_workflows(core: Core, namespace: _Namespace) -> list[_Workflow]:
     workflows = []
     async for found in namespace.open_runs():
-        run = await core.database.aread(partial(tables.runs.find, id=run_id(_first_execution(found))))
+        first, runs = _first_execution(found), await core.database.aread(partial(tables.runs.all, workflow_id=found.id))
+        run = next((each for each in runs if first in (each.execution, each.resumed_as)), None)
         is_foreign = run is None and found.history_length > _EVENTS_BEFORE_START
         workflows.append(_Workflow(found.id, is_foreign, is_lost=bool(run and run.status is RunStatus.LOST)))
     return workflows

@@ -1,6 +1,5 @@
 """Carries Pinfold's errors through Temporal and back, and decides which of them are retried."""
 
-import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from datetime import timedelta
@@ -17,8 +16,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 # A worker retries a local activity itself, and cannot stop meanwhile, unless the delay is over a minute.
 _FOR_ANOTHER_WORKER = timedelta(seconds=61)
-STUCK = "the agent's own code cannot go on"
-"""The reason with which the reconciler terminates a workflow, if the whole text must travel as a payload."""
 
 
 def to_failure(error: PinfoldError) -> exceptions.ApplicationError:
@@ -40,15 +37,6 @@ def to_failure(error: PinfoldError) -> exceptions.ApplicationError:
 def explain(error: BaseException) -> PinfoldError:
     """What an error comes to, once Temporal's wrappers are taken off."""
     return _ours(error) or RunFailed(_innermost_text(error))
-
-
-def is_cancellation(error: BaseException) -> bool:
-    return isinstance(error, asyncio.CancelledError) or isinstance(_ours(error), RunCancelled)
-
-
-def in_workflow_terms(error: BaseException) -> BaseException:
-    """An activity's failure as an agent's own code should see it. Cancellation stays out of `except Exception`."""
-    return asyncio.CancelledError() if is_cancellation(error) else explain(error)
 
 
 def failing_clearly(activity: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -85,8 +73,6 @@ def _innermost_text(error: BaseException) -> str:
             return f"{each.type}: {each.message}"[:4000] if each.type else each.message[:4000]
         if not isinstance(each, exceptions.TemporalError):
             return full_text(each)
-        if isinstance(each, exceptions.TerminatedError) and each.message == STUCK and each.details:
-            return str(each.details[0])
         if each.__cause__ is None:
             return str(each)[:4000]
     return error_text(error)

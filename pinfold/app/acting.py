@@ -1,4 +1,4 @@
-"""The agent that the running code acts as. Workflows, tools and plain programs each supply their own kind."""
+"""The agent that the running code acts as. A run's own code has one kind, and tools and programs another."""
 
 import json
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ from pinfold.app.tools import Tool
 from pinfold.model.base import Frozen
 from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
-from pinfold.model.changes import Changes, changes_between
+from pinfold.model.changes import Changes, as_they_stand, changes_between
 from pinfold.model.envelope import Draft, Message, Purpose, Recipient
 from pinfold.model.errors import Invalid
 from pinfold.model.events import Streaming
@@ -50,7 +50,7 @@ class Caller(Frozen):
     last: Any = None
     """What the session's previous turn left, if this one is to continue with its last agent."""
     context_class: str | None = None
-    """Only on the way to an activity, when the context is JSON."""
+    """Only in a run's opening, where the context is JSON."""
 
 
 class Steps:
@@ -117,34 +117,29 @@ class Acting(ABC):
             raise Invalid("the context of a nested run must be plain JSON, or of the class of the app's context")
         return inside
 
-    def packed(self) -> Caller:
-        """For an activity's input. An envelope's payload is left out, since the store has it already."""
-        caller = self.caller
-        heading = caller.message and caller.message.model_copy(update={"payload": None})
-        as_json = {"context": self.snapshot(), "context_class": self._contexts.name_of(caller.context)}
-        return caller.model_copy(update={"message": heading, **as_json})
-
     def unpacked(self) -> Self:
         """With the context as an object again."""
         context = self._contexts.read(self.caller.context_class, self.caller.context, self.resource)
         return self.with_caller(context=context, context_class=None)
 
-    def with_own_context(self) -> Self:
-        """For a step, whose changes count only once they are stored with its result."""
-        if self.caller.context is None:
-            return self
-        name = self._contexts.name_of(self.caller.context)
-        return self.with_caller(context=self.snapshot(), context_class=name).unpacked()
-
     def snapshot(self) -> Any:
-        return self._contexts.written(self.caller.context, self.settings)
+        """The context as JSON. Raises `Invalid`."""
+        while True:
+            try:
+                return self._contexts.written(self.caller.context, self.settings)
+            except RuntimeError as error:  # A tool on a thread is changing it.
+                if "during iteration" not in str(error):
+                    raise
+
+    def check_context(self, snapshot: Any) -> None:
+        """Raises `Invalid` if the context could not be read back from this."""
+        self._contexts.read(self._contexts.name_of(self.caller.context), snapshot, self.resource)
 
     def changes_since(self, snapshot: Any) -> Changes:
-        """Raises `Invalid` if the context could not be read back."""
-        changes = tuple(changes_between(snapshot, now := self.snapshot()))
-        if changes:
-            self._contexts.read(self._contexts.name_of(self.caller.context), now, self.resource)
-        return changes
+        """They set each path as it now stands. Raises `Invalid` if the context could not be read back."""
+        if changes := tuple(changes_between(snapshot, now := self.snapshot())):
+            self.check_context(now)
+        return as_they_stand(changes, now)
 
     def adopt(self, changes: Changes) -> None:
         if changes:
@@ -242,13 +237,6 @@ class Acting(ABC):
 
     @abstractmethod
     async def _trip(self, guardrail: str, stage: str, step: str) -> None: ...
-
-
-class Waiting(Acting):
-    """An agent's own body, which can wait without holding a thread and wake after a crash."""
-
-    @abstractmethod
-    async def sleep(self, span: timedelta) -> None: ...
 
 
 def following(whose_turn: Callable[[], Acting]) -> AbstractContextManager[None]:

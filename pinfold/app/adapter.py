@@ -2,9 +2,10 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pinfold.app import mcp_clients
 from pinfold.app.stand_in import StandIn
@@ -12,10 +13,8 @@ from pinfold.app.tools import Tool
 from pinfold.model.errors import Invalid
 from pinfold.model.importing import imported
 from pinfold.model.pins import Definition, Listing
-from pinfold.model.settings import Settings
 
 if TYPE_CHECKING:
-    from pinfold.app.acting import Acting, Caller
     from pinfold.app.catalog import Catalog
 
 
@@ -55,16 +54,6 @@ class Finished:
     """As the run left it. Set for `restore`, and not by an adapter."""
 
 
-@dataclass(frozen=True)
-class WorkerParts:
-    """What an adapter adds to the Temporal worker."""
-
-    plugins: Sequence[Any] = ()
-    activities: Sequence[Callable[..., Any]] = ()
-    converters: Mapping[str, Any] = field(default_factory=dict)
-    """Payload converters, by the name of the activity whose input and result need them."""
-
-
 class Adapter(ABC):
     framework: ClassVar[str]
 
@@ -100,7 +89,7 @@ class Adapter(ABC):
 
     @abstractmethod
     async def run(self, name: str, input: Any) -> Finished:
-        """Runs inside the workflow, as the agent."""
+        """Runs the agent on the worker. It runs again when the run resumes, and must then come to the same effects."""
 
     @abstractmethod
     def restore(self, name: str, finished: Finished) -> Any:
@@ -143,21 +132,9 @@ class Adapter(ABC):
         """What whoever applies the app should know, such as which of its code is not gated."""
         return []
 
-    def worker_parts(self, host: "Host") -> WorkerParts:
-        return WorkerParts()
-
-
-class Host(Protocol):
-    """What a worker lends to an adapter's activities."""
-
-    @property
-    def settings(self) -> Settings: ...
-
-    async def advice(self, agent: str, run: str | None = None) -> list[str]:
-        """What to add to the instructions of the agent's model. Raises `Denied` if the agent is stopped."""
-
-    async def acting(self, caller: "Caller", step: str) -> "Acting":
-        """For user code that runs in an activity. Takes what `Acting.packed` gave."""
+    def serving(self) -> AbstractAsyncContextManager[None]:
+        """Held for as long as a worker may run its agents."""
+        return nullcontext()
 
 
 def adapters_in_use() -> list[type[Adapter]]:

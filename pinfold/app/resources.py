@@ -54,7 +54,7 @@ class Resources:
 
 
 class OutOfReach:
-    """Stands for a resource in workflow code and in a client."""
+    """Stands for a resource in a client."""
 
     def __init__(self, name: str) -> None:
         self._resource = name
@@ -70,7 +70,7 @@ class OutOfReach:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise Invalid(
             f"the resource {self._resource!r} cannot be used here",
-            "An agent's body, instructions and hooks are workflow code. Use it in a tool.",
+            "Only a running worker has it.",
         )
 
     __call__ = __getitem__ = __setitem__ = __iter__ = __enter__ = __exit__ = __aenter__ = __aexit__ = _refuse

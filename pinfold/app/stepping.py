@@ -3,10 +3,11 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, Self, cast
 
 from pinfold.app.acting import Acting, acting, acting_or_none
 from pinfold.app.model_attempts import Attempt, Briefing, attempting
@@ -26,20 +27,54 @@ Offering = Callable[[], AbstractAsyncContextManager[Offered | None]]
 
 
 class Stepping(Acting):
+    @property
+    def is_dropped(self) -> bool:
+        """The live agent is no longer wanted, and is being unwound. It must take no step, and write nothing."""
+        return False
+
     @abstractmethod
-    async def step(self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]]) -> Any:
-        """Does `work` once in a run, and each time gives its JSON result or raises its error. `what` is for people."""
+    async def step(
+        self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]], *, is_model: bool = False
+    ) -> Any:
+        """Does `work` once in a run, and each time gives its JSON result or raises its error.
+
+        `what` is for people and for Temporal's history, so it holds no content. A model's answer goes to disk with the
+        effect that follows it, and any other result before it is given.
+        """
 
     @abstractmethod
     async def remember(self, name: str, value: Any) -> Any:
-        """The first value that the run gave under this name, such as the date on which it began."""
+        """The first value that the run gave under this name, such as the date on which it began. Durable on return."""
+
+    def note(self, name: str, value: Any) -> Any:
+        """Like `remember`, but durable only with the run's next step. A tool keeps no notes."""
+        return value
+
+    def noted(self, name: str) -> Any:
+        """What `note` or `remember` holds under this name, or None."""
+        return None
+
+    def has_step(self, step: str) -> bool:
+        """Whether the run's journal has a finished step or an effect with this id."""
+        return False
+
+    async def keep_context(self, *intent: Any) -> None:
+        """After a hook or a callback: journals what it changed in the context, or sets those values again."""
+        return
+
+    def again(self, visit: Any) -> AbstractContextManager[Self]:
+        """Around each try of code that may run again from its top. It owes the effects of the visit's earlier tries."""
+        return nullcontext(self)
+
+    async def sleep(self, span: timedelta) -> None:
+        raise Invalid("`sleep` works only in the body of an agent", "A tool cannot wait durably.")
+
+    def start_over(self, input: Any) -> NoReturn:
+        raise Invalid("`start_over` works only in the body of a plain Python agent")
 
     @abstractmethod
     async def ask_person(self, question: Any, schema: dict[str, Any] | None = None) -> Any:
-        """Waits durably for a signed answer, which must fit the JSON Schema `schema`.
-
-        A step that asks is unwound, and runs again once the answer is there.
-        """
+        """Waits durably for a signed answer, which must fit the JSON Schema `schema`."""
 
     @abstractmethod
     def halt(self, error: Exception) -> NoReturn:
@@ -80,7 +115,8 @@ class Stepping(Acting):
         """
         speech = speech or self.steps.name("speech", speaker, *intent)
         question = _Question(speaker, call, guarded, speech, asked, offering)
-        return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), partial(_answer, question))
+        answer = partial(_answer, question)
+        return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), answer, is_model=True)
 
 
 @dataclass(frozen=True)
@@ -147,7 +183,4 @@ def stepping() -> Stepping | None:
     now = acting_or_none()
     if now is None or isinstance(now, Stepping):
         return now
-    raise Invalid(
-        "a graph, a crew, or a model or tool of theirs cannot run in workflow code, such as a plain agent's body",
-        "Make it an agent of the app and `pinfold.ask` it, or run it inside a tool.",
-    )
+    raise Invalid("a fact's provider cannot take steps, or call tools or models", "Let it only look things up.")

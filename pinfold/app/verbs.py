@@ -3,12 +3,14 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, TypedDict, TypeVar, Unpack, cast
+from typing import Any, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
-from pinfold.app.acting import Acting, Caller, Waiting, acting
+from pinfold.app.acting import Acting, Caller, acting
+from pinfold.app.stepping import Stepping, stepping
+from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, as_received
 from pinfold.model.base import Frozen, Name
 from pinfold.model.content import check_depth, plain_json
@@ -16,8 +18,11 @@ from pinfold.model.envelope import Draft, Message, Performative, Purpose, Recipi
 from pinfold.model.errors import Invalid, NoReply
 from pinfold.model.settings import Settings
 from pinfold.model.times import duration
+from pinfold.model.values import Codec, is_json
 
+P = ParamSpec("P")
 T = TypeVar("T")
+_CODEC = Codec()
 _CHOICE = "__pinfold_capability__"
 
 
@@ -83,9 +88,35 @@ async def attest(content: Any, tag: str) -> str:
 
 async def sleep(span: str | timedelta) -> None:
     """Waits durably, for as long as need be."""
-    if not isinstance(now := acting(), Waiting):
-        raise Invalid("`sleep` works only in the body of an agent", "A tool cannot wait durably.")
-    await now.sleep(duration(span, "sleep"))
+    await _stepping().sleep(duration(span, "sleep"))
+
+
+@overload
+async def once(function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+@overload
+async def once(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+async def once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the function once in a run, and gives the same value or error again when the run resumes.
+
+    It is for a clock, an id or a lookup. The gate does not see it, so an effect belongs in a tool.
+    """
+    if not callable(function):
+        raise Invalid(f"`once` takes a function, and not a {type(function).__name__}", "Write `once(uuid.uuid4)`.")
+    now, inner = _stepping(), function
+    while isinstance(inner, functools.partial):
+        inner, args, kwargs = inner.func, (*inner.args, *args), inner.keywords | kwargs
+    name = str(getattr(inner, "__qualname__", type(inner).__qualname__))
+
+    async def work() -> Any:
+        return _CODEC.written(await invoke(inner, *args, **kwargs), f"the value of {name}")
+
+    what = f"{now.caller.agent} runs {name} once"
+    return _CODEC.read(await now.step(what, ("once", name, _given_to(args, kwargs)), work))
+
+
+async def start_over(input: Any = None) -> NoReturn:
+    """Drops the run's past, and calls its agent again with this input. The context and the run's id stay."""
+    _stepping().start_over(input)
 
 
 def capability_required(capability: str) -> Callable[[T], T]:
@@ -126,6 +157,15 @@ def draft(to: str | Recipient, payload: Any, options: SendOptions, settings: Set
 def attestation(content: Any, tag: str, settings: Settings) -> tuple[Any, str]:
     """The content as `send` would write it, and the tag, both checked."""
     return plain_json(content, "the content", settings), _Attested.checked("the attestation", tag=tag).tag
+
+
+def _stepping() -> Stepping:
+    return stepping() or cast(Stepping, acting())
+
+
+def _given_to(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The plain arguments, by which calls that are made at once are told apart. Others may differ in each process."""
+    return [each if is_json(each) else None for each in (*args, *(kwargs[name] for name in sorted(kwargs)))]
 
 
 def _addressee(now: Acting, to: Any) -> str | Recipient:

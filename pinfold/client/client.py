@@ -32,14 +32,13 @@ from pinfold.model.values import is_json
 from pinfold.store import lines
 from pinfold.store.records import PlaceRow
 from pinfold.store.stalls import on_thread
-from pinfold.swarm import typed_values, views
+from pinfold.swarm import run_inputs, typed_values, views
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.swarm import Swarm, core_of
 from pinfold.workflows.display import summary
 
 __all__ = ["Client", "RunHandle", "RunOptions", "connect"]
 
-_INTENT_MEMO = "pinfold_intent"
 _JOIN_SECONDS = 5
 
 
@@ -100,8 +99,6 @@ class Client:
         if key is not None and not (isinstance(key, str) and key):
             raise Invalid("the idempotency key must be text, and not empty", "Give None for a run that needs no key.")
         request = self._request(agent, input, fields)
-        if request.typed is not None:
-            request = await on_thread(partial(typed_values.sealed, self._core.database, request))
         app = (await on_thread(partial(self._core.agent, request.agent))).app
         if app is None:
             raise Invalid(
@@ -119,7 +116,7 @@ class Client:
             with suppress(Invalid):  # A run that no worker has taken up is known to Temporal alone.
                 return self._handle_of(await self._describe(workflow_id))
             raise Invalid("there is no run to reconnect to", "With `after`, give the first call's `idempotency_key`.")
-        handle = await self._start_workflow(request, app, workflow_id, once=key is not None)
+        handle = await self._start_workflow(request, app, workflow_id)
         if request.session:
             # So that turns keep the order of their starts, also while no worker is up. Failing that, the run joins.
             place = PlaceRow(session_key(app, request.session, request.on_behalf_of), handle.run_id, workflow_id)
@@ -160,26 +157,37 @@ class Client:
         fields |= {"context": plain_json(context, "the context", settings), "context_had_types": not is_json(context)}
         return RunInput.checked("the run", agent=name, **fields)
 
-    async def _start_workflow(self, request: RunInput, app: str, workflow_id: str, once: bool) -> RunHandle:
-        intent = request.intent(workflow_id) if once else None
+    async def _start_workflow(self, request: RunInput, app: str, workflow_id: str) -> RunHandle:
         await confirm(self._core, self._temporal, recently=True)
+        stored = await on_thread(partial(run_inputs.store, self._core.database, request, workflow_id))
         with reaching_temporal():
             try:
                 started = await self._temporal.start_workflow(
                     "AgentRun",
-                    request.model_dump(mode="json", exclude_defaults=True),
+                    {"agent": request.agent, "stored": stored},
                     id=workflow_id,
                     task_queue=app,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     static_summary=summary("A run of {}", request.agent),
-                    # Until a worker has taken the run up, the store does not know what it was asked.
-                    memo={_INTENT_MEMO: intent} if once else None,
                 )
             except WorkflowAlreadyStartedError:
                 found = await self._describe(workflow_id)
-                _check_same(await found.memo_value(_INTENT_MEMO, None), intent)
+                _check_same(await self._intent_of(found), request.intent(workflow_id))
                 return self._handle_of(found)
         return RunHandle(self, workflow_id, started.first_execution_run_id or "")
+
+    async def _intent_of(self, found: WorkflowExecutionDescription) -> str | None:
+        """What a workflow was asked. Until a worker has taken it up, only its first event says which request it got."""
+        workflow = self._temporal.get_workflow_handle(found.id, run_id=found.raw_info.first_run_id or found.run_id)
+        first = await anext(workflow.fetch_history_events(page_size=1))
+        match await self._temporal.data_converter.decode(
+            first.workflow_execution_started_event_attributes.input.payloads
+        ):
+            case [dict(fields)]:
+                given = RunInput.checked("the earlier run with this idempotency key", **fields)
+                request = await on_thread(partial(run_inputs.loaded, self._core.database, given, found.id))
+                return request.intent(found.id)
+        return None
 
     async def _describe(self, workflow_id: str) -> WorkflowExecutionDescription:
         with reaching_temporal():

@@ -29,11 +29,11 @@ from pinfold.model.canonical import sha256
 from pinfold.model.capability import CALL, ActionDescriptor
 from pinfold.model.constitution import ToolRecord
 from pinfold.model.content import Content
-from pinfold.model.documents import agent_signer
+from pinfold.model.documents import agent_signer, request_id_of
 from pinfold.model.errors import Invalid, Unavailable
 from pinfold.model.events import Happening
 from pinfold.model.receipt import ReceiptKind
-from pinfold.model.retries import SET_ASIDE
+from pinfold.model.retries import SET_ASIDE, next_name
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
@@ -373,6 +373,20 @@ def reason_to_doubt(call: CallRow, now: datetime) -> str | None:
 def give_up(ledger: Ledger, call: CallRow) -> None:
     """For a claimed call that no attempt will come back to. The caller holds its agent's lock."""
     (mark_read_failed if call.on_retry == "read_only" else mark_unknown)(ledger, call)
+
+
+def block_abandoned(ledger: Ledger, agent: str, step: str) -> None:
+    """Its caller never heard how it ended. So unless it plainly failed, the call counts as an unknown outcome."""
+    tx, signer = ledger.tx, agent_signer(agent)
+    tx.lock([agent])
+    while tables.answers.find(tx, signer=signer, request_id=request_id_of(step), intent=SET_ASIDE):
+        step = next_name(step)
+    call = tables.calls.find(tx, id=provenance.call_id_of(signer, request_id_of(step)))
+    if call is None or call.on_retry == "read_only":
+        return
+    is_resolved = tables.receipts.get(tx, id=call.receipt_id).kind == ReceiptKind.TOOL_RESOLVE
+    if call.state is CallState.CLAIMED or (call.result_status == "returned" and not is_resolved):
+        mark_unknown(ledger, call)
 
 
 def mark_unknown(ledger: Ledger, call: CallRow) -> bool:

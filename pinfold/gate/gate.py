@@ -37,6 +37,8 @@ from pinfold.store.records import AnswerRow
 from pinfold.store.transaction import SWARM, Transaction
 
 T = TypeVar("T")
+Last = Callable[[Transaction, Verdict], None]
+"""Writes more in the transaction of a verdict, or undoes that by raising."""
 
 _SALTED = {f"{name}_digest" for name in ("payload", "arguments", "result", "values", "origin", "facts", "reason")}
 _VARIES_BY_ATTEMPT = {"key_id", "nonce", "time", "signature", "expires_at", "safety", *_SALTED}
@@ -62,12 +64,14 @@ class Gate:
         """The time for a signer to put in a request. Decisions read the store's clock instead."""
         return self._database.local_time()
 
-    def submit(self, request: Request, content: Content | None = None, facts: Content | None = None) -> Verdict:
+    def submit(
+        self, request: Request, content: Content | None = None, facts: Content | None = None, last: Last | None = None
+    ) -> Verdict:
         """Decides one request. The verdict and its receipts are durable on return."""
 
         def decide() -> Verdict:
             try:
-                return self._submit([(request, content, facts)])[0]
+                return self._submit([(request, content, facts)], last)[0]
             except approving.StillPending as waits:
                 return waits.verdict
 
@@ -85,6 +89,7 @@ class Gate:
         *,
         recall: bool = False,
         step: str | None = None,
+        last: Last | None = None,
     ) -> calls.Claim:
         """Decides a tool call and claims it for this attempt. Durable on return, so before the tool starts.
 
@@ -95,7 +100,10 @@ class Gate:
         def claim(submission: Submission[calls.ToolCall], ledger: Ledger) -> calls.Claim:
             procedure = _open(ledger, calling.CallTool, submission)
             procedure.step = step
-            return procedure.claim(_decide(procedure, recall))
+            claimed = procedure.claim(_decide(procedure, recall))
+            if last:
+                last(ledger.tx, claimed.verdict)
+            return claimed
 
         def decide() -> calls.Claim:
             submission = self._authenticator.authenticate(calling.CallTool, request, arguments, facts)
@@ -151,6 +159,10 @@ class Gate:
 
         return self._transact(step)
 
+    def block_abandoned(self, agent: str, step: str) -> None:
+        """For a call whose caller stopped waiting, and is about to call the tool again. Durable on return."""
+        self._transact(lambda ledger: calling.block_abandoned(ledger, agent, step))
+
     def close_orphan(
         self, run_id: str, status: runs.RunStatus, why: str | PinfoldError, execution: str | None = None
     ) -> None:
@@ -183,7 +195,9 @@ class Gate:
 
         return self._database.read(read)
 
-    def _submit(self, requests: Sequence[tuple[Request, Content | None, Content | None]]) -> list[Verdict]:
+    def _submit(
+        self, requests: Sequence[tuple[Request, Content | None, Content | None]], last: Last | None = None
+    ) -> list[Verdict]:
         # 1. Authenticate, before any lock is taken.
         submissions = []
         for request, content, facts in requests:
@@ -199,6 +213,8 @@ class Gate:
                 decided.append((procedure, _decide(procedure)))
             for procedure, _ in decided:
                 procedure.after_batch()
+            if last:
+                last(ledger.tx, decided[-1][1])
             return [verdict for _, verdict in decided]
 
         return self._transact(decide_each)

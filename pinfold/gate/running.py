@@ -16,7 +16,7 @@ from pinfold.model.kept_errors import KeptError
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.runs import Ending, GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
 from pinfold.model.verdict import Denial
-from pinfold.store import lines, streams, tables
+from pinfold.store import lines, steps, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 from pinfold.store.refusals import RefusedRunRow, refused_runs
 
@@ -155,6 +155,7 @@ def close_orphan(
         _close(
             ledger, run, status, ledger.keep(Content.of(error_text(error), "the result"), run.id), Ending(error=kept)
         )
+        steps.end_lease(ledger.tx, run.id)
         evidence = {"status": status.value}
         ledger.record(ReceiptKind.RUN_FINISH, run.agent, evidence, causes=[run.receipt_id], run=run.id)
 

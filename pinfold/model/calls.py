@@ -11,6 +11,7 @@ from pinfold.model.documents import Presenting, Request
 from pinfold.model.errors import Denied, ToolFailed, error_text
 from pinfold.model.facts import Informed
 from pinfold.model.outcomes import OutcomeUnknown
+from pinfold.model.raised import blame
 from pinfold.model.times import Duration
 from pinfold.model.verdict import Denial, Verdict
 
@@ -45,7 +46,7 @@ class ToolCall(ToolRequest):
 
     type: Literal["pinfold.tool_call"] = "pinfold.tool_call"
     resumable: bool = False
-    """The workflow itself runs the tool (a sub-agent), so a second claim continues the first."""
+    """The tool's steps are the run's own (a sub-agent), so a second claim continues the first."""
     needs_approval: Literal[True] | None = None
     """The framework's own flag asks for one, whatever the rules say."""
     safety: Safety | None = None
@@ -98,6 +99,21 @@ class Outcome(Frozen):
     def raised_as(self, error: Exception) -> Exception:
         """For an adapter that raises the tool's own error in place of `ToolFailed`."""
         return error
+
+
+class StepOutcome(Outcome):
+    """How a call ended, for a run's own code. Its error names its step."""
+
+    step: str = Field(exclude=True)
+
+    def result(self) -> Any:
+        try:
+            return super().result()
+        except (Denied, ToolFailed) as error:
+            raise self.raised_as(error) from None
+
+    def raised_as(self, error: Exception) -> Exception:
+        return blame(error, self.step)
 
 
 class InnerOutcome(Outcome):

@@ -1,6 +1,7 @@
 """What a step did to the run's context, in a form that can be laid over what other steps did meanwhile."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from typing import Any, Literal
 
 from pinfold.model.base import Frozen
@@ -34,6 +35,20 @@ def changes_between(before: Any, after: Any, path: tuple[str, ...] = ()) -> Iter
         yield Change(path=path, how="set", value=after)
 
 
+def as_they_stand(changes: Iterable[Change], value: Any) -> Changes:
+    """Changes that set each of these paths as it is in `value`. Unlike an `extend`, one may be applied twice."""
+    standing = []
+    for path in dict.fromkeys(change.path for change in changes):
+        part, depth = value, 0
+        while depth < len(path) and isinstance(part, dict) and path[depth] in part:
+            part, depth = part[path[depth]], depth + 1
+        is_gone = depth < len(path) and isinstance(part, dict)
+        standing.append(
+            Change(path=path[: depth + 1], how="drop") if is_gone else Change(path=path[:depth], how="set", value=part)
+        )
+    return tuple(standing)
+
+
 def with_changes(value: Any, changes: Iterable[Change]) -> Any:
     """Takes a JSON value that is the caller's to spoil."""
     root = {"": value}
@@ -49,5 +64,5 @@ def with_changes(value: Any, changes: Iterable[Change]) -> Any:
         elif change.how == "extend" and isinstance(holder.get(key), list):
             holder[key] = holder[key] + change.value
         else:
-            holder[key] = change.value
+            holder[key] = deepcopy(change.value)
     return root[""]

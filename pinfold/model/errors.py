@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -91,6 +92,12 @@ class RunFailed(PinfoldError):
 
 class RunCancelled(RunFailed):
     """A run was cancelled, by its caller or by an eviction."""
+
+
+class RunDiverged(RunFailed):
+    """A run started again, and its code did not come again to an effect on its record. Nothing was repeated."""
+
+    divergence: Any = None
 
 
 class GuardrailTripped(RunFailed):

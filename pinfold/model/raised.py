@@ -4,9 +4,10 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pinfold.model.base import Frozen
 from pinfold.model.errors import error_text, message_of
@@ -16,6 +17,10 @@ _LIBRARIES = tuple(
 )
 _PLACE = "__pinfold_place__"
 _SOURCE = "__pinfold_source__"
+_STEPS = "__pinfold_steps__"
+_MOST_CAUSES = 100
+
+E = TypeVar("E", bound=BaseException)
 
 
 class Raised(Frozen):
@@ -54,6 +59,31 @@ def ascribe(error: Exception, source: str) -> None:
     vars(error)[_SOURCE] = source
 
 
+def blame(error: E, step: str | None, counts: Callable[[str], bool] = lambda _: False) -> E:
+    """Marks the error as that of this step, and of any whose error it was raised from.
+
+    A step whose error was merely being handled is to blame only if it `counts`.
+    """
+    found = steps_of(error)
+    if not found and (handled := steps_of(error, or_handled=True)) and counts(handled[0]):
+        found = handled
+    vars(error)[_STEPS] = tuple(dict.fromkeys(filter(None, (*found, step))))
+    return error
+
+
+def steps_of(error: BaseException, or_handled: bool = False) -> tuple[str, ...]:
+    """The ids of the steps that failed with this error or its causes, the innermost first."""
+    found: list[str] = []
+    errors = [error]
+    for each in errors:  # It grows.
+        if steps := vars(each).get(_STEPS):
+            found += steps
+        elif len(errors) < _MOST_CAUSES:
+            cause = each.__cause__ or (each.__context__ if or_handled else None)
+            errors += each.exceptions if isinstance(each, BaseExceptionGroup) else filter(None, [cause])
+    return tuple(dict.fromkeys(found))
+
+
 def full_text(error: BaseException) -> str:
     source = vars(error).get(_SOURCE)
     return f"{f'{source} failed: ' if source else ''}{error_text(error)}{place(error)}"
@@ -61,7 +91,7 @@ def full_text(error: BaseException) -> str:
 
 def place(error: BaseException) -> str:
     """The last line of the user's own code that the error passed through, to append to its text."""
-    # Not `extract_tb`, which reads source files, and this also runs inside workflows.
+    # Not `extract_tb`, which reads source files.
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     own = [(file, line) for file, line in frames if not file.startswith(_LIBRARIES)]
     return vars(error).get(_PLACE) or (f" ({PurePath(own[-1][0]).name}:{own[-1][1]})" if own else "")

@@ -10,6 +10,7 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.documents import Request
 from pinfold.model.errors import Denied, PinfoldError, RunCancelled
 from pinfold.model.events import Streaming
+from pinfold.model.steps import Divergence
 
 
 class RunStatus(StrEnum):
@@ -49,12 +50,16 @@ class RunInput(Frozen):
     is_written: bool = False
     """Set by clients of format 1, whose notation has only a graph's messages and commands."""
     typed: Any = None
-    """An input that JSON cannot hold, with its types. It counts only with the `seal` that a client gives it."""
-    seal: Digest | None = None
+    """An input that JSON cannot hold, with its types. Only a stored request may have one."""
     stored: Digest | None = None
     """Set by Pinfold's client, which keeps the rest of the request in the store: see `swarm/run_inputs.py`."""
     context_had_types: bool = False
     """A client without the app was given a context that is not plain JSON."""
+    resume: Name | None = None
+    """Set by the worker: the workflow goes on with this run, from its journal."""
+    worker: Name | None = None
+    shown: int = 0
+    """Set by a workflow that continues as new: where the run is live, and the last step that its history has."""
     envelope: Digest | None = None
     """Set by the worker: the run answers this envelope in the agent's inbox, and takes its input from the store."""
 
@@ -73,7 +78,7 @@ class RunOutput(Frozen):
     receipts: dict[str, int] = Field(default_factory=dict)
     """How many of each kind."""
     details: str | None = None
-    """The digest of stored content, from which the adapter rebuilds its framework's result and the context."""
+    """Only in format 1: the digest of what the adapter rebuilds its framework's result and the context from."""
 
 
 class RunOrigin(Frozen):
@@ -103,6 +108,9 @@ class Ending(Frozen):
     """Of the chunks from which the adapter rebuilds its framework's result and the context."""
     error: Digest | None = None
     """Of the error's class and fields."""
+    steps: tuple[Digest, ...] | None = None
+    """The step whose error ended it, then those around that step."""
+    diverged: Divergence | None = None
 
 
 class RunFinish(Request):

@@ -44,6 +44,7 @@ class Settings(BaseSettings):
     model_attempts: PositiveInt = 5
     max_turns: PositiveInt = 10
     heartbeat_timeout: Duration = timedelta(seconds=15)
+    resume_timeout: Duration = Field(default=timedelta(seconds=30), gt=timedelta(0))
     reconcile_interval: Duration = timedelta(seconds=10)
     event_retention: Duration = timedelta(days=1)
 

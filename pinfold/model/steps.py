@@ -1,32 +1,14 @@
-"""The steps of a run whose framework runs outside the workflow: those that wait their turn, and how each ended."""
+"""What a run's journal holds: how each step ended, and the events that give the steps their order."""
 
-from datetime import timedelta
 from typing import Any, Literal
 
 from pinfold.model.base import Frozen
 from pinfold.model.changes import Changes
 from pinfold.model.raised import Raised
-from pinfold.model.times import Time
+from pinfold.model.receipt import Stub
 
-
-class Wait(Frozen):
-    """Something that only the workflow can wait for without holding a worker."""
-
-    kind: Literal["sleep", "reply", "person", "approval"]
-    agent: str
-    span: timedelta | None = None
-    question: Any = None
-    """The id of an envelope or an approval, or what a person is asked."""
-    answer_schema: dict[str, Any] | None = None
-    """The JSON Schema that a person's answer must fit."""
-
-
-class Parked(Frozen):
-    """A step that the framework has reached, and may not take until the workflow says so."""
-
-    id: str
-    what: str = ""
-    wait: Wait | None = None
+ShownAs = Literal["call_tool", "send", "hand_off", "attest", "trip_guardrail", "ask_person", "step"]
+"""The name of a step's activity in Temporal's history."""
 
 
 class Entry(Frozen):
@@ -34,21 +16,62 @@ class Entry(Frozen):
 
     value: Any = None
     raised: Raised | None = None
-    interrupted_by: Parked | None = None
-    """The step met a wait, and runs again after it."""
     changes: Changes | None = None
-    """To the run's context."""
-    setback: str | None = None
-    """For a call or a send whose value is a refusal or a tool's error: its words."""
-    failed_at: Time | None = None
-    """By the store's clock, if it has a `failure`. A retry tells by this which errors the run got past."""
-
-    @property
-    def failure(self) -> str | None:
-        """The words of its error."""
-        return (self.raised.text or self.raised.kinds[0][1]) if self.raised else self.setback
+    """To a context that the run's events do not follow: that of a nested run, or one inside a tool."""
 
     def result(self) -> Any:
         if self.raised:
             raise self.raised.error()
         return self.value
+
+
+class Event(Frozen):
+    """Something that happened to a step. A run that resumes goes through its events in order."""
+
+    position: int
+    """Counts the run's events as they are written."""
+    before: float | None = None
+    """For a step that new code took in the middle of a replay: its place among the earlier positions."""
+    kind: Literal["begin", "effect", "context", "end", "abandoned", "cancel"]
+    """`effect` is written with the gate's verdict. `abandoned` ends a step whose caller stopped waiting for it."""
+    step: str
+    parents: tuple[str, ...] = ()
+    """The steps around it, the outermost first."""
+    gap: float = 0
+    """The seconds since the event before. For an abandoned step, since it began."""
+    changes: Changes = ()
+    """To the run's context, since the event before."""
+    what: str = ""
+    """Such as "clerk calls pay". It holds no content."""
+    shown_as: ShownAs | None = None
+    made: str | None = None
+    """Of an effect: the gate's id for the call or the envelope."""
+    is_excused: bool = False
+    """The run need not come to this effect again."""
+    stands_for: str | None = None
+    """On the operator's word, this effect answers a changed one with that `what`."""
+    verdict: str = ""
+    receipts: tuple[str, ...] = ()
+
+    @property
+    def order(self) -> tuple[float, int]:
+        return self.position if self.before is None else self.before, self.position
+
+
+class Taken(Frozen):
+    """A step that has ended, for Temporal's history."""
+
+    position: int
+    shown_as: ShownAs
+    what: str
+    verdict: str
+    receipts: tuple[Stub, ...] = ()
+
+
+class Divergence(Frozen):
+    """Where a run left its record."""
+
+    recorded: str
+    """The id of the first effect that it did not come to again."""
+    changed: str | None = None
+    """The `what` of the effect that it came to instead, if that is of the same kind: a call, or a send."""

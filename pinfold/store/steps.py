@@ -1,18 +1,20 @@
-"""The entries of a run's journal."""
+"""The rows of a run's journal: an entry for each step, batches of events, and the lease of the worker that writes."""
 
 import json
-from datetime import datetime
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from sqlalchemy import Text, bindparam, select
+from pydantic import TypeAdapter
 
-from pinfold.model.retries import quotes
-from pinfold.model.steps import Entry
+from pinfold.model.canonical import fingerprint, sha256
+from pinfold.model.steps import Divergence, Entry, Event
 from pinfold.store import chunks, tables
 from pinfold.store.records import StepRow
-from pinfold.store.statements import Query
 from pinfold.store.transaction import Transaction
 
-_ids = Query(str, select(tables.steps.c.id).where(tables.steps.c.run == bindparam("run", type_=Text)))
+OPENING = "opening"
+_LEASE = "lease"
+_EVENTS = fingerprint("events")[:32]
+_BATCH = TypeAdapter(list[Event])
 
 
 def entry_of(tx: Transaction, row: StepRow) -> Entry:
@@ -20,15 +22,106 @@ def entry_of(tx: Transaction, row: StepRow) -> Entry:
     return Entry(**(json.loads(chunks.joined(tx, kept)) if isinstance(kept, str) else kept))
 
 
-def forget_errors(tx: Transaction, run: str, ending: str, last_effect: datetime | None) -> None:
-    """Of the steps whose error the ending quotes, so that they are taken again.
+def take_lease(tx: Transaction, run: str, token: str) -> None:
+    """Once this has committed, the earlier holder can write nothing, and take no effect."""
+    tables.steps.insert(tx, StepRow(run, _LEASE, b"{}"))
+    tables.steps.update(tx, {"run": run, "id": _LEASE}, entry=_lease(token))
 
-    But for the last, one that an effect followed stands: the run got past it, and would now go another way.
+
+def holds_lease(tx: Transaction, run: str, token: str) -> bool:
+    """It is an update, so that the row stays locked until the transaction ends."""
+    held = _lease(token)
+    return bool(tables.steps.update(tx, {"run": run, "id": _LEASE, "entry": held}, entry=held))
+
+
+def end_lease(tx: Transaction, run: str) -> None:
+    tables.steps.delete(tx, run=run, id=_LEASE)
+
+
+def append(tx: Transaction, run: str, events: Sequence[Event]) -> None:
+    """An event may be appended twice. It is read once."""
+    if events:
+        batch = _written(events)
+        tables.steps.insert(tx, StepRow(run, f"{_EVENTS}{events[0].position:012x}{sha256(batch)[:16]}", batch))
+
+
+def read(tx: Transaction, run: str) -> tuple[dict[str, bytes], list[Event]]:
+    """The entries as they are stored, by step, and the events in order."""
+    rows = tables.steps.all(tx, run=run)
+    entries = {row.id: row.entry for row in rows if not row.id.startswith(_EVENTS)}
+    return entries, _in_order(row for row in rows if row.id.startswith(_EVENTS))
+
+
+def events_of(tx: Transaction, run: str) -> list[Event]:
+    return _in_order(_batches(tx, run))
+
+
+def set_aside(tx: Transaction, run: str, steps: Collection[str]) -> None:
+    """Has these steps taken again. An effect among them is still owed, unless it is excused as well."""
+    events = events_of(tx, run)
+    ended = min((each.position for each in events if each.kind == "end" and each.step in steps), default=None)
+
+    def is_undone(event: Event) -> bool:
+        # The failure is why the steps beside it were abandoned.
+        is_collateral = event.kind == "abandoned" and ended is not None and event.position > ended
+        return is_collateral or (event.step in steps and event.kind in ("end", "context", "abandoned"))
+
+    # Later changes to the context build on earlier ones, so only the last can go.
+    kept = max((each.position for each in events if each.changes and not is_undone(each)), default=0)
+
+    def undone(event: Event) -> Event:
+        if not is_undone(event):
+            return event
+        return event.model_copy(update={"kind": "context", "changes": event.changes if event.position < kept else ()})
+
+    _amend(tx, run, undone)
+    for step in steps:
+        tables.steps.delete(tx, run=run, id=step)
+
+
+def excuse(tx: Transaction, run: str, made: Collection[str]) -> None:
+    """The run need not come to these calls again, since they did not happen."""
+    _amend(tx, run, lambda event: event.model_copy(update={"is_excused": True}) if event.made in made else event)
+
+
+def stand_in(tx: Transaction, run: str, divergence: Divergence) -> None:
+    """Lets the recorded effect answer the changed one. So may the later ones like it, each in its turn.
+
+    Where there is no changed one, the recorded effects like it are excused.
     """
-    entries = ((step, entry_of(tx, tables.steps.get(tx, run=run, id=step))) for step in _ids.all(tx, run=run))
-    quoted = sorted(
-        (entry.failed_at, step) for step, entry in entries if entry.failed_at and quotes(ending, entry.failure or "")
-    )
-    for time, step in quoted:
-        if last_effect is None or time > last_effect or step == quoted[-1][1]:
-            tables.steps.delete(tx, run=run, id=step)
+    effects = [each for each in events_of(tx, run) if each.kind == "effect"]
+    if (first := next((each for each in effects if each.step == divergence.recorded), None)) is None:
+        return
+    word = {"stands_for": divergence.changed} if divergence.changed else {"is_excused": True}
+    alike = {each.position for each in effects if each.what == first.what and each.position >= first.position}
+    _amend(tx, run, lambda event: event.model_copy(update=word) if event.position in alike else event)
+
+
+def forget(tx: Transaction, run: str, token: str) -> None:
+    """Everything but the lease."""
+    tables.steps.delete(tx, run=run)
+    take_lease(tx, run, token)
+
+
+def _amend(tx: Transaction, run: str, change: Callable[[Event], Event]) -> None:
+    for row in _batches(tx, run):
+        before = _BATCH.validate_json(row.entry)
+        if (after := list(map(change, before))) != before:
+            tables.steps.update(tx, {"run": run, "id": row.id}, entry=_written(after))
+
+
+def _batches(tx: Transaction, run: str) -> list[StepRow]:
+    return tables.steps_between.all(tx, run=run, first=_EVENTS, last=_EVENTS + "f" * 32)
+
+
+def _in_order(batches: Iterable[StepRow]) -> list[Event]:
+    events = {event.position: event for row in batches for event in _BATCH.validate_json(row.entry)}
+    return sorted(events.values(), key=lambda event: event.order)
+
+
+def _written(events: Sequence[Event]) -> bytes:
+    return _BATCH.dump_json(list(events), exclude_defaults=True)
+
+
+def _lease(token: str) -> bytes:
+    return json.dumps({"value": token}).encode()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from pinfold.app.messaging import Messaging
+from pinfold.gate.gate import Gate, Last
 from pinfold.model.content import Content
 from pinfold.model.documents import Author, Request, request_id_of
 from pinfold.model.envelope import Draft, Envelope
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Actor:
-    def __init__(self, gate: Messaging, signer: str, current_key: Callable[[], Signer], forwarder: Forwarder) -> None:
+    def __init__(self, gate: Gate, signer: str, current_key: Callable[[], Signer], forwarder: Forwarder) -> None:
         self.forwarder = forwarder
         self._gate = gate
         self._signer = signer
@@ -45,14 +45,17 @@ class Actor:
         content: Content | None = None,
         facts: Content | None = None,
         /,
+        last: Last | None = None,
         **fields: Any,
     ) -> Verdict:
         if facts:
             fields["facts_digest"] = facts.digest
         try:
-            return self.with_current_key(lambda: self._gate.submit(self.sign(kind, step, **fields), content, facts))
+            return self.with_current_key(
+                lambda: self._gate.submit(self.sign(kind, step, **fields), content, facts, last)
+            )
         except SetAside:
-            return self.submit(kind, next_name(cast(str, step)), content, facts, **fields)
+            return self.submit(kind, next_name(cast(str, step)), content, facts, last, **fields)
 
     def send(
         self, draft: Draft, step: str | None, run: str | None, facts: Content | None = None, **more: Any

@@ -3,15 +3,16 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, NoReturn, TypeVar, cast
 
 from pinfold.app.acting import Caller, Steps, ToolUse
 from pinfold.app.catalog import Catalog, safety_of
+from pinfold.app.model_attempts import Briefing
 from pinfold.app.stepping import Say, Stepping
 from pinfold.app.strays import patch_threads_if_needed
 from pinfold.app.tools import BadArguments, BoundCall, Tool
@@ -36,7 +37,7 @@ from pinfold.swarm.attempts import ToolEnd, attempted, reporting_overdue, run_to
 from pinfold.swarm.core import Core
 from pinfold.swarm.forwarding import HostUnavailable
 from pinfold.swarm.inquiry import with_facts
-from pinfold.swarm.journal import Journal
+from pinfold.swarm.journal import Cargo, Journal
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.recalling import as_proposed
 from pinfold.swarm.replies import look_for_reply
@@ -69,6 +70,12 @@ class Direct(Stepping):
     """Inside a tool and outside a run: the call that began it all."""
     setbacks: list[InnerOutcome] | None = None
     """Inside a tool: those of its calls that failed or were denied."""
+    abandoned: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The tools of the calls that their callers stopped waiting for, by agent and step. A whole run shares it."""
+    cargo: Cargo | None = None
+    """For a run's own step: what the transaction of its request is to write to the journal."""
+    keep: Callable[[], Awaitable[None]] | None = None
+    """For a run's own call: journals the context once the tool has ended."""
 
     @classmethod
     def of(cls, core: Core, caller: Caller, root: str, catalog: Catalog | None = None) -> "Direct":
@@ -76,14 +83,16 @@ class Direct(Stepping):
         patch_threads_if_needed()
         return cls(caller, Steps(root), core.settings, catalog, None, core, {}).unpacked()
 
-    async def step(self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]]) -> Any:
+    async def step(
+        self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]], *, is_model: bool = False
+    ) -> Any:
         step = self.steps.name(self.caller.agent, "step", *intent)
 
-        async def entered(own: Direct) -> Any:
-            with replace(own, steps=Steps(step)).entered():
+        async def entered() -> Any:
+            with replace(self, steps=Steps(step)).entered():
                 return await work()
 
-        return await (self.journal.once(step, self, entered) if self.journal else entered(self))
+        return await (self.journal.once(step, self, entered) if self.journal else entered())
 
     async def remember(self, name: str, value: Any) -> Any:
         return await self.journal.remember(name, value) if self.journal else value
@@ -94,14 +103,10 @@ class Direct(Stepping):
     def halt(self, error: Exception) -> NoReturn:
         raise error
 
-    async def advice(self) -> list[str]:
-        advice = await patiently(partial(self.core.gate.advice, self.caller.agent, self.caller.run), self.patience)
-        return [f"Advice from the swarm's operator: {text}" for text in advice]
-
     async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
         await metering.count_tokens(self, tokens, estimated)
 
-    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[bool]:
+    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[Briefing]:
         return metering.metering(self, call, estimate)
 
     def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
@@ -135,11 +140,13 @@ class Direct(Stepping):
                 return self._told(claim, claim.outcome, was_cut_off)
             call, timeout = cast(str, claim.verdict.or_raise().id), cast(timedelta, claim.timeout)
             inside = replace(
-                self.with_own_context().with_caller(idempotency_key=claim.key, stream=False),
+                self.with_caller(idempotency_key=claim.key, stream=False),
                 steps=Steps(claim.step or use.step),
                 chosen=use.capability,
                 cannot_wait=True,
                 setbacks=[],
+                cargo=None,
+                keep=None,
                 outermost=None if self.caller.run else self.outermost or call,
                 patience=_BEFORE_EFFECT_SECONDS,
                 journal=self._journal_for(tool),
@@ -147,9 +154,8 @@ class Direct(Stepping):
                     self.replies_until, time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * timeout.total_seconds()
                 ),
             )
-            attempt = inside._attempt(tool, claim, body or cast(BoundCall, bound).invoke)
+            attempt = inside._attempt(tool, claim, body or cast(BoundCall, bound).invoke, self.keep)
             if end := await attempted(self.core, self.caller.run, tool.name, attempt, timeout):
-                await self._adopt_from(call)
                 return self._told(claim, end.outcome, end.doubt is not None)
             was_cut_off = True
 
@@ -163,6 +169,7 @@ class Direct(Stepping):
         self, tool: Tool, use: ToolUse, resumable: bool = False, timeout: timedelta | None = None
     ) -> tuple[Claim, BoundCall | None]:
         """With a `timeout`, the caller runs the tool in its own way, and keeps its idempotency key itself."""
+        await self.block_abandoned(tool.name, but=use.step)
         # The steps inside the tool keep their names after a retry, so what it had sent or called is not repeated.
         claim = partial(self._claim, tool, resumable=resumable, timeout=timeout, step=None if timeout else use.step)
         while True:
@@ -208,7 +215,7 @@ class Direct(Stepping):
             )
             # The very same request on each try, so the gate can tell that this attempt has not started the tool.
             same = actor.informed(signed.setdefault(request.key_id, request), facts)
-            return self.core.gate.call(same, content, facts, recall=recall, step=step)
+            return self.core.gate.call(same, content, facts, recall=recall, step=step, last=self.cargo)
 
         claim = await self._patiently(
             lambda actor, facts: actor.with_current_key(partial(sign_and_claim, actor, facts))
@@ -224,35 +231,64 @@ class Direct(Stepping):
         fields = {"run": self.caller.run, "call": call, "status": status, "result_digest": result.digest}
         fields["ended_by"] = next((each.request_id for each in self.setbacks or () if each.led_to(end.error)), None)
         step = step or fingerprint(call, fresh_id())
+        after_effect = math.inf if self.caller.run else _AFTER_EFFECT_SECONDS
         await self._ask(
-            lambda actor, _: actor.submit(ToolResult, step, result, doubt=end.doubt, **fields), _AFTER_EFFECT_SECONDS
+            lambda actor, _: actor.submit(ToolResult, step, result, doubt=end.doubt, **fields), after_effect
         )
         return blocks and end.doubt == "outcome_unknown"
 
     async def submit(
-        self, kind: type[Request], content: Content | None, *, after_effect: bool = False, **fields: Any
+        self,
+        kind: type[Request],
+        content: Content | None,
+        *,
+        after_effect: bool = False,
+        step: str | None = None,
+        **fields: Any,
     ) -> Verdict:
-        """A request that is new each time that this is called."""
-        step, seconds = fresh_id(), _AFTER_EFFECT_SECONDS if after_effect else 0
+        """Without a `step`, the request is new each time that this is called."""
+        step, seconds = step or fresh_id(), _AFTER_EFFECT_SECONDS if after_effect else 0
         return await self._ask(
             lambda actor, facts: actor.submit(kind, step, content, facts, run=self.caller.run, **fields), seconds
         )
+
+    @contextmanager
+    def noting_abandonment(self, use: ToolUse) -> Iterator[None]:
+        """Around a call. `asyncio.wait_for` only stops listening, and the tool goes on."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            self.abandoned[use.caller.agent, use.step] = use.tool
+            raise
+
+    async def block_abandoned(self, tool: str | None = None, but: str | None = None) -> None:
+        """Has the gate count the abandoned calls of this tool, or of any, as unknown outcomes."""
+        for (agent, step), name in list(self.abandoned.items()):
+            if tool in (None, name) and step != but:
+                await patiently(
+                    partial(self.core.gate.block_abandoned, agent, step), self.patience, self.core.lane(agent)
+                )
+                self.abandoned.pop((agent, step), None)
 
     def _journal_for(self, tool: Tool) -> Journal | None:
         if self.caller.run and self.catalog and self.catalog.is_idempotent(tool):
             return Journal(self.core, self.caller.run)
         return None
 
-    async def _attempt(self, tool: Tool, claim: Claim, invoke: Callable[[], Awaitable[Any]]) -> ToolEnd | None:
+    async def _attempt(
+        self, tool: Tool, claim: Claim, invoke: Callable[[], Awaitable[Any]], keep: Callable[[], Awaitable[None]] | None
+    ) -> ToolEnd | None:
         """None where the gate is to say what follows: another attempt, or an unknown outcome."""
-        call, before = cast(str, claim.verdict.id), self.snapshot()
+        call, before = cast(str, claim.verdict.id), None if keep else self.snapshot()
         with self.entered(), reporting_overdue(self.core, call, cast(timedelta, claim.timeout)):
             end = await run_to_end(tool.name, invoke, self.settings)
         if claim.may_repeat and isinstance(end.error, OutcomeUnknown):
             return None
         try:
             # Ahead of the outcome, so that whoever is given that one finds these too.
-            if self.caller.run and (changes := self.changes_since(before)):
+            if keep:
+                await keep()
+            elif self.caller.run and (changes := self.changes_since(before)):
                 await Journal(self.core, self.caller.run).keep(fingerprint("changes", call), Entry(changes=changes))
         except Invalid as error:
             if end.outcome.status == "returned":
@@ -263,22 +299,22 @@ class Direct(Stepping):
         try:
             is_unknown = await self.record(call, end, repeatable=claim.on_retry != "refuse")
         except Unavailable as error:
-            if self.caller.run:
-                raise  # The step is taken again, and so comes to this same call.
             raise ToolFailed(f"{tool.name} ran, so do not call it again, but {error.message}") from error
         return None if is_unknown else end
 
     async def _adopt_from(self, call: str) -> None:
-        if self.caller.run and self.caller.context is not None:
+        if self.caller.run and self.caller.context is not None and not self.keep:
             entry = await Journal(self.core, self.caller.run).find(fingerprint("changes", call))
             self.adopt((entry and entry.changes) or ())
 
     async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
-        return await self.run_tool(tool, use, body)
+        with self.noting_abandonment(use):
+            return await self.run_tool(tool, use, body)
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
         def send(actor: Actor, facts: Content | None) -> Verdict:
-            return actor.send(draft, step, self.caller.run, facts, cannot_wait=self.cannot_wait, within=self.outermost)
+            more = {"cannot_wait": self.cannot_wait, "within": self.outermost, "last": self.cargo}
+            return actor.send(draft, step, self.caller.run, facts, **more)
 
         try:
             return await self._ask(send, may_leave=True)
@@ -304,10 +340,15 @@ class Direct(Stepping):
 
     async def _patiently(self, request: _Asking[T], seconds: float = 0, may_leave: bool = False) -> T:
         def submit(facts: Content | None) -> T:
+            if self.cargo:
+                self.cargo.begin_try()
             return request(self.core.actor(self.caller.agent), facts)
 
         lane = self.core.lane(self.caller.agent, may_leave)
-        return await with_facts(submit, self.catalog, self.settings, lane, max(seconds, self.patience))
+        answer = await with_facts(submit, self.catalog, self.settings, lane, max(seconds, self.patience))
+        if self.cargo:
+            self.cargo.delivered()
+        return answer
 
     def _collect(self, verdict: Verdict) -> None:
         self.receipts.update((receipt.id, receipt) for receipt in verdict.receipts)

@@ -1,11 +1,8 @@
 """Carries a run's input and result with their Python types, such as a `Decimal`, a tuple or a model.
 
-The notation names classes, and whoever can reach Temporal can start a run. So a client seals a typed input with a key
-from the store, and a run starts only if the seal is right. Any other input is JSON and no more.
+The notation names classes, so a run takes it only from a request that a client has stored: see `run_inputs.py`.
 """
 
-import hmac
-import json
 from typing import Any, NamedTuple
 
 from pinfold.app.acting import acting
@@ -15,8 +12,6 @@ from pinfold.model.errors import Invalid
 from pinfold.model.runs import RunInput
 from pinfold.model.settings import Settings
 from pinfold.model.values import TAG, Codec, Unwritable, is_json
-from pinfold.store import tables
-from pinfold.store.database import Database
 
 _CODEC = Codec()
 _UNWRITABLE = "unwritable"
@@ -59,17 +54,6 @@ def typed_or_fault(value: Any, what: str) -> Any:
     return None if is_json(value) else typed
 
 
-def sealed(database: Database, run: RunInput) -> RunInput:
-    """It blocks."""
-    return run.model_copy(update={"seal": _seal(database, run)})
-
-
-def check_seal(database: Database, run: RunInput) -> None:
-    """Raises `Invalid`. It blocks."""
-    if run.typed is not None and not hmac.compare_digest(_seal(database, run), run.seal or ""):
-        raise Invalid("the run's `typed` input is not from a client of this swarm", "Give plain JSON as `input`.")
-
-
 def is_typed(run: RunInput, adapter: Adapter) -> bool:
     """Whether the adapter is given `[run.input, run.typed]` for an input."""
     return run.typed is not None and run.envelope is None and isinstance(adapter, TakesTypes)
@@ -82,9 +66,3 @@ def given(input: Any) -> Given:
 
 def _may_take_types(adapter: Adapter | None) -> bool:
     return adapter is None or isinstance(adapter, TakesTypes)
-
-
-def _seal(database: Database, run: RunInput) -> str:
-    # No end user's id has a null character, so no pseudonym is ever a seal.
-    key = database.read(lambda tx: tables.swarm.get(tx).pseudonym_key)
-    return hmac.digest(bytes.fromhex(key), b"\0" + json.dumps([run.agent, run.typed]).encode(), "sha256").hex()

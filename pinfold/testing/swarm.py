@@ -92,7 +92,7 @@ class TestSwarm(Swarm):
         # One task at a time, or else each would evict another that is in a local activity.
         options = {"max_cached_workflows": 0, "max_concurrent_workflow_tasks": 1} if restartable else {}
         await worker.enter_async_context(catalog.resources.opened())
-        await worker.enter_async_context(app_worker(self._core, self.temporal, catalog, **options))
+        await worker.enter_async_context(app_worker(self._core, self.temporal, catalog, name="test", **options))
         self._apps[app.name] = catalog, worker
         (self._caching.discard if restartable else self._caching.add)(app.name)
         return applied

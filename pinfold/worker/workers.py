@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -20,11 +20,10 @@ from temporalio.worker import (
 from pinfold.activities.chains import ChainActivities
 from pinfold.activities.converter import converter_for
 from pinfold.activities.heartbeat import heartbeating
-from pinfold.activities.lifecycle import LifecycleActivities
-from pinfold.activities.paced import Advance, PacedActivities
-from pinfold.activities.runs import RunActivities
-from pinfold.app.acting import Caller, ToolUse
+from pinfold.activities.lifecycle import LifecycleActivities, WorkerAddress
+from pinfold.activities.runs import IDLE_SECONDS, RunActivities, TakeSteps, show_step
 from pinfold.app.catalog import Catalog
+from pinfold.model.documents import fresh_id
 from pinfold.swarm.attempts import let_tools_finish, tell_of_running_tools, tools_of_run_done
 from pinfold.swarm.core import Core
 from pinfold.swarm.cosigning import keep_witnessed
@@ -35,7 +34,7 @@ from pinfold.swarm.webhooks import Announcer
 from pinfold.worker.reconciler import Reconciler
 from pinfold.worker.server_binary import Notify
 from pinfold.worker.wakeups import Wakeups, enforcement_queue
-from pinfold.workflows.agent_run import AgentRun, Hosting
+from pinfold.workflows.agent_run import AgentRun
 from pinfold.workflows.enforcement_chain import EnforcementChain
 
 _WORKER_OPTIONS: dict[str, Any] = {
@@ -49,29 +48,14 @@ _WORKER_OPTIONS: dict[str, Any] = {
 }
 
 
-class _Assembly:
-    """An app's parts, as both a worker and a replayer take them."""
-
-    def __init__(self, core: Core, catalog: Catalog) -> None:
-        hold_to_pins(core, catalog)
-        catalog.records()  # A server that cannot list its tools stops the worker now, and not in a run.
-        host = RunActivities(core, catalog)
-        parts = [adapter.worker_parts(host) for adapter in catalog.adapters]
-        self.activities = [
-            *host.all(),
-            *LifecycleActivities(core, catalog).all(),
-            *PacedActivities(core, catalog).all(),
-        ]
-        self.activities += (activity for part in parts for activity in part.activities)
-        self.converter = converter_for(core, {k: v for part in parts for k, v in part.converters.items()})
-        self.hosting = Hosting(catalog, core.settings)
-        self.options: dict[str, Any] = {
-            "plugins": [plugin for part in parts for plugin in part.plugins],
-            # The sandbox would import the app anew for each run, and so break the identity of its agents and tools.
-            "workflow_runner": UnsandboxedWorkflowRunner(),
-            # Any error ends the run with its cause. Temporal's default is to retry the task for ever.
-            "workflow_failure_exception_types": [Exception],
-        }
+# A run takes a slot for as long as any of its steps is under way, and a slow call must hold up no other run.
+_MOST_LIVE_RUNS = 100_000
+_WORKFLOW_OPTIONS: dict[str, Any] = {
+    # The workflows run none of the user's code, so the sandbox would only cost time.
+    "workflow_runner": UnsandboxedWorkflowRunner(),
+    # Any error ends the run with its cause. Temporal's default is to retry the task for ever.
+    "workflow_failure_exception_types": [Exception],
+}
 
 
 class _OutlastingTools(Interceptor):
@@ -97,25 +81,55 @@ class _Outlasting(ActivityInboundInterceptor):
             return await self.next.execute_activity(input)
         except asyncio.CancelledError:
             match input.args:
-                case [Advance(run=run) | ToolUse(caller=Caller(run=run))] if activity.is_worker_shutdown():
+                case [TakeSteps(run=run)] if activity.is_worker_shutdown():
                     with heartbeating():
                         await tools_of_run_done(self._core, run)
             raise
 
 
-def app_worker(core: Core, temporal: Client, catalog: Catalog, *outer: Interceptor, **options: Any) -> Worker:
-    app = _Assembly(core, catalog)
+@asynccontextmanager
+async def app_worker(
+    core: Core, temporal: Client, catalog: Catalog, *outer: Interceptor, name: str | None = None, **options: Any
+) -> AsyncIterator[None]:
+    """The app's workflows, which any of its workers may take, and a task queue of this worker's own for their steps.
+
+    A worker with the `name` of one that has stopped gets that one's runs at once.
+    """
+    hold_to_pins(core, catalog)
+    catalog.records()  # A server that cannot list its tools stops the worker now, and not in a run.
     config = temporal.config()
-    config["data_converter"] = app.converter
-    return Worker(
-        Client(**config),
-        task_queue=catalog.app,
-        workflows=[AgentRun],
-        activities=app.activities,
-        interceptors=[*outer, app.hosting],
-        **app.options,
-        **_WORKER_OPTIONS | options,
+    config["data_converter"] = converter_for(core)
+    client, runs = Client(**config), RunActivities(core, catalog)
+    address = WorkerAddress(
+        queue=f"{catalog.app[:100]}-worker-{name or fresh_id()[:12]}",
+        heartbeat_timeout=core.settings.heartbeat_timeout,
+        keeps_for=timedelta(seconds=IDLE_SECONDS),
     )
+    async with AsyncExitStack() as stack:
+        for adapter in catalog.adapters:
+            await stack.enter_async_context(adapter.serving())
+        stack.callback(runs.close)
+        steps = Worker(
+            client,
+            task_queue=address.queue,
+            activities=[runs.take_steps],
+            interceptors=outer,
+            max_concurrent_activities=_MOST_LIVE_RUNS,
+            **_WORKER_OPTIONS | options,
+        )
+        await stack.enter_async_context(steps)
+        stack.callback(runs.leave)
+        workflows = Worker(
+            client,
+            task_queue=catalog.app,
+            workflows=[AgentRun],
+            activities=[*LifecycleActivities(core, catalog, address).all(), show_step],
+            no_remote_activities=True,
+            **_WORKFLOW_OPTIONS,
+            **_WORKER_OPTIONS | options,
+        )
+        await stack.enter_async_context(workflows)
+        yield
 
 
 @asynccontextmanager
@@ -134,11 +148,9 @@ async def serving(
             await let_tools_finish(core, notify)
 
 
-def replayer(core: Core, catalog: Catalog) -> Replayer:
-    """Checks recorded histories against the present code."""
-    app = _Assembly(core, catalog)
-    workflows = [AgentRun, EnforcementChain]
-    return Replayer(workflows=workflows, data_converter=app.converter, interceptors=[app.hosting], **app.options)
+def replayer(core: Core) -> Replayer:
+    """Checks recorded histories against the present workflows."""
+    return Replayer(workflows=[AgentRun, EnforcementChain], data_converter=converter_for(core), **_WORKFLOW_OPTIONS)
 
 
 @asynccontextmanager
@@ -150,8 +162,7 @@ async def enforcing(core: Core, temporal: Client, wakeups: Wakeups, **options: A
         task_queue=enforcement_queue(core.id),
         workflows=[EnforcementChain],
         activities=[ChainActivities(core).advance],
-        workflow_runner=UnsandboxedWorkflowRunner(),
-        workflow_failure_exception_types=[Exception],
+        **_WORKFLOW_OPTIONS,
         **_WORKER_OPTIONS | options,
     ):
         keepers = (wakeups, Reconciler(core, temporal, wakeups), core.sequencer, Announcer(core), Follower(core))

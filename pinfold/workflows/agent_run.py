@@ -1,65 +1,78 @@
-"""AgentRun: one run of one agent, in whatever framework."""
+"""AgentRun: one run of one agent, in whatever framework.
+
+The agent's own code runs on a worker, in the activity `take_steps`. This workflow keeps that going on one worker or
+another, holds the run's waits, and enters each call, send and handoff in the history. It holds no content, and so
+little state that it can continue as new between any two activities.
+"""
 
 import asyncio
-from contextvars import ContextVar
-from dataclasses import replace
-from typing import Any
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
 
 from temporalio import workflow
-from temporalio.worker import (
-    ExecuteWorkflowInput,
-    Interceptor,
-    WorkflowInboundInterceptor,
-    WorkflowInterceptorClassInput,
-)
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
 
-from pinfold.activities import lifecycle
-from pinfold.activities.failures import explain, is_cancellation, to_failure
-from pinfold.activities.lifecycle import LifecycleActivities
-from pinfold.activities.runs import Step
-from pinfold.app.acting import Caller, Steps
-from pinfold.app.adapter import Finished
-from pinfold.app.catalog import Catalog
-from pinfold.model.content import plain_json
-from pinfold.model.envelope import Draft, Purpose, Recipient
-from pinfold.model.errors import Invalid, PinfoldError, RunCancelled, error_text
-from pinfold.model.kept_errors import KeptError
+from pinfold.activities.failures import explain, to_failure
+from pinfold.activities.lifecycle import Ended, LifecycleActivities, Start, Started, WorkerAddress
+from pinfold.activities.runs import Progress, RunActivities, TakeSteps
+from pinfold.model.errors import Invalid, PinfoldError, Unavailable
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
-from pinfold.model.settings import Settings
-from pinfold.swarm.typed_values import is_typed
+from pinfold.model.steps import Taken
+from pinfold.swarm.live import Waiting
 from pinfold.workflows.display import shown, summary
-from pinfold.workflows.durable import Durable, to_the_end
-from pinfold.workflows.progress import Progress
 
-_HOSTED: ContextVar[tuple[Catalog, Settings]] = ContextVar("pinfold_hosted")
-
-
-class Hosting(Interceptor):
-    """Hands a worker's app to its runs."""
-
-    def __init__(self, catalog: Catalog, settings: Settings) -> None:
-        class Inbound(WorkflowInboundInterceptor):
-            async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
-                _HOSTED.set((catalog, settings))
-                return await super().execute_workflow(input)
-
-        self._inbound = Inbound
-
-    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
-        return self._inbound
+T = TypeVar("T")
+# Without end, since only an unreachable store or a dead worker is retried: the action waits, and never runs unjudged.
+UNTIL_ANSWERED = RetryPolicy(maximum_interval=timedelta(seconds=5))
+_GATE_TIMEOUT = timedelta(minutes=1)
+# A tool's own timeout is the gate's to apply, and heartbeats catch a dead worker.
+_STEPS_TIMEOUT = timedelta(days=365)
+# How long a worker that was there a moment ago gets to take the run again, if none of its steps is under way.
+_PICKUP_TIMEOUT = timedelta(seconds=2)
+_LINES_SHOWN = 30
+# A worker that lacks the workflow in its cache replays them all, within the 10 s of one workflow task.
+MOST_EVENTS = 2_000
 
 
 @workflow.defn(name="AgentRun")
 class AgentRun:
     def __init__(self) -> None:
         self._execution = workflow.info().first_execution_run_id
-        self._steps = Steps(self._execution)
-        self._progress = Progress()
+        self._run = run_id(self._execution)
         self._agent: str | None = None
         self._status = RunStatus.RUNNING
+        self._doing: tuple[str, ...] = ()
+        self._story: deque[str] = deque(maxlen=_LINES_SHOWN)
+        self._wakes = 0
+        self._cancel: str | None = None
 
     @workflow.run
     async def run(self, input: Any = None) -> RunOutput:
+        # A task of its own, since a cancelled run is still to be ended by its agent, which may have to clean up.
+        work = asyncio.create_task(self._checked(input))
+        while not work.done():
+            try:
+                await asyncio.shield(work)
+            except asyncio.CancelledError:
+                if (reason := workflow.cancellation_reason()) is None or work.done():
+                    raise
+                self._cancel = f"the run was cancelled: {reason[:1000]}".removesuffix(": ")
+        return work.result()
+
+    @workflow.signal
+    def wake(self, *_: Any) -> None:
+        """Says only "look in the store again", so a forged one changes nothing."""
+        self._wakes += 1
+
+    @workflow.query
+    def status(self) -> dict[str, Any]:
+        return {"run": self._run, "agent": self._agent, "status": self._status.value, "doing": list(self._doing)}
+
+    async def _checked(self, input: Any) -> RunOutput:
         # Validated here and not by the converter, so that a caller's slip gets an error that it can read.
         try:
             if not isinstance(input, dict):
@@ -67,115 +80,127 @@ class AgentRun:
             if workflow.info().cron_schedule:
                 # Its iterations share one first execution, so each would get the first one's answers.
                 raise Invalid("AgentRun cannot be a cron workflow", "Use a Temporal Schedule.")
-            return await self._run(RunInput.checked("the input of AgentRun", **input))
-        except PinfoldError as error:
+            return await self._see_through(RunInput.checked("the input of AgentRun", **input))
+        except (PinfoldError, ActivityError, ApplicationError) as raised:
+            error = explain(raised)
             self._status = self._status if self._status is not RunStatus.RUNNING else RunStatus.after(error)
             raise to_failure(error) from None
 
-    @workflow.signal
-    def wake(self, *_: Any) -> None:
-        """Says only "look in the store again", so a forged one changes nothing."""
-        self._progress.wakes += 1
-
-    @workflow.query
-    def status(self) -> dict[str, Any]:
-        doing = list(self._progress.doing)
-        return {"run": run_id(self._execution), "agent": self._agent, "status": self._status.value, "doing": doing}
-
-    async def _run(self, request: RunInput) -> RunOutput:
-        (catalog, settings), run = _HOSTED.get(), run_id(self._execution)
-        self._agent = request.agent
-        start = lifecycle.Start(
-            run=request,
-            workflow_id=workflow.info().workflow_id,
-            execution=self._execution,
-            step=self._steps.name("start"),
-        )
-        started, cancelled = await to_the_end(
-            self._progress.at_gate(LifecycleActivities.start, start, summary("{} starts", request.agent))
-        )
-        started.verdict.or_raise()
+    async def _see_through(self, request: RunInput) -> RunOutput:
+        self._agent, self._run = request.agent, request.resume or self._run
+        start = Start(run=request, workflow_id=workflow.info().workflow_id, execution=self._execution)
+        what = summary("{} goes on" if request.resume else "{} starts", request.agent)
+        started: Started = await self._at_gate(LifecycleActivities.start, start, what)
         self._show()
-        caller = Caller(
-            agent=request.agent,
-            run=run,
-            context=request.context | started.defaults if started.defaults else request.context,
-            context_class=request.agent,
-            session=request.session,
-            on_behalf_of=started.on_behalf_of,
-            message=started.message,
-            stream=request.stream,
-            is_written=request.is_written and not started.message,
-            is_typed=is_typed(request, catalog.adapter(request.agent)),
-        )
-        acting = Durable(caller, self._steps, settings, catalog, None, self._progress)
-        try:
-            if cancelled:
-                raise asyncio.CancelledError
-            turn = started.turn if started.turn.due else await self._wait_for_turn(caller)
-            acting = acting.unpacked().with_caller(last=turn.last if request.continue_with_last_agent else None)
-            with acting.entered():
-                input = started.message.payload if started.message else request.input
-                input = [input, request.typed] if caller.is_typed else input
-                finished = await catalog.adapter(request.agent).run(request.agent, input)
-            output = plain_json(finished.output, "the output", settings)
-            finished = replace(finished, output=output, context=acting.snapshot())
-            await self._answer(acting, output)
-        except BaseException as error:
-            if not self._progress.is_current():
-                raise
-            if is_cancellation(error) and (reason := workflow.cancellation_reason()) is not None:
-                why = f"the run was cancelled: {reason[:1000]}".removesuffix(": ")
-                await to_the_end(self._fail(acting, request.agent, RunCancelled(why)))
-                raise asyncio.CancelledError from None
-            failure = explain(error)
-            if isinstance(error, NotImplementedError) and not error.args:
-                # This is how the workflow's event loop refuses sockets and threads.
-                failure.advice = "Network calls, files and threads belong in a tool, not in an agent's own body."
-            await to_the_end(self._fail(acting, request.agent, failure))
-            raise failure from None
-        done, _ = await to_the_end(self._finish(acting, RunStatus.COMPLETED, finished))
-        return RunOutput(run=run, agent=finished.agent, output=output, receipts=done.counts, details=done.details)
+        if not started.is_due:
+            await self._wait_for_turn()
+        worker = started.worker.model_copy(update={"queue": request.worker or started.worker.queue})
+        ended = await self._take_steps(worker, request.shown)
 
-    async def _wait_for_turn(self, caller: Caller) -> lifecycle.Turn:
-        passport, progress = Caller(agent=caller.agent, run=caller.run), self._progress
+        self._status, self._doing = ended.status, ()
+        self._show()
+        if ended.status is RunStatus.CANCELLED and self._cancel:
+            raise asyncio.CancelledError
+        if ended.error:
+            raise ended.error.error()
+        return RunOutput(run=self._run, agent=ended.agent, output=ended.output, receipts=ended.counts)
+
+    async def _wait_for_turn(self) -> None:
+        while not self._cancel:
+            seen = self._wakes
+            if await self._at_gate(LifecycleActivities.is_due, self._run, summary("Is it this run's turn?")):
+                return
+            self._doing = (summary("{} waits for an earlier turn of its session", self._agent),)
+            self._show()
+            await self._wait(seen, None, Waiting())
+
+    async def _take_steps(self, worker: WorkerAddress, position: int) -> Ended:
+        now: datetime | None = None
+        is_under_way = False
         while True:
-            seen, look = progress.wakes, Step(caller=passport, step=self._steps.name("look for turn"))
-            turn = await progress.at_gate(LifecycleActivities.look_for_turn, look, summary("Is it this run's turn?"))
-            if turn.due:
-                return turn
-            await progress.until_woken(seen, summary("{} waits for an earlier turn of its session", caller.agent))
+            seen, cancel = self._wakes, self._cancel
+            take = TakeSteps(run=self._run, first_execution=self._execution, shown=position, now=now, cancel=cancel)
+            if (progress := await self._on_worker(worker, take, is_under_way)) is None:
+                continue
+            await asyncio.gather(*map(self._enter, progress.taken))
+            if progress.ended:
+                return progress.ended
+            position = progress.taken[-1].position if progress.taken else position
+            self._doing = tuple(summary("{}", each) for each in progress.doing)
+            self._show()
 
-    async def _fail(self, acting: Durable, agent: str, error: PinfoldError) -> None:
-        # As any reader of the workflow's failure gets it, which is RunFailed for a class that is not Pinfold's own.
-        kept = KeptError.of(explain(to_failure(error)))
-        await self._finish(acting, RunStatus.after(error), Finished(agent, error_text(error)), kept)
+            is_under_way, is_live = progress.is_live and not progress.waiting, progress.is_live
+            if progress.waiting:
+                began = workflow.now()
+                now = progress.waiting.until if await self._wait(seen, cancel, progress.waiting) else now
+                is_live = is_live and workflow.now() - began < worker.keeps_for
+            if not is_live:
+                worker = await self._at_gate(LifecycleActivities.find_worker, None, "Which worker is to go on?")
+            info = workflow.info()
+            if not self._cancel and (
+                info.get_current_history_length() > MOST_EVENTS or info.is_continue_as_new_suggested()
+            ):
+                state = {"agent": self._agent, "resume": self._run, "worker": worker.queue, "shown": position}
+                workflow.continue_as_new(state)
 
-    async def _finish(
-        self, acting: Durable, status: RunStatus, finished: Finished, error: KeptError | None = None
-    ) -> lifecycle.Finished:
-        finish = lifecycle.Finish(
-            caller=Caller(agent=acting.caller.agent, run=acting.caller.run),
-            step=self._steps.name("finish", status, finished.output),
-            status=status,
-            result=finished.output,
-            details=finished.details,
-            context=finished.context,
-            last=finished.last,
-            agent=finished.agent,
-            error=error,
+    async def _on_worker(self, worker: WorkerAddress, take: TakeSteps, is_under_way: bool) -> Progress | None:
+        """None if the run is cancelled meanwhile. The activity that says so then takes this one's place."""
+        steps = workflow.start_activity_method(
+            RunActivities.take_steps,
+            take,
+            task_queue=worker.queue,
+            summary=self._doing[0] if self._doing and is_under_way else summary("{} takes its next steps", self._agent),
+            schedule_to_start_timeout=worker.heartbeat_timeout if is_under_way else _PICKUP_TIMEOUT,
+            start_to_close_timeout=_STEPS_TIMEOUT,
+            heartbeat_timeout=worker.heartbeat_timeout,
+            retry_policy=RetryPolicy(maximum_attempts=1),
         )
-        done = await self._progress.at_gate(LifecycleActivities.finish, finish, summary("The run ends as {}", status))
-        self._status = status
-        self._show()
-        return done
+        steps.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await workflow.wait_condition(lambda: steps.done() or self._cancel != take.cancel)
+        if not steps.done():
+            return None
+        try:
+            return await steps
+        except ActivityError as failed:
+            cause = failed.cause
+            if (
+                isinstance(cause, ApplicationError)
+                and cause.non_retryable
+                and not isinstance(explain(cause), Unavailable)
+            ):
+                raise
+            return Progress(is_live=False)  # Its worker is dead or has stopped.
 
-    async def _answer(self, acting: Durable, output: Any) -> None:
-        """A run that a question started answers it, unless the agent already has."""
-        asked = acting.caller.message
-        if asked and asked.sender and asked.purpose is Purpose.QUESTION:
-            to = Recipient.for_agent(asked.sender)
-            await acting.send(Draft(recipient=to, payload=output, in_reply_to=asked.id, purpose=Purpose.ANSWER))
+    async def _enter(self, step: Taken) -> None:
+        what = summary("{}", step.what)
+        self._story.append(f"- {what}: **{step.verdict}**")
+        await workflow.execute_local_activity(
+            step.what[:200],
+            {"verdict": step.verdict, "receipts": step.receipts},
+            result_type=RawValue,
+            summary=what,
+            start_to_close_timeout=_GATE_TIMEOUT,
+        )
+
+    async def _wait(self, seen: int, cancel: str | None, waiting: Waiting) -> bool:
+        """Until a wake-up or a cancellation after those that were seen. Returns whether the time ran out instead."""
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: self._wakes != seen or self._cancel != cancel,
+                timeout=waiting.span,
+                timeout_summary=self._doing[0] if self._doing else None,
+            )
+            return False
+        return True
+
+    async def _at_gate(self, method: Callable[[Any, Any], Awaitable[T]], input: Any, what: str) -> T:
+        """A local activity: a short visit to the store, with no round trip to Temporal."""
+        return await workflow.execute_local_activity_method(
+            method, input, summary=what, start_to_close_timeout=_GATE_TIMEOUT, retry_policy=UNTIL_ANSWERED
+        )
 
     def _show(self) -> None:
-        self._progress.announce(f"Run `{run_id(self._execution)}` of **{shown(self._agent)}**: {self._status}")
+        heading = f"Run `{self._run}` of **{shown(self._agent)}**: {self._status}"
+        workflow.set_current_details(
+            "\n".join([heading, "", *self._story, *(f"- Now: {each}" for each in self._doing)])
+        )

@@ -10,8 +10,8 @@ from pinfold.activities.chains import ChainActivities, ChainInput
 from pinfold.model.chain import ChainProgress
 from pinfold.model.end_users import in_words
 from pinfold.model.times import format_duration
+from pinfold.workflows.agent_run import UNTIL_ANSWERED
 from pinfold.workflows.display import shown, summary
-from pinfold.workflows.progress import UNTIL_ANSWERED
 
 _ADVANCE_TIMEOUT = timedelta(seconds=10)
 

@@ -12,7 +12,7 @@ from pinfold.adapters.crewai import direct_calls, entrances, privacy, results, s
 from pinfold.adapters.crewai.refusals import check_governable
 from pinfold.adapters.crewai.roster import Roster
 from pinfold.app.acting import acting
-from pinfold.app.adapter import Finished
+from pinfold.app.adapter import Adapter, Finished
 from pinfold.app.catalog import Catalog
 from pinfold.app.context_values import unmarked
 from pinfold.app.stand_in import StandIn
@@ -20,10 +20,9 @@ from pinfold.app.threads import invoke
 from pinfold.app.tools import Tool
 from pinfold.model.content import plain_json
 from pinfold.swarm import typed_values
-from pinfold.workflows.paced import PacedAdapter
 
 
-class CrewAIAdapter(PacedAdapter, typed_values.TakesTypes):
+class CrewAIAdapter(Adapter, typed_values.TakesTypes):
     framework = "crewai"
 
     def __init__(
@@ -73,7 +72,7 @@ class CrewAIAdapter(PacedAdapter, typed_values.TakesTypes):
                 )
         return notes
 
-    async def body(self, name: str, input: Any) -> Finished:
+    async def run(self, name: str, input: Any) -> Finished:
         subject, carried = self._subjects[name], typed_values.given(input)
         input = carried.json
         if isinstance(subject, Crew):

@@ -60,7 +60,7 @@ def guardrail(function: Callable[[TaskOutput], Any], retries: int) -> Callable[[
 
 def before_kickoff(functions: list[Callable[[Any], Any]], inputs: dict[str, Any] | None) -> Any:
     """They run again after a crash, and may read a clock. What they first made of the inputs and context is kept."""
-    context = (inside := now().with_own_context()).snapshot()
+    context = (inside := now()).snapshot()
     with inside.entered():
         for function in functions:
             inputs = function({} if inputs is None else inputs)

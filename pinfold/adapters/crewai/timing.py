@@ -8,7 +8,7 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from pinfold.swarm.pacing import WHILE_A_PERSON_DECIDES
+from pinfold.swarm.live import WHILE_A_PERSON_DECIDES
 
 _LOOK_EVERY_SECONDS = 0.25
 

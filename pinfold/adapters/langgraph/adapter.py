@@ -22,16 +22,15 @@ from pinfold.adapters.langgraph.survey import reachable
 from pinfold.adapters.langgraph.turns import has_checkpointer, take_turn
 from pinfold.adapters.langgraph.values import read, shown, written
 from pinfold.app.acting import acting
-from pinfold.app.adapter import Finished
+from pinfold.app.adapter import Adapter, Finished
 from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import Invalid, RunFailed
 from pinfold.swarm.typed_values import TakesTypes
-from pinfold.workflows.paced import PacedAdapter
 
 
-class LangGraphAdapter(PacedAdapter, TakesTypes):
+class LangGraphAdapter(Adapter, TakesTypes):
     framework = "langgraph"
 
     def __init__(
@@ -98,7 +97,7 @@ class LangGraphAdapter(PacedAdapter, TakesTypes):
     def written_input(self, name: str, input: Any) -> Any:
         return written_input(input)
 
-    async def body(self, name: str, input: Any) -> Finished:
+    async def run(self, name: str, input: Any) -> Finished:
         if acting().caller.session is None:  # Before any node has had its effect.
             for graph in self._graphs[name]:
                 check_breakpoints(graph, {}, "the run has no session")

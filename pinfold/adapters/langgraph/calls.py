@@ -71,8 +71,6 @@ class Call:
         intent = digest(given) if position is None else position
         name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
         scope = named(now, name, failures()[name])
-        if self._place and self._place.calls_ended.get(name) is now.caller.context:
-            scope = scope.with_own_context()
         # The tool validates the live arguments, which may hold objects. This text only tells which call it is.
         kind = "tool" if isinstance(self._tool.source, BaseTool) else "action"
         about: dict[str, Any] = {"id": call_id, "kind": kind, "intent": intent}

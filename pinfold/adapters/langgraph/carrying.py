@@ -24,14 +24,14 @@ from pinfold.model.deferring import without_stalling
 from pinfold.model.envelope import Draft, Purpose
 from pinfold.model.verdict import Verdict
 from pinfold.swarm.direct import Direct
-from pinfold.swarm.paced import Paced
+from pinfold.swarm.in_run import InRun
 
 ABOUT = "$langgraph"
 """The only key of a LangChain tool's or an action's arguments, which are live objects and have no text."""
 _MAKING: ContextVar[tuple[TaskDeeds, Record] | None] = ContextVar("pinfold_making", default=None)
 
 
-def carrying(now: Paced) -> Paced:
+def carrying(now: InRun) -> InRun:
     return replace(now, direct=_Carrying(**vars(now.direct)))
 
 

@@ -25,14 +25,14 @@ from pinfold.app.threads import blocking, invoke
 from pinfold.model.errors import RunFailed
 from pinfold.model.runs import RunStatus
 from pinfold.store import tables
-from pinfold.swarm.paced import Paced
+from pinfold.swarm.in_run import InRun
 from pinfold.swarm.patience import patiently
 
 _RANDOM_PART = re.compile(r"(?<=^\d{32}\.)[\d.e-]+$")
 
 
 class TurnSaver(BaseCheckpointSaver[Any]):
-    def __init__(self, saver: BaseCheckpointSaver[Any], now: Paced) -> None:
+    def __init__(self, saver: BaseCheckpointSaver[Any], now: InRun) -> None:
         self.serde = saver.serde
         self.deeds = Deeds(now.direct.core, str(now.caller.run), str(now.caller.session))
         self.origins: dict[str, tuple[str, int]] = {}

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from pinfold.app.acting import holding
-from pinfold.swarm.pacing import WHILE_A_PERSON_DECIDES
+from pinfold.swarm.live import WHILE_A_PERSON_DECIDES
 
 _WAITS: ContextVar["_Waits | None"] = ContextVar("pinfold_waits", default=None)
 

@@ -26,7 +26,7 @@ from pinfold.adapters.langgraph.visits import INPUT_NAME, input_name
 from pinfold.app.acting import acting
 from pinfold.app.catalog import Catalog
 from pinfold.model.errors import Invalid
-from pinfold.swarm.paced import Paced
+from pinfold.swarm.in_run import InRun
 
 
 def has_checkpointer(graph: Graph, catalog: Catalog) -> bool:
@@ -36,7 +36,7 @@ def has_checkpointer(graph: Graph, catalog: Catalog) -> bool:
 
 async def take_turn(name: str, graph: Graph, input: Any) -> Any:
     """Gives the final state."""
-    now = cast(Paced, acting())
+    now = cast(InRun, acting())
     caller, catalog = now.caller, cast(Catalog, now.catalog)
     input = read_input(now, input)
     could_have_no_types = caller.message is not None or isinstance(input, str)

@@ -1,0 +1,395 @@
+"""Acting in a run's own code. What reaches outside is a step: answered from the journal, or taken and journalled."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, NoReturn, Self, cast
+
+from pinfold.app.acting import Steps, ToolUse, holding
+from pinfold.app.catalog import safety_of
+from pinfold.app.model_attempts import Briefing
+from pinfold.app.stepping import Say, Stepping
+from pinfold.app.threads import without_exit
+from pinfold.app.tools import Tool
+from pinfold.model.calls import Outcome, StepOutcome
+from pinfold.model.content import plain_json
+from pinfold.model.envelope import Draft, Message, Purpose
+from pinfold.model.errors import ApprovalPending, PinfoldError
+from pinfold.model.events import Happening
+from pinfold.model.prompting import request_content
+from pinfold.model.raised import Raised, blame, place
+from pinfold.model.runs import InputRequest
+from pinfold.model.steps import Entry, ShownAs
+from pinfold.model.times import format_duration
+from pinfold.model.verdict import Verdict
+from pinfold.store import approvals, streams, tables
+from pinfold.store.relay import forwards
+from pinfold.store.transaction import Transaction
+from pinfold.swarm.attempts import run_to_end
+from pinfold.swarm.direct import Direct
+from pinfold.swarm.divergence import diverged
+from pinfold.swarm.journal import Dropped, note_id
+from pinfold.swarm.live import WHILE_A_PERSON_DECIDES, LiveRun, Wait
+from pinfold.swarm.own_timers import WATCHING
+from pinfold.swarm.patience import patiently
+from pinfold.swarm.replies import look_for_reply, reply_of_run
+from pinfold.swarm.resuming import Diverged, Step, Visit
+
+logger = logging.getLogger("pinfold")
+
+# Temporal's clock may be ahead of the gate's, which would then say to wait a moment more, again and again.
+_LEAST_APPROVAL_WAIT = timedelta(seconds=1)
+
+_Work = Callable[["InRun"], Awaitable[Any]]
+
+
+class StartingOver(BaseException):
+    """The outcome of an agent that drops its past."""
+
+    def __init__(self, input: Any, context: Any) -> None:
+        self.input, self.context = input, context
+
+
+@dataclass(frozen=True)
+class InRun(Stepping):
+    direct: Direct
+    live: LiveRun
+    inside: Step | None = None
+    """The step whose work this code is."""
+    visits: tuple[Visit, ...] = ()
+
+    @classmethod
+    def of(cls, direct: Direct, live: LiveRun) -> "InRun":
+        waits_for_store = replace(direct, patience=float("inf"))
+        return cls(direct.caller, direct.steps, direct.settings, direct.catalog, None, waits_for_store, live)
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.live.outcome is not None
+
+    async def step(
+        self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]], *, is_model: bool = False
+    ) -> Any:
+        async def entered(inside: InRun) -> Any:
+            with inside.entered(), without_exit():
+                return await work()
+
+        step = self._step(self.steps.name(self.caller.agent, "step", *intent), what, encloses=not is_model)
+        return await self._take(step, entered, is_durable=not is_model)
+
+    async def remember(self, name: str, value: Any) -> Any:
+        with self.live.in_step(), self.live.running(self._step("", "")):
+            entry = await self.live.journal.find(note_id(name))
+            value = entry.value if entry else self.note(name, value)
+            await self.live.flush()
+            return value
+
+    def note(self, name: str, value: Any) -> Any:
+        self.live.check()
+        journal, step = self.live.journal, note_id(name)
+        return (journal.peek(step) or journal.put(step, Entry(value=value))).value
+
+    def noted(self, name: str) -> Any:
+        return entry.value if (entry := self.live.journal.peek(note_id(name))) else None
+
+    def has_step(self, step: str) -> bool:
+        return self.live.journal.has(step) or step in self.live.replay.effects
+
+    async def keep_context(self, *intent: Any) -> None:
+        if self.caller.context is not None:
+            with self.live.in_step():
+                await self.live.replay.mark(self._step(self.steps.name("context", *intent), ""))
+
+    @contextmanager
+    def again(self, visit: Visit) -> Iterator[Self]:
+        visit.begin_try()
+        yield replace(self, visits=(*self.visits, visit))
+        if recorded := visit.debt.first():
+            self.halt(diverged(self.live.core, recorded, len(visit.debt.owed)))
+
+    def halt(self, error: Exception) -> NoReturn:
+        self.live.end(error)
+        raise Dropped
+
+    def start_over(self, input: Any) -> NoReturn:
+        is_plain = self.catalog and self.catalog.adapter(self.live.journal.run.agent).framework == "python"
+        if self.inside or not is_plain:
+            super().start_over(input)
+        raise StartingOver(plain_json(input, "the input", self.settings), self.direct.snapshot())
+
+    async def sleep(self, span: timedelta) -> None:
+        name, how_long = self.caller.agent, format_duration(span)
+
+        async def sleep(inside: InRun) -> None:
+            deadline, is_new = inside._deadline(span)
+            if is_new and self.caller.stream:
+                told = streams.Told(Happening(kind="wait", agent=name, data={"for": "time", "span": how_long}))
+                append = partial(streams.append, run=cast(str, self.caller.run), news=[told])
+                await patiently(partial(self.live.core.database.write, append))
+            await inside._wait(Wait(step.what, lambda _, is_late: Entry() if is_late else None, deadline))
+
+        step = self._step(self.steps.name(name, "sleep"), f"{name} sleeps for {how_long}")
+        await self._take(step, sleep)
+
+    async def reply_to(self, question: str, timeout: timedelta) -> Message:
+        name = self.caller.agent
+
+        def look(tx: Transaction, is_late: bool) -> Entry | None:
+            try:
+                reply = look_for_reply(tx, name, question).settled(timeout if is_late else None)
+            except PinfoldError as error:
+                return Entry(raised=Raised.of(error))
+            return reply and Entry(value=reply.model_dump(mode="json"))
+
+        step = self._step(self.steps.name(name, "reply", question), f"{name} waits for a reply")
+        return Message(**await self._take(step, lambda it: it._wait(Wait(step.what, look, it._deadline(timeout)[0]))))
+
+    async def ask_person(self, question: Any, schema: dict[str, Any] | None = None) -> Any:
+        name = self.caller.agent
+        asked = plain_json(question, "the question", self.settings)
+        content, fields = request_content(asked, plain_json(schema, "the schema of the answer", self.settings))
+
+        async def ask(inside: InRun) -> Any:
+            prompt = (await inside._direct.submit(InputRequest, content, step=step.id, **fields)).or_raise().id
+
+            def look(tx: Transaction, _: bool) -> Entry | None:
+                digest = tables.prompts.get(tx, id=prompt).answer_digest
+                return Entry(value=tables.get_content(tx, digest).value) if digest else None
+
+            return await inside._wait(Wait(f"{name} waits for pinfold answer {prompt!s:.12}", look), for_person=True)
+
+        # Named by its place, so that a question which holds the time is not asked anew whenever it is answered.
+        step = self._step(self.steps.name(name, "person"), f"{name} asks a person", "ask_person")
+        return await self._take(step, ask)
+
+    async def count_tokens(self, tokens: int, estimated: bool = False) -> None:
+        await self._direct.count_tokens(tokens, estimated)
+
+    def metering(self, call: str, estimate: Callable[[], int]) -> AbstractAsyncContextManager[Briefing]:
+        return self._direct.metering(call, estimate)
+
+    def speaking(self, speaker: str, call: str, guarded: bool) -> AbstractAsyncContextManager[Say | None]:
+        return self._direct.speaking(speaker, call, guarded)
+
+    async def _send(self, draft: Draft, step: str) -> Verdict:
+        async def send(inside: InRun) -> Any:
+            if draft.purpose is Purpose.ANSWER:  # The agent may have replied itself, from its body or from a tool.
+                replied = partial(reply_of_run, question=draft.in_reply_to, run=self.caller.run)
+                if reply := await patiently(partial(self.live.core.database.read, replied)):
+                    return {"outcome": "allow", "id": reply}
+            return await inside._at_gate(lambda direct: _settled(direct._send(draft, taken.id)))
+
+        what = f"{self.caller.agent} {draft.purpose.verb} {draft.recipient}"
+        shown_as: ShownAs = "hand_off" if draft.purpose is Purpose.HANDOFF else "send"
+        taken = self._step(step, what, shown_as, is_effect=True, given=lambda: draft.payload)
+        return _verdict(await self._take(taken, send), taken)
+
+    async def _call(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]] | None) -> Outcome:
+        async def call(inside: InRun) -> Any:
+            named = use if use.step == step.id else use.model_copy(update={"step": step.id})
+            if body:
+                return dict(await inside._call_in_place(tool, named, body))
+            return dict(await inside._at_gate(lambda direct: direct.run_tool(tool, named)))
+
+        def given() -> Any:
+            return tool.bind(use.arguments, self.settings).arguments
+
+        is_effect, what = safety_of(tool, self.catalog) != "read_only", f"{self.caller.agent} calls {tool.name}"
+        step = self._step(use.step, what, "call_tool", is_effect=is_effect, encloses=body is not None, given=given)
+        with self._direct.noting_abandonment(use):
+            return StepOutcome(**await self._take(step, call), step=step.id)
+
+    async def _call_in_place(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]]) -> Outcome:
+        """For a sub-agent, whose own steps are the run's. So they can wait, and a second claim continues the first."""
+
+        async def claim(direct: Direct) -> Any:
+            claimed, _ = await direct.claim(tool, use, resumable=True)
+            return claimed if claimed.outcome or claimed.verdict.or_raise() else None
+
+        if (claimed := await self._at_gate(claim)).outcome:
+            return cast(Outcome, claimed.outcome)
+        scope = replace(self.with_caller(stream=False), steps=Steps(claimed.step or use.step), chosen=use.capability)
+        with scope.entered():
+            end = await run_to_end(tool.name, body, self.settings)
+        self.live.check()
+        await self._keep_context_now()
+        repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)
+        if await self._direct.record(claimed.verdict.id, end, repeatable=repeatable):
+            return cast(Outcome, (await self._at_gate(claim)).outcome)
+        return end.outcome
+
+    async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
+        taken = self._step(step, f"{self.caller.agent} attests {tag}", "attest")
+
+        async def attest(inside: InRun) -> Any:
+            return await inside._at_gate(lambda direct: _settled(direct._attest(payload, tag, step)))
+
+        return _verdict(await self._take(taken, attest), taken)
+
+    async def _trip(self, guardrail: str, stage: str, step: str) -> None:
+        taken = self._step(step, f"The guardrail {guardrail} trips", "trip_guardrail")
+        await self._take(taken, lambda inside: inside._direct._trip(guardrail, stage, step))
+
+    @property
+    def _direct(self) -> Direct:
+        return replace(self.direct, caller=self.caller, receipts=self.inside.receipts if self.inside else {})
+
+    def _step(self, id: str, what: str, shown_as: ShownAs | None = None, **more: Any) -> Step:
+        parents = (*self.inside.parents, self.inside.id) if self.inside else ()
+        return Step(id, what, parents, self.visits, shown_as, **more)
+
+    async def _take(self, step: Step, work: _Work, is_durable: bool = False) -> Any:
+        """Gives the step's value, or raises its error. One that `is_durable` is on disk before the code hears of it."""
+        live, replay = self.live, self.live.replay
+        entry: Entry | None = None
+        error: Exception | None = None
+
+        def record(kind: str) -> None:
+            if step.shown_as or step.receipts:
+                verdict = "abandoned" if entry is None or kind == "abandoned" else _in_a_word(step, entry)
+                shown = {"what": step.what, "shown_as": step.shown_as, "verdict": verdict}
+                live.show(replay.record(step, kind, receipts=tuple(step.receipts), **shown), step)
+            else:
+                replay.record(step, kind)
+
+        with live.in_step(), holding(WATCHING, None):
+            try:
+                replay.arrive(step)
+                await replay.until_cancelled(step)
+                if entry := await live.journal.find(step.id):
+                    self.adopt(entry.changes or ())
+                else:
+                    entry, error = await self._run(step, work, is_durable)
+                await replay.end(step, partial(record, "end"))
+            except asyncio.CancelledError:
+                if live.outcome is None and replay.abandon(step):
+                    record("abandoned")
+                raise
+            except Dropped as dropped:
+                live.end(dropped)
+                raise
+            finally:
+                self._tell_visits(step, entry)
+            live.check()
+        if error := error or (entry.raised and entry.raised.error()):
+            raise blame(error, step.id)
+        return entry.value
+
+    async def _run(self, step: Step, work: _Work, is_durable: bool) -> tuple[Entry, Exception | None]:
+        live, journal = self.live, self.live.journal
+        try:
+            with live.stalling(step.parents):
+                await live.replay.start(step)
+        except Diverged as held:
+            owed = len(live.replay.debt.owed)
+            self.halt(await patiently(partial(diverged, live.core, held.recorded, owed, step)))
+        if not (journal.is_dry and step.encloses and not step.shown_as and live.replay.effects_of(step.id)):
+            await live.until_attended(step)
+        # The run's events follow only its own context, and a nested run may have another.
+        before = self.snapshot() if self.caller.context is not self.direct.caller.context else None
+        error = None
+        with live.running(step):
+            try:
+                value = await work(replace(self, steps=Steps(step.id), inside=step))
+                live.check()
+                if is_durable:
+                    await live.replay.keep_context(step)
+                changes = None if before is None else self.changes_since(before) or None
+                entry = journal.put(step.id, Entry(value=value, changes=changes))
+            except Exception as raised:
+                live.check()
+                if place(error := raised) and not isinstance(error, PinfoldError):
+                    logger.warning("The step %r raised an error", step.what, exc_info=error)
+                await live.replay.keep_context(step)
+                entry = journal.put(
+                    step.id, Entry(raised=Raised.of(blame(error, step.id, live.replay.led_to_no_effect)))
+                )
+            if is_durable or not live.is_at_home():
+                await live.flush()
+            elif not step.shown_as:  # Otherwise the gate has its outcome.
+                live.flush_soon()
+        return entry, error
+
+    def _tell_visits(self, step: Step, entry: Entry | None) -> None:
+        # A call that plainly failed is made anew by the next try.
+        has_failed = step.shown_as == "call_tool" and entry and entry.value and entry.value["status"] == "failed"
+        for visit in () if has_failed else self.visits:
+            if step.is_effect or entry:
+                visit.made.update((effect.step, effect) for effect in self.live.replay.effects_of(step.id))
+
+    async def _at_gate(self, request: Callable[[Direct], Awaitable[Any]]) -> Any:
+        """Makes the step's request, again after each approval. An effect goes on record with the gate's verdict."""
+        step, replay = cast(Step, self.inside), self.live.replay
+        while True:
+            effect = None
+            if step.is_effect and step.id not in replay.effects:
+                effect = replay.event(step, "effect", what=step.what, shown_as=step.shown_as)
+            cargo = await self.live.journal.cargo(effect, replay.note_effect)
+            is_own = self.caller.context is self.direct.caller.context
+            try:
+                return await request(
+                    replace(self._direct, cargo=cargo, keep=self._keep_context_now if is_own else None)
+                )
+            except ApprovalPending as pending:
+                approval, span = pending.approval, pending.expires_in
+            deadline = None if span is None else self.live.now() + max(span, _LEAST_APPROVAL_WAIT)
+            what = f"{self.caller.agent} waits for pinfold approve {approval[:12]}"
+            await self._wait(Wait(what, partial(_look_at_approval, approval), deadline), for_person=True)
+
+    async def _keep_context_now(self) -> None:
+        """Ahead of a tool's outcome, so that whoever is given that finds its changes too."""
+        step = cast(Step, self.inside)
+        if self.is_dropped:  # The tool has outlasted its worker's activity, and no other step will be handed back.
+            changed = self.live.replay.record(step, "context", always=False) is not None
+        else:
+            changed = await self.live.replay.keep_context(step)
+        with suppress(Dropped):
+            if changed:
+                await self.live.flush()
+
+    async def _wait(self, wait: Wait, for_person: bool = False) -> Any:
+        step = cast(Step, self.inside)
+        with WHILE_A_PERSON_DECIDES.get()() if for_person else nullcontext():
+            return await self.live.wait(wait, (*step.parents, step.id))
+
+    def _deadline(self, span: timedelta) -> tuple[datetime, bool]:
+        """Of the wait that this code is in, and whether it was set just now."""
+        own = (self.live.now() + span).isoformat()
+        first = self.note(deadline_name(cast(Step, self.inside).id), own)
+        return datetime.fromisoformat(first), first == own
+
+
+def deadline_name(step: str) -> str:
+    return f"deadline {step}"
+
+
+async def _settled(request: Awaitable[Verdict]) -> Any:
+    """Raises `ApprovalPending`. The receipts are left out, since the gate has them."""
+    verdict = await request
+    return (verdict if verdict.denial else verdict.or_raise()).model_dump(mode="json", exclude={"receipts"})
+
+
+def _verdict(value: Any, step: Step) -> Verdict:
+    if denial := (verdict := Verdict(**value)).denial:
+        raise blame(denial.error(), step.id)
+    return verdict
+
+
+def _look_at_approval(approval: str, tx: Transaction, is_late: bool) -> Entry | None:
+    """What came of it is for the gate to say, when the request is made again."""
+    is_awaited = approvals.is_awaited(tx, approval) or bool(forwards.find(tx, approval=approval))
+    return None if is_awaited and not is_late else Entry()
+
+
+def _in_a_word(step: Step, entry: Entry) -> str:
+    if entry.raised:
+        return "failed"
+    if step.shown_as == "call_tool":
+        return str(entry.value["value"]["deny_reason"] if entry.value["status"] == "denied" else entry.value["status"])
+    if step.shown_as in ("send", "hand_off", "attest"):
+        return str(entry.value["denial"]["deny_reason"]) if entry.value.get("denial") else "allowed"
+    return "done"
