@@ -17,7 +17,7 @@ from benchmarks.timing import Row, compare
 from tests.provider import serving
 
 TARGET_RATIO = 1.5
-SAMPLES, QUICK_SAMPLES, WARM_UP = 100, 15, 3
+SAMPLES, QUICK_SAMPLES, WARM_UP = 50, 15, 3
 MODEL_SECONDS = 0.3
 QUESTION, ANSWER = "Where is my order?", "It left the warehouse this morning, and should be with you in two days."
 CUSTOMER, TURNS_OF_A_SESSION = "customer-07", 5

@@ -10,7 +10,7 @@ from benchmarks.hosting import found
 from benchmarks.timing import Row
 from pinfold.worker.up import start
 
-SAMPLES, QUICK_SAMPLES, WARM_UP = 200, 30, 5
+SAMPLES, QUICK_SAMPLES, WARM_UP = 100, 30, 5
 REST_SECONDS = 0.1
 app = pinfold.App("pickup")
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from benchmarks.timing import Row, Stream
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-_LEFT, _UNIT, _LINE = 110, 130, 26
+CHARTS = {"runs": "performance.svg", "gate": "performance-gate.svg"}
+_LEFT, _WIDTH, _LINE = 140, 520, 26
 
 
 def machine() -> str:
@@ -33,8 +34,8 @@ def publish(group: str, figures: Sequence[Row | Stream]) -> None:
     start, end = f"<!-- {group} -->", f"<!-- end of {group} -->"
     before, _, rest = PAGE.read_text().partition(start)
     PAGE.write_text(f"{before}{start}\n{markdown(figures)}\n{rest[rest.index(end) :]}")
-    if group == "speed":
-        PAGE.with_suffix(".svg").write_text("\n".join(_plot([each for each in figures if isinstance(each, Row)])))
+    if chart := CHARTS.get(group):
+        PAGE.with_name(chart).write_text("\n".join(_plot([each for each in figures if isinstance(each, Row)])))
 
 
 def _verdict(figure: Row | Stream) -> str:
@@ -57,22 +58,23 @@ def _streams(streams: Sequence[Stream]) -> Iterator[str]:
         yield f"| `{each.name}` | {each.receipts:,} | {rates} | {each.peak_mb:.0f} MB | {target} |"
 
 
-def _plot(figures: Sequence[Row]) -> Iterator[str]:
+def _plot(rows: Sequence[Row]) -> Iterator[str]:
     """A bar for each ratio, and a mark at its target."""
-    rows = [(row, row.target_ratio) for row in figures if row.target_ratio]
-    ticks = range(int(max(max(row.ratio, target) for row, target in rows)) + 2)
-    width, bottom = _LEFT + _UNIT * ticks[-1] + 30, _LINE * len(rows) + 10
-    size = f'width="{width}" height="{bottom + 46}"'
+    ticks = range(int(max(max(row.ratio, row.target_ratio or 0) for row in rows)) + 2)
+    unit, bottom = _WIDTH // ticks[-1], _LINE * len(rows) + 10
+    size = f'width="{_LEFT + _WIDTH + 40}" height="{bottom + 46}"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#222">'
     yield f'<rect {size} fill="white"/>'
     for tick in ticks:
-        yield f'<path d="M{_LEFT + _UNIT * tick} 6V{bottom}" stroke="#ddd"/>'
-        yield f'<text x="{_LEFT + _UNIT * tick}" y="{bottom + 15}" text-anchor="middle">{tick}</text>'
-    for number, (row, target) in enumerate(rows):
-        top, colour = 10 + _LINE * number, "#2e7d5b" if row.within_target else "#c9622b"
+        yield f'<path d="M{_LEFT + unit * tick} 6V{bottom}" stroke="#ddd"/>'
+        yield f'<text x="{_LEFT + unit * tick}" y="{bottom + 15}" text-anchor="middle">{tick}</text>'
+    for number, row in enumerate(rows):
+        top, target = 10 + _LINE * number, row.target_ratio or 0
+        colour = "#7d8b99" if not target else "#2e7d5b" if row.within_target else "#c9622b"
         yield f'<text x="{_LEFT - 8}" y="{top + 13}" text-anchor="end">{row.name}</text>'
-        yield f'<rect x="{_LEFT}" y="{top}" width="{_UNIT * row.ratio:.0f}" height="17" fill="{colour}"/>'
-        yield f'<path d="M{_LEFT + _UNIT * target:.0f} {top - 3}v23" stroke="#222" stroke-width="2"/>'
-        yield f'<text x="{_LEFT + _UNIT * max(row.ratio, target) + 6:.0f}" y="{top + 13}">{row.ratio:.2f}</text>'
-    yield f'<text x="{_LEFT}" y="{bottom + 36}">Ratio to the comparison; less is better. The mark is the target.</text>'
+        yield f'<rect x="{_LEFT}" y="{top}" width="{unit * row.ratio:.0f}" height="17" fill="{colour}"/>'
+        if target:
+            yield f'<path d="M{_LEFT + unit * target:.0f} {top - 3}v23" stroke="#222" stroke-width="2"/>'
+        yield f'<text x="{_LEFT + unit * max(row.ratio, target) + 6:.0f}" y="{top + 13}">{row.ratio:.2f}</text>'
+    yield f'<text x="{_LEFT}" y="{bottom + 36}">Ratio to the comparison; less is better. A mark is a target.</text>'
     yield "</svg>\n"
