@@ -9,9 +9,10 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextvars import ContextVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ WAIT_SECONDS = 9.0
 BRIEF_SECONDS = 2.0
 """A failure that comes sooner is no stall, and a caller that has queued for less still gets its own try."""
 _queued_since: ContextVar[float] = ContextVar("pinfold_queued_since", default=math.inf)
+_threads: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
 
 
 class Stalled(Exception):
@@ -53,8 +55,14 @@ def after_queueing(since: float, work: Callable[[], T]) -> T:
 
 
 async def on_thread(work: Callable[[], T]) -> T:
-    """`asyncio.to_thread` for work on the store. The loop has few threads, so the wait for one is a queue too."""
-    return await asyncio.to_thread(after_queueing, time.monotonic(), work)
+    """`asyncio.to_thread` for work on the store. It has a few threads of its own, so the wait for one is a queue too.
+
+    Slow tools could fill the loop's threads. Where those have no limit, a burst would open a connection on each.
+    """
+    loop = asyncio.get_running_loop()
+    if (threads := _threads.get(loop)) is None:
+        threads = _threads[loop] = ThreadPoolExecutor(thread_name_prefix="pinfold-store")
+    return await loop.run_in_executor(threads, copy_context().run, after_queueing, time.monotonic(), work)
 
 
 def in_background(work: Callable[[], T], then: Callable[[Future[T]], None] = lambda _: None) -> Future[T]:
