@@ -16,7 +16,7 @@ import psutil
 _context = multiprocessing.get_context("forkserver")
 _PRELOADED = [
     *("pinfold.cli", "pinfold.worker.up", "pinfold.testing", "fastapi", "uvicorn", "psutil", "rich.console"),
-    *("agents", "temporalio.openai_agents"),
+    "agents",
 ]
 _context.set_forkserver_preload(_PRELOADED)
 # The interpreter reads these as it starts.

@@ -180,14 +180,8 @@ def test_every_listed_name_is_there_and_would_be_missed(adapter):
 @pytest.mark.parametrize(
     ("adapter", "owner", "name", "library"),
     [
-        ("openai_agents", "agents.OpenAIProvider", "__init__", "openai-agents"),
+        ("openai_agents", "agents.tracing.provider.DefaultTraceProvider", "__init__", "openai-agents"),
         ("openai_agents", "agents.mcp.MCPUtil", "_extract_static_meta", "openai-agents"),
-        (
-            "openai_agents",
-            "temporalio.openai_agents._model_parameters",
-            "ModelSummaryProvider",
-            "temporalio-openai-agents",
-        ),
         ("langgraph", "langchain_core.tools.BaseTool", "_filter_injected_args", "langchain-core"),
         ("langgraph", "langchain.agents.middleware.HumanInTheLoopMiddleware", "_reviewer_edit", "langchain"),
         ("crewai", "crewai.tools.BaseTool", "_claim_usage", "crewai"),

@@ -68,6 +68,10 @@ class Steps:
         self._taken[key] += 1
         return fingerprint(key, self._taken[key])
 
+    def count(self, *intent: Any) -> int:
+        """How many steps with this intent have been named."""
+        return self._taken[fingerprint(self._root, *intent)]
+
 
 class ToolUse(Frozen):
     """One tool call, as a step."""
@@ -209,7 +213,7 @@ class Acting(ABC):
             needs_approval=needs_approval,
             caller=self.caller,
             step=self.steps.name(
-                self.caller.agent, "call", tool.name, _meaning(arguments) if intent is None else intent
+                self.caller.agent, "call", tool.name, meaning(arguments) if intent is None else intent
             ),
         )
         return await self._call(tool, use, body)
@@ -268,7 +272,7 @@ def acting() -> Acting:
     )
 
 
-def _meaning(arguments: str) -> Any:
+def meaning(arguments: str) -> Any:
     """Arguments without their spacing and key order, which a model may change from one try to the next."""
     try:
         return fingerprint(json.loads(arguments))

@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK, on Temporal's official plugin. `App` picks this adapter by itself."""
+"""The OpenAI Agents SDK. `App` picks this adapter by itself."""
 
 from pinfold.adapters import internals
 

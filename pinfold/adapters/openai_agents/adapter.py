@@ -7,31 +7,25 @@ from typing import Any, cast
 
 from agents import Agent, AgentsException, FunctionTool, ModelBehaviorError, RunConfig, Runner
 from agents.mcp import MCPServer
-from temporalio.common import RetryPolicy
-from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
-from temporalio.openai_agents._model_parameters import ModelSummaryProvider
 
 from pinfold.adapters.openai_agents import graph, hosted, results, tools, tracing
 from pinfold.adapters.openai_agents.context_types import context_type
 from pinfold.adapters.openai_agents.continuing import first_of_turn, last_of
-from pinfold.adapters.openai_agents.converter import ModelConverter
-from pinfold.adapters.openai_agents.eviction import EvictingRunner
 from pinfold.adapters.openai_agents.governing import Governor
-from pinfold.adapters.openai_agents.guardrails import GuardrailActivities
 from pinfold.adapters.openai_agents.mcp_tools import Servers, ServerTool
 from pinfold.adapters.openai_agents.models import Models
-from pinfold.adapters.openai_agents.providers import MODEL_ACTIVITY
 from pinfold.adapters.openai_agents.runner import Installation, last_passport, tripwire
-from pinfold.adapters.openai_agents.sessions import SessionActivities, session_of
-from pinfold.app.acting import Acting, acting
-from pinfold.app.adapter import Adapter, Finished, Host, WorkerParts
+from pinfold.adapters.openai_agents.sessions import session_of
+from pinfold.adapters.openai_agents.stores import OwnStores
+from pinfold.adapters.openai_agents.turns import Turns
+from pinfold.app.acting import acting
+from pinfold.app.adapter import Adapter, Finished
 from pinfold.app.catalog import Catalog
 from pinfold.app.stand_in import StandIn
 from pinfold.app.tools import Tool
 from pinfold.model.errors import GuardrailTripped, Invalid, RunFailed
 from pinfold.model.pins import Definition, Listing
-from pinfold.workflows.display import summary
-from pinfold.workflows.durable import Durable
+from pinfold.swarm.in_run import InRun
 
 
 class OpenAIAgentsAdapter(Adapter):
@@ -49,7 +43,7 @@ class OpenAIAgentsAdapter(Adapter):
             raise Invalid(f"two different agents are named {namesake!r}", "Rename one.")
         self.tools = [self.tool_of(tool) for agent in self._agents.values() for tool in agent.tools]
         self._servers = Servers(self._agents.values())
-        self._models: Models | None = None
+        self._models, self._stores = Models(model), OwnStores()
 
     @staticmethod
     def name_of(agent: Any) -> str:
@@ -86,13 +80,14 @@ class OpenAIAgentsAdapter(Adapter):
         return self._servers.load(pinned)
 
     async def run(self, name: str, input: Any) -> Finished:
-        now = cast(Durable, acting())
+        now = cast(InRun, acting())
         # A list is a conversation, roles and all. Only the run's caller may supply one, never an envelope's sender.
         if not (isinstance(input, str) or (isinstance(input, list) and now.caller.message is None)):
             input = json.dumps(input, ensure_ascii=False)
-        config = RunConfig(workflow_name=name, trace_id=tracing.trace_id_of(now.caller.run))
+        trace_id = tracing.trace_id_of(now.caller.run)
+        config = RunConfig(workflow_name=name, trace_id=trace_id, model_provider=self._models.provider)
         try:
-            async with session_of(now, input) as session:
+            async with session_of(now, self._stores, input) as session:
                 first, its_turn = await first_of_turn(now, self.members[name], self._agents, self._passport_of)
                 with its_turn.entered():
                     result = await Runner.run(
@@ -104,54 +99,34 @@ class OpenAIAgentsAdapter(Adapter):
                         session=session,
                     )
         except ModelBehaviorError as error:
-            raise RunFailed(f"a model in the run of {name} gave no usable answer: {error.message}") from None
+            raise RunFailed(f"a model in the run of {name} gave no usable answer: {error.message}") from error
         except AgentsException as error:
             if tripped := tripwire(error):
-                raise GuardrailTripped("the guardrail {} refused the {}".format(*tripped)) from None
+                raise GuardrailTripped("the guardrail {} refused the {}".format(*tripped)) from error
             raise
-        return results.finished(result, config.trace_id, last_of(result.last_agent, last_passport(result)))
+        return results.finished(result, trace_id, last_of(result.last_agent, last_passport(result)))
 
     def restore(self, name: str, finished: Finished) -> Any:
         return results.restore(self._agents, finished)
 
-    def worker_parts(self, host: Host) -> WorkerParts:
-        settings = host.settings
-        self._models = Models(self._agents, self.model, host)
-        parameters = ModelActivityParameters(
-            start_to_close_timeout=settings.model_timeout,
-            heartbeat_timeout=settings.heartbeat_timeout,
-            retry_policy=RetryPolicy(maximum_attempts=settings.model_attempts),
-            summary_override=_ModelSummary(),
-        )
-        plugin = OpenAIAgentsPlugin(parameters, self._models, add_temporal_spans=False)
-        plugin.data_converter = None  # Pinfold's stays, and hands only the model activity to the plugin's.
-        plugin.workflow_runner = runner = EvictingRunner()
-        plugins_own = plugin.run_context
-
-        @asynccontextmanager
-        async def run_context() -> AsyncIterator[None]:
-            async with _INSTALLATION.held(plugins_own), self._servers.in_use(), runner.in_use():  # type: ignore[arg-type]
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        self._models, self._stores = Models(self.model), OwnStores()
+        self._models.prepare_for(self._agents.values())
+        with _INSTALLATION.held():
+            async with self._servers.in_use():
                 yield
 
-        plugin.run_context = run_context
-        guardrails, sessions = GuardrailActivities(self._agents, host), SessionActivities(host)
-        activities: list[Any] = [guardrails.check, sessions.read, sessions.keep]
-        return WorkerParts([plugin], activities, {MODEL_ACTIVITY: ModelConverter()})
-
-    def governor(self, start: Acting, config: RunConfig) -> Governor:
-        assert self._models is not None, "runs happen only on a worker"
-        return Governor(self._agents, self._passport_of, self._models, self._servers, config, start)
+    def governor(self, turns: Turns, config: RunConfig | None) -> Governor:
+        config = config or RunConfig(model_provider=self._models.provider)
+        return Governor(self._passport_of, self._models, self._servers, config, turns)
 
 
-class _ModelSummary(ModelSummaryProvider):
-    def provide(self, agent: Agent[Any] | None, instructions: str | None, input: Any) -> str:
-        return summary("{} asks its model", agent.name if agent else "An agent")
-
-
-def _governor_for(start: Acting, config: RunConfig) -> Governor:
-    for adapter in start.catalog.adapters if start.catalog else ():
+def _governor_for(turns: Turns, config: RunConfig | None) -> Governor:
+    catalog = turns.acting.catalog
+    for adapter in catalog.adapters if catalog else ():
         if isinstance(adapter, OpenAIAgentsAdapter):
-            return adapter.governor(start, config)
+            return adapter.governor(turns, config)
     raise Invalid("an OpenAI agent can be started only in a run of an app that lists one", "Use `App(helpers=...)`.")
 
 

@@ -5,12 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from agents import Agent, Handoff
-from temporalio import workflow
 
-from pinfold.adapters.openai_agents.governing import HANDOFF_TAG
+from pinfold.adapters.openai_agents.governing import HANDOFF_TAG, guarded_as
 from pinfold.adapters.openai_agents.graph import handoff_target, reachable
-from pinfold.adapters.openai_agents.guardrails import guarded_as
-from pinfold.app.acting import Acting
+from pinfold.app.stepping import Stepping
 from pinfold.model.errors import Denied, LimitExceeded
 
 
@@ -19,8 +17,8 @@ def last_of(agent: Agent[Any], passport: str) -> dict[str, str]:
 
 
 async def first_of_turn(
-    now: Acting, named: Agent[Any], agents: Mapping[str, Agent[Any]], passports: Mapping[str, str]
-) -> tuple[Agent[Any], Acting]:
+    now: Stepping, named: Agent[Any], agents: Mapping[str, Agent[Any]], passports: Mapping[str, str]
+) -> tuple[Agent[Any], Stepping]:
     """The last agent, if it is still there and the gate allows a handoff to it. Otherwise the named one.
 
     An agent behind a handoff's filter must be reached through it, or it would read all that the filter had removed.
@@ -28,15 +26,14 @@ async def first_of_turn(
     # The session's last turn may have been another framework's.
     last = now.caller.last if isinstance(now.caller.last, dict) else {}
     agent = agents.get(last.get("openai_agent", ""))
-    if agent is not None and agent is not named:
-        # A run that is open since format 1 must go on as it went.
-        if _is_behind_a_filter(agent, named) and workflow.patched("no-way-round-a-filter"):
-            return named, now
-        passport = passports.get(agent.name, last["passport"])
-        if passport in passports.values():
-            with suppress(Denied, LimitExceeded):
-                its_turn = await now.hand_off(named.name, agent.name, passport, "", HANDOFF_TAG, unchosen=True)
-                return guarded_as(named, agent, agents, now), its_turn
+    passport = agent and passports.get(agent.name, last["passport"])
+    if agent is None or passport is None or agent is named:
+        return named, now
+    may_continue = passport in passports.values() and not _is_behind_a_filter(agent, named)
+    if now.note("continues with the last agent", may_continue):
+        with suppress(Denied, LimitExceeded):
+            its_turn = await now.hand_off(named.name, agent.name, passport, "", HANDOFF_TAG, unchosen=True)
+            return guarded_as(named, agent, now), its_turn
     return named, now
 
 

@@ -1,4 +1,4 @@
-"""Changes that a guardrail makes in place, as in `output.card = "[card]"`. It runs elsewhere, and on a copy."""
+"""Changes that a guardrail makes in place, as in `output.card = "[card]"`. A replay makes them again, from JSON."""
 
 from contextlib import suppress
 from dataclasses import is_dataclass

@@ -1,16 +1,16 @@
 """Finds the agents that an app can reach, and refuses what could not be governed."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, Handoff, HostedMCPTool
+from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, Handoff, HostedMCPTool, ModelSettings
 from agents.mcp import MCPServer
 from agents.sandbox import SandboxAgent
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
-from pinfold.adapters.openai_agents import extras
 from pinfold.adapters.openai_agents.hosted import is_hosted
+from pinfold.app.provider_tools import provider_tool
 from pinfold.model.errors import Invalid
 
 
@@ -41,7 +41,7 @@ def check_governable(agent: Agent[Any]) -> None:
         raise refuse("has an output schema of its own class", "Give a type, or an `AgentOutputSchema`.")
     if any(getattr(type(agent), each) is not getattr(Agent, each) for each in ("get_all_tools", "get_mcp_tools")):
         raise refuse("finds its tools by a method of its own", "List them in `tools`, and use `is_enabled`.")
-    extras.check_no_tools(agent.model_settings, f"the agent {agent.name}")
+    check_no_tools(agent.model_settings, f"the agent {agent.name}")
     if agent.prompt:
         raise refuse("uses a stored prompt that may bring tools of its own", "Give its text as `instructions`.")
     for tool in agent.tools:
@@ -57,6 +57,15 @@ def check_governable(agent: Agent[Any]) -> None:
             raise refuse(f"sets needs_approval on {tool.name} to {tool.needs_approval!r}", "Give a bool or a function.")
         if sub_agent(tool) and _has_on_stream(tool):
             raise refuse(f"sets on_stream on {tool.name}", "Leave it out, and start the run with `stream=True`.")
+
+
+def check_no_tools(settings: ModelSettings, owner: str) -> None:
+    """Refuses on loading what would be refused on its way out, and any `tools` that would replace the agent's."""
+    for extra in (settings.extra_body, settings.extra_args, (settings.extra_args or {}).get("extra_body")):
+        if isinstance(extra, Mapping) and (key := "tools" if "tools" in extra else provider_tool(extra)):
+            raise Invalid(
+                f"{owner} passes {key} in its model settings, which Pinfold cannot govern", "List the tool in `tools`."
+            )
 
 
 def handoff_target(handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | None:

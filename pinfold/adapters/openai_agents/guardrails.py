@@ -1,156 +1,271 @@
-"""An agent's input and output guardrails run as activities, since they often call a model or a service."""
+"""Guardrails as steps. Each judges a value once, and a replay gets its verdict from the journal.
 
+Once a run is past a place where guardrails judge, it notes which did. A replay then meets those and no others, whatever
+a deploy has added or removed. Until then every guardrail of the present code judges, so that none is skipped.
+"""
+
+import asyncio
 import copy
 import logging
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
-from agents import Agent, GuardrailFunctionOutput, InputGuardrail, OutputGuardrail, RunContextWrapper
+from agents import (
+    Agent,
+    GuardrailFunctionOutput,
+    InputGuardrail,
+    OutputGuardrail,
+    RunContextWrapper,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolOutputGuardrail,
+)
 from pydantic_core import to_jsonable_python
-from temporalio import activity, workflow
-from temporalio.common import RetryPolicy
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from pinfold.activities.failures import to_failure
-from pinfold.activities.heartbeat import heartbeating
 from pinfold.adapters.openai_agents.edits import edited
-from pinfold.adapters.openai_agents.results import output_schema, typed_output
-from pinfold.app.acting import Acting, Caller
-from pinfold.app.adapter import Host
+from pinfold.adapters.openai_agents.turns import WatchedSteps
+from pinfold.app.acting import Steps, acting, holding
+from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
-from pinfold.model.base import Frozen
-from pinfold.model.changes import Changes
-from pinfold.model.errors import Invalid, PinfoldError, error_text
-from pinfold.workflows.display import summary
+from pinfold.model.changes import Change, changes_between, with_changes
+from pinfold.model.errors import PinfoldError
+from pinfold.model.raised import ascribe, steps_of
+from pinfold.model.times import format_duration
+from pinfold.swarm.live import WHILE_A_PERSON_DECIDES
+from pinfold.swarm.resuming import Visit
 
-G = TypeVar("G", InputGuardrail[Any], OutputGuardrail[Any])
-Stage = Literal["input", "output"]
+Stage = Literal["input", "output", "tool input", "tool output"]
 logger = logging.getLogger("pinfold")
+_LONGEST_PAUSE_SECONDS = 30
 
 
-class GuardrailUse(Frozen):
-    agent: str
-    stage: Stage
+class Label(NamedTuple):
+    """What the journal knows a guardrail by."""
+
+    name: str
+    owner: str
     index: int
-    value: Any
-    text: str | None = None
-    """What the model wrote, if the value is a structured output that was read from it."""
-    caller: Caller
-    step: str
+    namesakes: int
+    """With several, as lambdas are, a verdict does not tell whose it was once their number has changed."""
 
 
-class GuardrailAnswer(Frozen):
-    tripped: bool
-    info: Any = None
-    changes: Changes = ()
-    edit: tuple[Any, Any] | None = None
-    """The value before and after, if the guardrail changed it in place."""
+@dataclass(frozen=True)
+class Guard:
+    label: Label
+    function: Callable[..., Any] | None
+    """None for one that a deploy has removed."""
+    now: Stepping
+    agent: Agent[Any] | None = None
 
 
-class _Lent(InputGuardrail[Any]):
-    """Another agent's, which already runs as an activity."""
+def guards_of(guardrails: Sequence[Any], owner: str, now: Stepping, agent: Agent[Any] | None = None) -> list[Guard]:
+    names = Counter(each.get_name() for each in guardrails)
+    return [
+        Guard(Label(each.get_name(), owner, index, names[each.get_name()]), each.guardrail_function, now, agent)
+        for index, each in enumerate(guardrails)
+    ]
 
 
-class GuardrailActivities:
-    def __init__(self, agents: Mapping[str, Agent[Any]], host: Host) -> None:
-        self._agents = agents
-        self._host = host
+@dataclass
+class Checkpoint:
+    """One place in a run where guardrails judge a value."""
 
-    @activity.defn(name="check_guardrail")
-    async def check(self, use: GuardrailUse) -> GuardrailAnswer:
-        agent = self._agents[use.agent]
-        function = _of(agent, use.stage)[use.index].guardrail_function
-        value = typed_output(agent, use.value, use.text) if use.stage == "output" else use.value
+    now: Stepping
+    name: str
+    stage: Stage
+    guards: list[Guard]
+    is_past: bool
+    tripped_step: str | None = None
+    has_rejected: bool = False
+    on_rejection: Callable[[], None] = lambda: None
+    _judged: list[Any] = field(default_factory=list)
+    """The value as JSON, before any of them has changed it."""
+
+    @classmethod
+    def at(cls, now: Stepping, place: str, stage: Stage, present: list[Guard], past: Any = None) -> "Checkpoint":
+        """`past` stands in for the checkpoint's own note."""
+        name = f"{place} {stage}"
+        if past is not None or (past := now.noted(name)) is not None:
+            return cls(now, name, stage, list(_as_noted(past, present, now)), True)
+        # The code may have caught a trip and gone on, so the guardrail that tripped is met again even if it is gone.
+        gone = [each for each in _as_noted(now.noted(f"{name} tripped") or (), present, now) if each.function is None]
+        return cls(now, name, stage, [*gone, *present], False)
+
+    @property
+    def labels(self) -> list[list[Any]]:
+        return [list(each.label) for each in self.guards]
+
+    def passed(self) -> None:
+        """Call this once the step that it guards has been taken."""
+        if not self.is_past:
+            self.now.note(self.name, self.labels)
+            self.is_past = True
+
+    def for_agent(self) -> list[Any]:
+        """As the SDK's input or output guardrails."""
+
+        async def check(guard: Guard, context: RunContextWrapper[Any], agent: Any, value: Any) -> Any:
+            verdict = await self._verdict(guard, context.context, value, context, guard.agent or agent, value)
+            return GuardrailFunctionOutput(verdict.get("info"), verdict["tripped"])
+
+        # Left to run in parallel, an input guardrail can trip after a tool has already run.
+        kind = partial(InputGuardrail, run_in_parallel=False) if self.stage == "input" else OutputGuardrail
+        return [kind(partial(check, guard), guard.label.name) for guard in self.guards]
+
+    async def judge_call(self, guard: Guard, data: Any) -> ToolGuardrailFunctionOutput:
+        verdict = await self._verdict(guard, data.context.context, getattr(data, "output", None), data)
+        if verdict["tripped"]:
+            return ToolGuardrailFunctionOutput.raise_exception(verdict.get("info"))
+        if "message" in verdict or (self.stage == "tool output" and guard is self.guards[-1]):
+            self.passed()
+        if "message" in verdict:
+            self.has_rejected = True
+            self.on_rejection()
+            return ToolGuardrailFunctionOutput.reject_content(verdict["message"], verdict.get("info"))
+        return ToolGuardrailFunctionOutput.allow(verdict.get("info"))
+
+    async def _verdict(self, guard: Guard, context: Any, value: Any, *args: Any) -> dict[str, Any]:
+        label, now, has_run = guard.label, guard.now.with_context(context), False
+        if not self._judged:
+            self._judged.append(_as_json(value))
+        before, is_of_agent = self._judged[0], self.stage in ("input", "output")
+        place = label.index if is_of_agent else [self.name, label.name, label.namesakes > 1 and label.index]
+        root = now.steps.name("guardrail", label.owner, self.stage, place, before)
+        what = f"the guardrail {label.name} of {label.owner}"
+
+        async def judge() -> dict[str, Any]:
+            nonlocal has_run
+            if guard.function is None:
+                return {"tripped": False}
+            has_run, ask = True, partial(_inside, root, guard.function, *args)
+            try:
+                answer = await (_with_retries(what, ask) if is_of_agent else ask())
+            except Exception as error:
+                if not (isinstance(error, PinfoldError) or steps_of(error)):
+                    ascribe(error, what)
+                raise
+            changes = changes_between(_by_key(before), _by_key(_as_json(value)))
+            return _written(answer) | {"edit": [each.model_dump(mode="json") for each in changes]}
+
+        intent = ("guardrail", label.name, root, *([label.namesakes] if label.namesakes > 1 else ()))
+        steps, doing = WatchedSteps(now.steps), f"The guardrail {label.name} checks the {self.stage}"
+        verdict: dict[str, Any] = await replace(now, steps=steps).step(doing, intent, judge)
+        if verdict.get("edit") and not has_run:
+            after = with_changes(copy.deepcopy(_by_key(before)), (Change(**each) for each in verdict["edit"]))
+            edited(value, _as_json(value), list(after.values()) if isinstance(before, list) else after[""])
+        if verdict["tripped"] and self.tripped_step is None:
+            self.tripped_step = steps.last
+            self.now.note(f"{self.name} tripped", [list(label)])
+        return verdict
+
+
+class CallChecks:
+    """The checkpoints before and after one tool call."""
+
+    def __init__(self, now: Stepping, place: str, inputs: list[Guard], outputs: list[Guard]) -> None:
+        self.place = place
+        # Most calls have no guardrails, and then one note says so for both.
+        noted = now.noted(place) or {}
+        self.before = Checkpoint.at(now, place, "tool input", inputs, noted.get("before"))
+        self.after = Checkpoint.at(now, place, "tool output", outputs, noted.get("after"))
+        self.has_set_off = asyncio.Event()
+        """The call has been made, or never will be."""
+        self.before.on_rejection = self.has_set_off.set
+        self.twin: CallChecks | None = None
+        """The call before it in the same answer, of the same tool with the same arguments."""
+
+    def answered(self) -> None:
+        after = {} if self.after.guards else {"after": []}
+        self.before.now.note(self.place, {"before": self.before.labels, **after})
+
+
+def for_tool(stage: Stage, by_call: dict[str, Checkpoint]) -> list[Any]:
+    """As the SDK's guardrails of a tool, for the calls of it in one answer. Each call meets only its own."""
+
+    async def check(label: Label, data: Any) -> ToolGuardrailFunctionOutput:
+        checkpoint = by_call[data.context.tool_call_id]
+        guard = next((each for each in checkpoint.guards if each.label == label), None)
+        return await checkpoint.judge_call(guard, data) if guard else ToolGuardrailFunctionOutput.allow()
+
+    labels = sorted({guard.label for each in by_call.values() for guard in each.guards}, key=lambda each: each.index)
+    kind = ToolInputGuardrail if stage == "tool input" else ToolOutputGuardrail
+    return [kind(partial(check, label), label.name) for label in labels]
+
+
+def _as_noted(labels: Iterable[Any], present: list[Guard], now: Stepping) -> Iterable[Guard]:
+    for label in map(Label._make, labels):
+        same = (
+            each for each in present if each.label == label or (label.namesakes == 1 and each.label[:2] == label[:2])
+        )
+        yield replace(next(same, Guard(label, None, now)), label=label)
+
+
+async def _inside(root: str, function: Callable[..., Any], *args: Any) -> Any:
+    with replace(acting().with_caller(stream=False, idempotency_key=root), steps=Steps(root)).entered():
+        return await invoke(function, *args)
+
+
+async def _with_retries(what: str, ask: Callable[[], Awaitable[Any]]) -> Any:
+    """A guardrail often calls a service, whose faults may pass. The steps that it takes have had their own tries."""
+    now, visit, attempts = acting(), Visit(), 0
+    while True:
+        attempts += 1
         try:
-            inside = await self._host.acting(use.caller, use.step)
-            before, judged = inside.snapshot(), to_jsonable_python(value, by_alias=True)
-            with heartbeating(), inside.entered():
-                answer = await invoke(function, RunContextWrapper(inside.caller.context), agent, value)
-            changes = inside.changes_since(before)
-        except PinfoldError as error:
-            raise to_failure(error) from None
-        except Exception as error:  # It may be a passing fault of a service, and is tried again.
-            if activity.info().attempt == 1:
-                logger.warning("A guardrail of %s raised an error", use.agent, exc_info=error)
-            raise ApplicationError(error_text(error), category=ApplicationErrorCategory.BENIGN) from None
-        info = to_jsonable_python(answer.output_info, fallback=str)
-        left = to_jsonable_python(value, by_alias=True)
-        edit = None if left == judged else (judged, left)
-        return GuardrailAnswer(tripped=answer.tripwire_triggered, info=info, changes=changes, edit=edit)
+            with now.again(visit) as scope, scope.entered():
+                return await _in_time(ask, now.settings.model_timeout)
+        except Exception as error:
+            if isinstance(error, PinfoldError) or steps_of(error) or attempts >= now.settings.model_attempts:
+                raise
+            if attempts == 1:
+                logger.warning("An error in %s", what, exc_info=error)
+        await asyncio.sleep(min(2 ** (attempts - 1), _LONGEST_PAUSE_SECONDS))
 
 
-def make_durable(governed: Agent[Any], agent: Agent[Any], known: Mapping[str, Agent[Any]], caller: Acting) -> None:
-    """Gives the governed copy of an agent guardrails that run as activities."""
-    read: list[tuple[Any, str]] = []
-    if agent.output_guardrails and (schema := output_schema(agent)):
+async def _in_time(ask: Callable[[], Awaitable[Any]], span: timedelta) -> Any:
+    """The time for which a person decides is left out."""
+    limit, loop, people = asyncio.timeout(span.total_seconds()), asyncio.get_running_loop(), 0
 
-        def validate_json(json_str: str) -> Any:
-            read[:] = [(schema.validate_json(json_str), json_str)]
-            return read[0][0]
+    @contextmanager
+    def paused() -> Iterator[None]:
+        nonlocal people
+        people += 1
+        with suppress(RuntimeError):  # It has just expired.
+            limit.reschedule(None)
+        try:
+            yield
+        finally:
+            people -= 1
+            with suppress(RuntimeError):
+                limit.reschedule(None if people else loop.time() + span.total_seconds())
 
-        governed.output_type = noting = copy.copy(schema)
-        noting.validate_json = validate_json  # type: ignore[method-assign]
-    where = (known, agent.name, caller, read)
-    governed.input_guardrails = [_durable(each, "input", *where) for each in agent.input_guardrails]
-    governed.output_guardrails = [_durable(each, "output", *where) for each in agent.output_guardrails]
-
-
-def guarded_as(named: Agent[Any], agent: Agent[Any], known: Mapping[str, Agent[Any]], caller: Acting) -> Agent[Any]:
-    """For an agent that takes a turn in the place of `named`, whose input guardrails then come before its own."""
-    lent = [each for each in named.input_guardrails if each not in agent.input_guardrails]
-    durable = [_Lent(**vars(_durable(each, "input", known, named.name, caller, []))) for each in lent]
-    guarded = copy.copy(agent)
-    guarded.input_guardrails = [*durable, *agent.input_guardrails]
-    return guarded
-
-
-def _durable(
-    guardrail: G,
-    stage: Stage,
-    agents: Mapping[str, Agent[Any]],
-    owner: str,
-    caller: Acting,
-    read: list[tuple[Any, str]],
-) -> G:
-    if isinstance(guardrail, _Lent):
-        return guardrail
-    name, settings = guardrail.get_name(), caller.settings
-    known = _of(agents[owner], stage) if owner in agents else []
-    index = next((index for index, each in enumerate(known) if each is guardrail), None)
-    if index is None:
-        raise Invalid(
-            f"the worker does not know the guardrail {name} of {owner}", "List the agent in `App(helpers=...)`."
-        )
-
-    async def check(context: RunContextWrapper[Any], _: Agent[Any], value: Any) -> GuardrailFunctionOutput:
-        plain, now = to_jsonable_python(value, by_alias=True), caller.with_context(context.context)
-        step = caller.steps.name("guardrail", owner, stage, index, plain)
-        use = GuardrailUse(
-            agent=owner,
-            stage=stage,
-            index=index,
-            value=plain,
-            text=next((text for output, text in read if output is value), None),
-            # As in a tool, what it does cannot wait for an approval.
-            caller=now.with_caller(stream=False, idempotency_key=step).packed(),
-            step=step,
-        )
-        answer = await workflow.execute_activity_method(
-            GuardrailActivities.check,
-            use,
-            summary=summary("The guardrail {} checks the {} of {}", name, stage, owner),
-            start_to_close_timeout=settings.model_timeout,
-            heartbeat_timeout=settings.heartbeat_timeout,
-            retry_policy=RetryPolicy(maximum_attempts=settings.model_attempts),
-        )
-        now.adopt(answer.changes)
-        if answer.edit:
-            edited(value, *answer.edit)
-        return GuardrailFunctionOutput(output_info=answer.info, tripwire_triggered=answer.tripped)
-
-    return replace(guardrail, guardrail_function=check, name=name)
+    try:
+        with holding(WHILE_A_PERSON_DECIDES, paused):
+            async with limit:
+                return await ask()
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"no verdict came within {format_duration(span)}") from None
+        raise
 
 
-def _of(agent: Agent[Any], stage: Stage) -> list[Any]:
-    return agent.input_guardrails if stage == "input" else agent.output_guardrails
+def _written(answer: Any) -> dict[str, Any]:
+    verdict = {"info": _as_json(answer.output_info)}
+    if not isinstance(answer, ToolGuardrailFunctionOutput):
+        return verdict | {"tripped": bool(answer.tripwire_triggered)}
+    if answer.behavior["type"] == "reject_content":
+        verdict["message"] = _as_json(answer.behavior["message"])
+    return verdict | {"tripped": answer.behavior["type"] == "raise_exception"}
+
+
+def _as_json(value: Any) -> Any:
+    return to_jsonable_python(value, by_alias=True, fallback=str)
+
+
+def _by_key(value: Any) -> dict[str, Any]:
+    """So that an edit to one message does not put the whole conversation in the journal."""
+    return {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else {"": value}

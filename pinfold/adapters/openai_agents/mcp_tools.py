@@ -14,7 +14,6 @@ from agents import Agent, AgentsException, FunctionTool, RunContextWrapper
 from agents.mcp import MCPServer, MCPUtil
 from agents.tool import resolve_function_tool_failure_error_function
 from agents.tool_context import ToolContext
-from agents.tracing.scope import Scope
 
 from pinfold.adapters.openai_agents.mcp_connection import PATIENCE_SECONDS, Connection, Listed, in_background
 from pinfold.adapters.openai_agents.mcp_versions import as_json, is_error_result
@@ -97,11 +96,18 @@ class Servers:
     def offered_by(self, agent: Agent[Any]) -> list[tuple[FunctionTool, Tool]]:
         if not agent.mcp_servers:
             return []
-        if not any(known.name == agent.name and known.mcp_servers == agent.mcp_servers for known in self._agents):
+        # An agent that a body has cloned has the tools of the one that it was cloned from.
+        alike = [
+            each
+            for each in self._agents
+            if (each.mcp_servers, each.mcp_config) == (agent.mcp_servers, agent.mcp_config)
+        ]
+        if not alike:
             raise Invalid(
-                f"the worker does not know the MCP servers of {agent.name}", "List the agent in `App(helpers=...)`."
+                f"the MCP servers of {agent.name} are not the app's, so their tools are not pinned",
+                "List the agent in `App(helpers=...)`.",
             )
-        return self._offered[agent.name]
+        return self._offered[next((each for each in alike if each.name == agent.name), alike[0]).name]
 
     @asynccontextmanager
     async def in_use(self) -> AsyncIterator[None]:
@@ -138,8 +144,8 @@ class Servers:
     ) -> tuple[FunctionTool, Tool]:
         if callable(getattr(server, "tool_filter", None)):
 
-            async def passes_filter(context: RunContextWrapper[Any], _: Any) -> bool:
-                return bool(await server._apply_dynamic_tool_filter([listed], context, agent))
+            async def passes_filter(context: RunContextWrapper[Any], asking: Any) -> bool:
+                return bool(await server._apply_dynamic_tool_filter([listed], context, asking))
 
             function.is_enabled = passes_filter
 
@@ -204,7 +210,6 @@ class _Call:
             ).error()
         front = copy.copy(self.server)
         front.call_tool = partial(self._call_tool, now, deadline)  # type: ignore[method-assign]
-        Scope.set_current_span(None)  # The call's span is in the workflow, and the SDK would warn of that.
         try:
             meta = MCPUtil._extract_static_meta(self.listed)
             return await MCPUtil.invoke_mcp_tool(front, self.listed, context, self.arguments, meta=meta)

@@ -1,188 +1,218 @@
-"""Model calls. Each first reads the agent's standing and advice, so a stopped agent spends no tokens."""
+"""An agent's model as the SDK's loop sees it: each call is a step, and goes to the real model at most once."""
 
+import importlib
 import json
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import replace
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, cast
 
-from agents import Agent, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider, Usage
-from agents.models import get_default_model_settings
+from agents import (
+    Agent,
+    Model,
+    ModelResponse,
+    ModelSettings,
+    MultiProvider,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    RunConfig,
+    Usage,
+    UserError,
+)
 from agents.models._retry_runtime import provider_managed_retries_disabled
-from openai.types.responses import ResponseFunctionToolCall
-from temporalio import activity
+from agents.models.openai_provider import shared_http_client
+from openai import APIError, OpenAIError
+from pydantic import TypeAdapter
 
-from pinfold.adapters.openai_agents import extras, providers
 from pinfold.adapters.openai_agents.hosted import Offer, is_hosted
+from pinfold.adapters.openai_agents.results import output_item, raw_json
 from pinfold.adapters.openai_agents.stand_in import StandInModel
 from pinfold.adapters.openai_agents.streaming import no_run_streamed, streamed
-from pinfold.app.acting import Caller, acting
-from pinfold.app.adapter import Host
-from pinfold.app.model_attempts import attempting
+from pinfold.adapters.openai_agents.turns import Turns, WatchedSteps
+from pinfold.app.acting import acting, holding
+from pinfold.app.call_ids import unused_id
+from pinfold.app.model_attempts import current_attempt
+from pinfold.app.provider_tools import Offered
 from pinfold.app.stand_in import StandIn
-from pinfold.app.stepping import Say
-from pinfold.model.base import Frozen
-from pinfold.model.canonical import fingerprint
+from pinfold.app.stepping import Say, Stepping
 from pinfold.model.content import is_deeper
-from pinfold.model.documents import fresh_id
+from pinfold.model.conversations import conversation_digest
 from pinfold.model.errors import Invalid
-from pinfold.model.events import Streaming
-from pinfold.model.outcomes import OutcomeUnknown, may_have_taken_effect
 from pinfold.model.settings import MAX_SAFE_DEPTH
-from pinfold.swarm.direct import Direct
+
+_FAILED = ("Error getting response", "Error streaming response")
+_IS_ASKING: ContextVar[bool] = ContextVar("pinfold_openai_asking", default=False)
+_USAGE = TypeAdapter(Usage)
+
+# Otherwise LiteLLM fetches these from its makers, the first as soon as it is imported.
+for _name in ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"):
+    os.environ.setdefault(_name, "True")
 
 
-class Offering(Frozen):
-    """What the gate needs in order to judge an agent's hosted tools."""
+class Models:
+    """Finds the model that answers an agent. An app's `replacement` answers all of them."""
 
-    capability: str | None
-
-
-class ModelKey(Frozen):
-    """Temporal's plugin passes only a model's name to its activity, so the name says all this."""
-
-    agent: str
-    passport: str
-    run: str | None = None
-    stream: Streaming = False
-    guarded: bool = False
-    """An output guardrail will judge the text."""
-    model: str | None = None
-    own_object: bool = False
-    """The model is an object on the agent, which the worker looks up."""
-    default_settings: bool = False
-    """The SDK drops its default settings for a name that it does not know, so they are put back."""
-    own_extras: bool = False
-    """The agent's `extra_` settings were left out, and the worker looks them up."""
-    offering: Offering | None = None
-
-    def __str__(self) -> str:
-        return self.model_dump_json(exclude_defaults=True)
-
-
-class Models(ModelProvider):
-    def __init__(self, agents: Mapping[str, Agent[Any]], replacement: str | StandIn | None, host: Host) -> None:
-        self._agents = agents
+    def __init__(self, replacement: str | StandIn | None) -> None:
+        self.provider = MultiProvider()
+        """For runs that bring none, which so share its client."""
         self._replacement = replacement
-        self._host = host
-        self._named = MultiProvider()
-        providers.prepare_for([replacement] if replacement else (agent.model for agent in agents.values()))
 
-    def get_model(self, model_name: str | None) -> Model:
-        key = ModelKey.model_validate_json(model_name or "")
-        agent = self._agents.get(key.agent)
-        own = agent.model if agent and isinstance(agent.model, Model) else None
-        return self.advised(key, agent, own, self._named)
+    def prepare_for(self, agents: Iterable[Agent[Any]]) -> None:
+        """Before the worker starts, since these imports would stall every run: LiteLLM's for seconds."""
+        for model in [self._replacement] if self._replacement else (agent.model for agent in agents):
+            if isinstance(model, OpenAIResponsesModel | OpenAIChatCompletionsModel | str | None):
+                for module in ("openai.resources.responses", "openai.resources.chat"):
+                    importlib.import_module(module)
+                shared_http_client()  # It loads the certificates, and keeps its connections for all runs.
+            if isinstance(model, str) and model.startswith("litellm/"):
+                if not find_spec("litellm"):
+                    raise Invalid(f"the model {model} needs LiteLLM", "Run `pip install litellm`.")
+                importlib.import_module("agents.extensions.models.litellm_provider")
 
-    def advised(self, key: ModelKey, agent: Agent[Any] | None, own: Model | None, named: ModelProvider) -> Model:
-        def resolve() -> Model:
-            if isinstance(self._replacement, StandIn):
-                return StandInModel(self._replacement, key.agent)
-            if self._replacement:
-                return self._named.get_model(self._replacement)
-            if not key.own_object:
-                return named.get_model(key.model)
-            if own is None:
-                raise Invalid(f"this worker has no model object for {key.agent}", "Restart it with the present code.")
-            return own
+    @property
+    def are_scripted(self) -> bool:
+        return isinstance(self._replacement, StandIn)
 
-        return _Advised(key, resolve, agent or Agent(key.agent), self._host)
+    def of(self, agent: Agent[Any], config: RunConfig) -> Model:
+        if isinstance(self._replacement, StandIn):
+            return StandInModel(self._replacement, agent.name)
+        if self._replacement:
+            return self.provider.get_model(self._replacement)
+        model = config.model or agent.model
+        return model if isinstance(model, Model) else config.model_provider.get_model(model)
 
 
-class _Advised(Model):
-    def __init__(self, key: ModelKey, resolve: Callable[[], Model], agent: Agent[Any], host: Host) -> None:
-        self._key = key
-        self._resolve = resolve
-        self._hosted = list(filter(is_hosted, agent.tools))
-        self._extras = extras.only(agent.model_settings)
-        self._host = host
+class SteppingModel(Model):
+    """It is no dataclass, since the SDK would make a deep copy of one."""
 
-    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        try:
-            return await self._respond(*args, **kwargs)
-        except Exception as error:
-            if providers.in_model_activity():
-                # The error's class does not reach the workflow, where a sub-agent's call is judged by it.
-                doubt = OutcomeUnknown() if may_have_taken_effect(error) else None
-                raise providers.as_failure(error, self._key.agent) from doubt
-            raise
+    def __init__(
+        self,
+        agent: Agent[Any],
+        now: Stepping,
+        models: Models,
+        config: RunConfig,
+        turns: Turns,
+        on_answer: Callable[[str, ModelResponse], None],
+    ) -> None:
+        """`agent` is as the user defined it. `on_answer` takes the step's id and the answer."""
+        self.agent = agent
+        self.now = now
+        self.models = models
+        self.config = config
+        self.turns = turns
+        self.on_answer = on_answer
+        self.hosted = list(filter(is_hosted, agent.tools))
 
-    async def _respond(
+    async def get_response(  # type: ignore[override]
         self, system_instructions: str | None, input: Any, model_settings: ModelSettings, tools: list[Any], **rest: Any
     ) -> ModelResponse:
-        advice = await self._host.advice(self._key.passport, self._key.run)
-        instructions = "\n\n".join(filter(None, [system_instructions, *advice])) or None
-        if self._key.default_settings:
-            model_settings = get_default_model_settings().resolve(model_settings)
-        if self._key.own_extras:
-            model_settings = self._extras.resolve(model_settings)
-        if offer := await self._offer():
-            model_settings, tools = offer.applied_to(model_settings, tools)
-        try:
-            # Temporal tries the activity again, and the client's own tries would multiply that.
-            with provider_managed_retries_disabled(providers.in_model_activity()):
-                model, call = self._resolve(), self._call()
-                schemas = [getattr(tool, "params_json_schema", None) for tool in tools]
-                asked = None if isinstance(model, StandInModel) else [instructions, input, schemas]
-                covers = offer.covers if offer else None
-                async with (
-                    attempting(await self._acting(), self._key.agent, asked, call, covers) as attempt,
-                    await self._speaking(call) as say,
-                ):
-                    ask = partial(streamed, say, model) if say else model.get_response
-                    response = await ask(instructions, input, model_settings, tools, **rest)
-                    if asked:
-                        attempt.report(_tokens(response.usage), response.output)
-        except Exception as error:
-            if providers.is_unset(error):
-                raise Invalid(f"the model of {self._key.agent} is not set up: {error}") from None
-            raise
-        if offer:
-            await offer.record_uses(response)
-        return _readable(response)
-
-    async def _offer(self) -> Offer | None:
-        if (offering := self._key.offering) is None:
-            return None
-        return await Offer.judged(replace(await self._acting(), chosen=offering.capability), self._hosted)
-
-    def _call(self) -> str:
-        """The same for every attempt. A tool or a guardrail may make many calls in its one activity."""
-        if providers.in_model_activity():
-            return fingerprint(self._key.run, activity.info().activity_id)
-        return acting().steps.name("model call", self._key.agent)
-
-    async def _speaking(self, call: str) -> AbstractAsyncContextManager[Say | None]:
-        key = self._key
-        if not key.stream:
-            return nullcontext()
-        return (await self._acting()).speaking(key.agent, call, key.guarded)
-
-    async def _acting(self) -> Direct:
-        caller = Caller(agent=self._key.passport, run=self._key.run, stream=self._key.stream)
-        return cast(Direct, await self._host.acting(caller, fresh_id()))
+        name, turns = self.agent.name, self.turns
+        tools = [each for each in tools if turns.is_enabled_now(each.name)]
+        rest["handoffs"] = [each for each in rest["handoffs"] if turns.is_enabled_now(each.tool_name)]
+        question = _Question(self, system_instructions, input, model_settings, tools, rest)
+        on_the_server = (rest.get("previous_response_id"), rest.get("conversation_id"))
+        intent: tuple[Any, ...] = (conversation_digest(name, input), *(on_the_server if any(on_the_server) else ()))
+        if turns.number > 1 and turns.answer_step is None:  # Or such runs could swap their answers on a replay.
+            intent += ("run", turns.number)
+        schemas = [getattr(tool, "params_json_schema", None) for tool in tools]
+        steps = WatchedSteps(self.now.steps)
+        answer = await replace(self.now, steps=steps).ask_model(
+            name,
+            question.ask,
+            intent,
+            guarded=bool(self.agent.output_guardrails or self.config.output_guardrails),
+            asked=None if self.models.are_scripted else [system_instructions, input, schemas],
+            offering=question.offering if self.hosted else nullcontext,
+        )
+        output = list(map(output_item, answer["output"]))
+        response = ModelResponse([], _USAGE.validate_python(answer["usage"]), answer.get("response_id"))
+        response.output = output  # Its constructor would check each item against every kind of item.
+        response.request_id, response.raw_usage = answer.get("request_id"), answer.get("raw_usage")
+        self.on_answer(steps.last, response)
+        return response
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         raise no_run_streamed()
 
 
-def _tokens(usage: Usage) -> int:
-    """A model of the user's own class may fill in only the parts."""
-    return max(usage.total_tokens, usage.input_tokens + usage.output_tokens)
+@dataclass
+class _Question:
+    """A model call that the journal does not answer."""
+
+    to: SteppingModel
+    instructions: str | None
+    input: Any
+    settings: ModelSettings
+    tools: list[Any]
+    rest: dict[str, Any]
+    offer: Offer | None = None
+    response: ModelResponse | None = None
+
+    @asynccontextmanager
+    async def offering(self) -> AsyncIterator[Offered]:
+        direct = replace(cast(Any, acting()).direct, chosen=self.to.now.chosen)
+        self.offer = await Offer.judged(direct, self.to.hosted)
+        yield self.offer.covers
+        await self.offer.record_uses(cast(ModelResponse, self.response))
+
+    async def ask(self, advice: list[str], say: Say | None) -> dict[str, Any]:
+        to, settings, tools = self.to, self.settings, self.tools
+        instructions = "\n\n".join(filter(None, [self.instructions, *advice])) or None
+        if self.offer:
+            settings, tools = self.offer.applied_to(settings, tools)
+        try:
+            # The engine tries again, and the client's own tries would multiply that.
+            with provider_managed_retries_disabled(True), holding(_IS_ASKING, True):
+                model = to.models.of(to.agent, to.config)
+                ask = partial(streamed, say, model) if say else model.get_response
+                response = self.response = await ask(instructions, self.input, settings, tools, **self.rest)
+        except (OpenAIError, UserError) as error:
+            if isinstance(error, APIError):
+                raise
+            # The client could not even ask, for want of a key, say.
+            raise Invalid(f"the model of {to.agent.name} is not set up: {error}") from error
+        usage = response.usage
+        if not to.models.are_scripted:
+            # A model of the user's own class may fill in only the parts.
+            current_attempt().report(max(usage.total_tokens, usage.input_tokens + usage.output_tokens), response.output)
+        output = list(map(raw_json, response.output))
+        self._mend([item for item in output if item.get("type") == "function_call"])
+        more = {"request_id": response.request_id, "raw_usage": response.raw_usage}
+        return {
+            "output": output,
+            "usage": _USAGE.dump_python(usage, mode="json", warnings=False),
+            "response_id": response.response_id,
+            **{name: value for name, value in more.items() if value is not None},
+        }
+
+    def _mend(self, calls: list[dict[str, Any]]) -> None:
+        """The SDK fails on a call's id that is empty or used again, and on some arguments."""
+        if calls:
+            taken = self.to.turns.call_ids | {item.get("call_id") for item in self.input if isinstance(item, dict)}
+            for call in calls:
+                call["call_id"] = unused_id(call.get("call_id"), taken)
+                call["arguments"] = _readable(call["arguments"])
 
 
-def _readable(response: ModelResponse) -> ModelResponse:
-    """The SDK itself crashes on some arguments. As plain broken JSON they are refused, and the model carries on."""
-    for item in response.output:
-        if isinstance(item, ResponseFunctionToolCall):
-            try:
-                parsed = json.loads(item.arguments)
-                if is_deeper(parsed, MAX_SAFE_DEPTH):  # From Python 3.12 on, the parser goes deeper than Python can.
-                    raise RecursionError
-                json.dumps(parsed, ensure_ascii=False).encode()
-            except (RecursionError, UnicodeEncodeError):
-                item.arguments = "(left out: nested too deeply, or not valid Unicode)"
-            except ValueError:
-                continue
-    return response
+def is_news(record: logging.LogRecord) -> bool:
+    """The SDK logs that a model call failed, without a word of why. The step's error says both."""
+    return not (_IS_ASKING.get() and record.getMessage().startswith(_FAILED))
+
+
+def _readable(arguments: str) -> str:
+    """As plain broken JSON, arguments that the SDK would crash on are refused, and the model carries on."""
+    try:
+        parsed = json.loads(arguments)
+        if is_deeper(parsed, MAX_SAFE_DEPTH):  # From Python 3.12 on, the parser goes deeper than Python can.
+            raise RecursionError
+        json.dumps(parsed, ensure_ascii=False).encode()
+    except (RecursionError, UnicodeEncodeError):
+        return "(left out: nested too deeply, or not valid Unicode)"
+    except ValueError:
+        pass
+    return arguments

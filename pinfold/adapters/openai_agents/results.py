@@ -15,14 +15,14 @@ from pydantic_core import to_jsonable_python
 from pinfold.adapters.openai_agents.edits import edited
 from pinfold.app.adapter import Finished
 
-# Each kind of item that a governed run can make, and the model of its raw form if that is no plain dict.
-_ITEMS: dict[str, tuple[Any, Any]] = {
-    "message_output_item": (items.MessageOutputItem, ResponseOutputItem),
-    "reasoning_item": (items.ReasoningItem, ResponseOutputItem),
-    "tool_call_item": (items.ToolCallItem, ResponseOutputItem),
-    "tool_call_output_item": (items.ToolCallOutputItem, None),
-    "handoff_call_item": (items.HandoffCallItem, ResponseOutputItem),
-    "handoff_output_item": (items.HandoffOutputItem, None),
+# Each kind of item that a governed run can make, and whether its raw form is a model's output or a plain dict.
+_ITEMS: dict[str, tuple[Any, bool]] = {
+    "message_output_item": (items.MessageOutputItem, True),
+    "reasoning_item": (items.ReasoningItem, True),
+    "tool_call_item": (items.ToolCallItem, True),
+    "tool_call_output_item": (items.ToolCallOutputItem, False),
+    "handoff_call_item": (items.HandoffCallItem, True),
+    "handoff_output_item": (items.HandoffOutputItem, False),
 }
 _USAGE = ("requests", "input_tokens", "output_tokens", "total_tokens")
 
@@ -87,6 +87,16 @@ def output_schema(agent: Agent[Any]) -> AgentOutputSchema | None:
     return schema if isinstance(schema, AgentOutputSchema) and not schema.is_plain_text() else None
 
 
+def raw_json(item: Any) -> dict[str, Any]:
+    """An item of a model's output, as the SDK would send it back."""
+    return item.model_dump(mode="json", exclude_unset=True, warnings=False) if isinstance(item, BaseModel) else item
+
+
+def output_item(raw: dict[str, Any]) -> Any:
+    """Undoes `raw_json`. As in the `openai` package's own client, nothing is validated, and unknown keys stay."""
+    return construct_type(type_=ResponseOutputItem, value=raw)
+
+
 def _last_words(new_items: list[Any]) -> str | None:
     """None if the run ended with a tool's answer."""
     for item in reversed(new_items):
@@ -98,12 +108,8 @@ def _last_words(new_items: list[Any]) -> str | None:
 
 
 def _dump(item: Any) -> dict[str, Any]:
-    raw = item.raw_item
-    dumped = {
-        "type": item.type,
-        "agent": item.agent.name,
-        "raw": raw.model_dump(mode="json", exclude_unset=True) if isinstance(raw, BaseModel) else raw,
-    }
+    raw = raw_json(item.raw_item)
+    dumped = {"type": item.type, "agent": item.agent.name, "raw": raw}
     if isinstance(item, items.ToolCallOutputItem) and item.output != raw.get("output"):
         dumped["output"] = item.output
     if isinstance(item, items.HandoffOutputItem):
@@ -112,10 +118,10 @@ def _dump(item: Any) -> dict[str, Any]:
 
 
 def _load(dumped: dict[str, Any], agent: Any) -> Any:
-    kind, model = _ITEMS[dumped["type"]]
+    kind, is_of_model = _ITEMS[dumped["type"]]
     fields = {
         "agent": agent(dumped["agent"]),
-        "raw_item": construct_type(type_=model, value=dumped["raw"]) if model else dumped["raw"],
+        "raw_item": output_item(dumped["raw"]) if is_of_model else dumped["raw"],
     }
     if kind is items.ToolCallOutputItem:
         fields["output"] = dumped.get("output", dumped["raw"].get("output"))

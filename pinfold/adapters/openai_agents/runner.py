@@ -1,30 +1,31 @@
 """Every `Runner.run` under an acting agent is governed: the run's own, a sub-agent's, and one inside a tool."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from agents import Agent, AgentsException, RunConfig, RunResult, RunResultStreaming, exceptions
+from agents import Agent, AgentsException, ModelBehaviorError, RunConfig, RunResult, RunResultStreaming, exceptions
 from agents.logger import logger as sdk_logger
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
-from agents.run_internal.turn_preparation import validate_run_hooks
 from agents.tracing import get_trace_provider, set_trace_provider
-from temporalio import workflow
-from temporalio.exceptions import FailureError
-from temporalio.openai_agents import AgentsWorkflowError
 
-from pinfold.activities.failures import in_workflow_terms
-from pinfold.adapters.openai_agents import extras, providers
-from pinfold.adapters.openai_agents.call_ids import DistinctCallIds
+from pinfold.adapters.openai_agents import models
+from pinfold.adapters.openai_agents.callbacks import journalled_hooks
 from pinfold.adapters.openai_agents.governing import Governor
+from pinfold.adapters.openai_agents.graph import check_no_tools
 from pinfold.adapters.openai_agents.sessions import RunSession
 from pinfold.adapters.openai_agents.streaming import no_run_streamed
 from pinfold.adapters.openai_agents.tracing import OptInTracing
-from pinfold.app.acting import Acting, acting_or_none, following
+from pinfold.adapters.openai_agents.turns import Turns
+from pinfold.app.acting import acting_or_none, following
+from pinfold.app.stepping import stepping
+from pinfold.app.threads import blocking
+from pinfold.model.conversations import conversation_digest
 from pinfold.model.errors import Invalid, PinfoldError
+from pinfold.model.raised import blame, steps_of
 
+GovernorFor = Callable[[Turns, RunConfig | None], Governor]
 _TRIPWIRES = {
     exceptions.InputGuardrailTripwireTriggered: "input",
     exceptions.OutputGuardrailTripwireTriggered: "output",
@@ -48,51 +49,59 @@ def tripwire(error: BaseException) -> tuple[str, str] | None:
 
 
 class GovernedRunner(AgentRunner):
-    def __init__(self, inner: AgentRunner, governor_for: Callable[[Acting, RunConfig], Governor]) -> None:
+    def __init__(self, inner: AgentRunner, governor_for: GovernorFor) -> None:
         self._inner = inner
         self._governor_for = governor_for
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        acting = acting_or_none()
-        if acting is None:
+        if (now := stepping()) is None:
             return await self._inner.run(starting_agent, input, **options)
-        if workflow.in_workflow() and not isinstance(options.get("session"), RunSession | None):
+        is_replayed = now.caller.run and not now.caller.idempotency_key
+        if is_replayed and not isinstance(options.get("session"), RunSession | None):
             raise Invalid(
-                "a session store cannot be read from inside a run",
+                "a session store cannot be used by code that is replayed, which would then read its own turn",
                 "Start the agent with the `session` option, or pass the history as the input.",
             )
-        config = options.get("run_config") or RunConfig()
+        if not isinstance(input, str | list):
+            raise Invalid(f"a {type(input).__name__} cannot be an agent's input here", "Give text, or a list of items.")
+        config = options.get("run_config")
         config = RunConfig(**config) if isinstance(config, dict) else config
-        if config.model_settings:
-            extras.check_no_tools(config.model_settings, f"the run config of {starting_agent.name}")
-        governor = self._governor_for(acting, config)
-        options["run_config"] = replace(
-            config,
-            model=None,
-            input_guardrails=[replace(each, run_in_parallel=False) for each in config.input_guardrails or ()],
-            tool_not_found_behavior="return_error_to_model",
-        )
-        options["hooks"] = DistinctCallIds(validate_run_hooks(options.get("hooks")))
+        if config and config.model_settings:
+            check_no_tools(config.model_settings, f"the run config of {starting_agent.name}")
+        turns = Turns(now, conversation_digest(starting_agent.name, input))
+        governor = self._governor_for(turns, config)
+        options["run_config"] = governor.governed_config()
+        options["hooks"] = journalled_hooks(options.get("hooks"), turns.call, "the run")
         try:
             # An agent that a hook or a tool's guardrail starts is not talking to the run's caller.
-            with following(lambda: governor.acting.with_caller(stream=False)):
+            with following(lambda: turns.acting.with_caller(stream=False)):
                 result = await self._inner.run(await governor.enter(starting_agent), input, **options)
-        except (AgentsException, AgentsWorkflowError, FailureError) as error:
+        except AgentsException as error:
             if tripped := tripwire(error):
-                await governor.acting.trip(*tripped)
-            if (cause := _underlying(error)) is error:
+                await turns.acting.trip(*tripped)
+            # These steps did not fail, but they are what a retry must take again.
+            cause = governor.tripped_step() if tripped else isinstance(error, ModelBehaviorError) and turns.answer_step
+            if cause and not steps_of(error):
+                blame(error, cause)
+            if (ours := _underlying(error)) is None:
                 raise
-            raise cause from None
-        result._last_agent = governor.originals[result.last_agent.name]
-        vars(result)[_PASSPORT] = governor.acting.caller.agent
-        return result
+        else:
+            governor.finish()
+            result._last_agent = governor.originals[result.last_agent.name]
+            vars(result)[_PASSPORT] = turns.acting.caller.agent
+            return result
+        raise ours
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         if acting_or_none() is None:
             return self._inner.run_sync(starting_agent, input, **options)
-        if workflow.in_workflow():
-            raise Invalid("an agent's body cannot block on `Runner.run_sync`", "Await `Runner.run`.")
-        return asyncio.run(self.run(starting_agent, input, **options))
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            raise Invalid("async code cannot block on `Runner.run_sync`", "Await `Runner.run`.")
+        return blocking(self.run(starting_agent, input, **options))
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
         if acting_or_none() is None:
@@ -103,35 +112,33 @@ class GovernedRunner(AgentRunner):
 class Installation:
     """The SDK has one runner per process. It must stay governed until the last worker stops, in whatever order."""
 
-    def __init__(self, governor_for: Callable[[Acting, RunConfig], Governor]) -> None:
+    def __init__(self, governor_for: GovernorFor) -> None:
         self._governor_for = governor_for
         self._users = 0
-        self._undo = AsyncExitStack()
+        self._undo = ExitStack()
 
-    @asynccontextmanager
-    async def held(self, plugin_context: Callable[[], AbstractAsyncContextManager[None]]) -> AsyncIterator[None]:
+    @contextmanager
+    def held(self) -> Iterator[None]:
         self._users += 1
         try:
             if self._users == 1:
-                sdk_logger.addFilter(providers.is_news)
-                self._undo.callback(sdk_logger.removeFilter, providers.is_news)
-                users = get_trace_provider()
-                # On leaving, the plugin puts back the runner and the trace provider that it found.
-                await self._undo.enter_async_context(plugin_context())
-                set_trace_provider(OptInTracing(users))
-                set_default_agent_runner(GovernedRunner(get_default_agent_runner(), self._governor_for))
+                runner, tracing = get_default_agent_runner(), get_trace_provider()
+                self._undo.callback(sdk_logger.removeFilter, models.is_news)
+                self._undo.callback(set_default_agent_runner, runner)
+                self._undo.callback(set_trace_provider, tracing)
+                sdk_logger.addFilter(models.is_news)
+                set_default_agent_runner(GovernedRunner(runner, self._governor_for))
+                set_trace_provider(OptInTracing(tracing))  # type: ignore[arg-type]
             yield
         finally:
             self._users -= 1
             if self._users == 0:
-                await self._undo.aclose()
+                self._undo.close()
 
 
-def _underlying(error: BaseException) -> BaseException:
-    """Our own error, or an activity's, out of the SDK's and the plugin's wrapping. Any other stays as it is."""
+def _underlying(error: BaseException) -> PinfoldError | None:
+    """Our own error, out of the SDK's wrapping."""
     inner: BaseException | None = error
-    while isinstance(inner, AgentsException | AgentsWorkflowError):
+    while isinstance(inner, AgentsException):
         inner = inner.__cause__
-    if isinstance(inner, FailureError):
-        return in_workflow_terms(inner)
-    return inner if isinstance(inner, PinfoldError) else error
+    return inner if isinstance(inner, PinfoldError) else None

@@ -1,62 +1,20 @@
 """A run's `session`: the SDK reads and adds to its history in memory, and a store gets one turn per run."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, cast
 
 from agents import InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered, SessionABC
 from pydantic_core import to_jsonable_python
-from temporalio import activity
 
-from pinfold.activities.failures import failing_clearly
-from pinfold.activities.heartbeat import heartbeating
-from pinfold.activities.runs import Step
 from pinfold.adapters.openai_agents.stores import OwnStores, factory_of
-from pinfold.app.acting import Caller
-from pinfold.app.adapter import Host
+from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.store import sessions
-from pinfold.swarm.direct import Direct
-from pinfold.workflows.display import summary
-from pinfold.workflows.durable import Durable, to_the_end
-
-
-class Turn(Step):
-    items: list[Any]
-    compaction: dict[str, Any] | None = None
-    """What the SDK would have asked of a store that compacts its history."""
-    broke_off: bool = False
-
-
-class SessionActivities:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._own = OwnStores()
-
-    @activity.defn(name="read_session")
-    @failing_clearly
-    async def read(self, asked: Step) -> list[Any]:
-        direct = await self._acting(asked)
-        if factory_of(direct):
-            return await self._own.read(direct, _run(asked))
-        turns = await direct.core.database.aread(lambda tx: sessions.earlier_turns(tx, _run(asked)))
-        return [item for turn in turns for item in turn.value]
-
-    @activity.defn(name="keep_turn")
-    @failing_clearly
-    async def keep(self, turn: Turn) -> None:
-        direct = await self._acting(turn)
-        if factory_of(direct) is None:
-            items = Content.of(turn.items, "the session's turn")
-            await direct.core.database.awrite(lambda tx: sessions.keep_turn(tx, _run(turn), items))
-            return
-        with heartbeating():
-            if turn.broke_off:
-                await self._own.keep_for_a_retry(direct, _run(turn))
-            await self._own.add(direct, _run(turn), turn.items, turn.compaction)
-
-    async def _acting(self, step: Step) -> Direct:
-        return cast(Direct, await self._host.acting(step.caller, step.step))
+from pinfold.swarm.in_run import InRun
+from pinfold.swarm.patience import patiently
 
 
 class RunSession(SessionABC):
@@ -85,39 +43,54 @@ class RunSession(SessionABC):
 
 
 @asynccontextmanager
-async def session_of(acting: Durable, input: str | list[Any]) -> AsyncIterator[RunSession | None]:
+async def session_of(now: InRun, own: OwnStores, input: str | list[Any]) -> AsyncIterator[RunSession | None]:
     """None for a run without one. The turn is durable on leaving, however the run ends."""
-    name, progress = acting.caller.session, acting.progress
-    if name is None:
+    if (name := now.caller.session) is None:
         yield None
         return
-    agent, is_own = acting.caller.agent, factory_of(acting) is not None
+    run, database, is_own = cast(str, now.caller.run), now.direct.core.database, factory_of(now) is not None
 
-    def caller() -> Caller:
-        return acting.with_caller(stream=False).packed() if is_own else Caller(agent=agent, run=acting.caller.run)
+    async def add(turn: list[Any], compaction: Any) -> None:
+        if is_own:
+            await own.add(now.direct.with_caller(stream=False), run, turn, compaction)
+        else:
+            write = partial(sessions.keep_turn, run_id=run, items=Content.of(turn, "the session's turn"))
+            await patiently(partial(database.write, write))
 
-    async def keep(items: list[Any], **more: Any) -> None:
-        step, what = acting.steps.name("keep turn"), summary("The session keeps this turn")
-        turn = Turn(caller=caller(), step=step, items=to_jsonable_python(items), **more)
-        method = SessionActivities.keep
-        await to_the_end(acting.at_length(method, turn, step, what) if is_own else progress.at_gate(method, turn, what))
+    async def keep(items: list[Any], compaction: Any = None) -> None:
+        turn = to_jsonable_python(items)
+        intent = ("keep turn", fingerprint(turn))
+        await _to_the_end(now.step("The session keeps this turn", intent, partial(add, turn, compaction)))
 
-    asked = Step(caller=caller(), step=acting.steps.name("read session"))
-    history = await progress.at_gate(SessionActivities.read, asked, summary("{} reads its session", agent))
+    if is_own:
+        history = await own.read(now, run)
+    else:
+        # No other turn can come between this one's start and its end or retry, so a replay reads the same.
+        turns = await patiently(partial(database.read, partial(sessions.earlier_turns, run_id=run)))
+        history = [item for turn in turns for item in turn.value]
     session = RunSession(name, history)
     try:
         yield session
-    except BaseException as error:
+    except (Exception, asyncio.CancelledError) as error:
         inputs = 1 if isinstance(input, str) else len(input)
         done = _up_to_last_answer(session.added, inputs)
         if is_own and isinstance(error, OutputGuardrailTripwireTriggered):
             done = done or session.added[:inputs]
         elif is_own and not isinstance(error, InputGuardrailTripwireTriggered):
             done = session.added
-        if done and progress.is_current():
-            await keep(_without_refused_output(done, error), broke_off=True)
+        if done and not now.is_dropped:
+            await keep(_without_refused_output(done, error))
         raise
-    await keep(session.added, compaction=session.compaction)
+    await keep(session.added, session.compaction)
+
+
+async def _to_the_end(work: Awaitable[Any]) -> None:
+    """Finishes `work` even if the run is cancelled meanwhile."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    task.result()
 
 
 def _up_to_last_answer(items: list[Any], inputs: int) -> list[Any]:
@@ -140,7 +113,3 @@ def _without_refused_output(items: list[Any], error: BaseException) -> list[Any]
         else item
         for item in items
     ]
-
-
-def _run(step: Step) -> str:
-    return cast(str, step.caller.run)

@@ -23,10 +23,11 @@ from pinfold.app.acting import Acting
 from pinfold.app.resources import as_manager
 from pinfold.model.canonical import fingerprint
 from pinfold.model.erasure import Erased
-from pinfold.model.errors import Invalid, LimitExceeded, PinfoldError, RunFailed, error_text
+from pinfold.model.errors import Invalid, PinfoldError, RunFailed, error_text
 from pinfold.model.times import format_duration
 from pinfold.store import sessions
 from pinfold.swarm.direct import Direct
+from pinfold.swarm.in_run import InRun
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
 
@@ -34,7 +35,7 @@ T = TypeVar("T")
 logger = logging.getLogger("pinfold")
 
 PATIENCE = timedelta(seconds=30)
-"""For reading or adding, with the repeats after an error. It must be less than a local activity is given."""
+"""For reading or adding, with the repeats after an error."""
 _PAUSES_SECONDS = (0.1, 0.5)
 _MOST_ITEMS, _OPENAIS_PAGE = 1000, 100
 _ADVICE = "Check what `App(sessions=...)` gives for a session's name."
@@ -49,21 +50,20 @@ class OwnStores:
         self._are_new: bool | None = None
         """Whether the factory makes a store each time, which is then Pinfold's to close, or keeps its own."""
 
-    async def read(self, direct: Direct, run: str) -> list[Any]:
-        """As the SDK would put it before the input, with the store's own `session_settings`."""
-        if (before := await _note(direct, run, sessions.HISTORY)) is not None:  # A retry must not meet its own turn.
-            return cast(list[Any], before)
+    async def read(self, now: InRun, run: str) -> list[Any]:
+        """As the SDK would put it before the input, with the store's own `session_settings`.
+
+        It is read once in a run, since a replay or a retry must not meet the run's own turn, or another writer's.
+        """
+        direct = now.direct.with_caller(stream=False)
 
         async def history(store: Session) -> Any:
             return (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
 
-        items: list[Any] = to_jsonable_python(await self._using(direct, history, "read the history", PATIENCE))
-        return items
-
-    async def keep_for_a_retry(self, direct: Direct, run: str) -> None:
-        """The history as it is before this run's turn."""
-        with suppress(LimitExceeded):  # The run's own error says more.
-            await Journal(direct.core, run).remember(sessions.HISTORY, await self.read(direct, run))
+        if (items := await _note(direct, run, sessions.HISTORY)) is None:
+            items = to_jsonable_python(await self._using(direct, history, "read the history", PATIENCE))
+            items = await now.remember(sessions.HISTORY, items)
+        return cast(list[Any], items)
 
     async def add(self, direct: Direct, run: str, turn: list[Any], compaction: Any) -> None:
         """Adds what earlier attempts and tries of the run have not. Raises `RunFailed` unless the store has it all."""
@@ -113,7 +113,7 @@ class OwnStores:
             raise
         except Exception as error:
             logger.warning("The session store could not %s", what, exc_info=error)
-            raise RunFailed(f"the session store could not {what}: {error_text(error)}", _ADVICE) from None
+            raise RunFailed(f"the session store could not {what}: {error_text(error)}", _ADVICE) from error
         finally:
             task.cancel()
 

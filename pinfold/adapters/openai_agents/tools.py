@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from agents import FunctionTool, RunContextWrapper
+from agents import Agent, FunctionTool, ModelBehaviorError, RunConfig, RunContextWrapper
 from agents.function_schema import function_schema
 from agents.tool import (
     ToolOutputFileContent,
@@ -20,12 +20,17 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
 
 from pinfold.adapters.openai_agents.graph import sub_agent
-from pinfold.app.acting import Acting, acting
+from pinfold.adapters.openai_agents.guardrails import CallChecks, for_tool, guards_of
+from pinfold.adapters.openai_agents.turns import Turns
+from pinfold.app.acting import acting, meaning
+from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, BoundCall, Tool, validated
 from pinfold.app.verbs import chosen_capability
+from pinfold.model.deferring import without_stalling
 from pinfold.model.errors import Denied, LimitExceeded, ToolFailed, error_text
 from pinfold.model.json_schemas import schema_fault
 from pinfold.model.outcomes import OutcomeUnknown, ResultLost, keeping_result
@@ -41,45 +46,90 @@ def function_tool_of(source: FunctionTool) -> Tool:
     return Tool(source.name, source, schema, validate, chosen_capability(source, function), timeout)
 
 
-def governed_tool(source: FunctionTool, tool: Tool, caller: Acting) -> FunctionTool:
-    """The same tool to the model. Its calls go through the gate, and a refusal is its answer."""
+class GovernedTool:
+    """One agent's tool in one `Runner.run`. Its calls go through the gate, and a refusal is its answer."""
 
-    async def on_invoke(context: ToolContext[Any], arguments: str) -> Any:
-        # A sub-agent runs in place, so that each of its own steps is durable and gated.
-        body = partial(_run_sub_agent, source, context, arguments) if sub_agent(source) else None
-        asks_first = await _needs_approval(source, tool, context, arguments)
+    def __init__(self, source: FunctionTool, tool: Tool, caller: Stepping, turns: Turns, config: RunConfig) -> None:
+        self.source = source
+        self.calls: dict[str, CallChecks] = {}
+        """Of the model's latest answer, by their ids."""
+        self.shown = shown = copy.copy(source)
+        """What the SDK's loop gets. It is the same tool to the model."""
+        shown.on_invoke_tool, shown.timeout_seconds = self._on_invoke, None
+        shown.needs_approval, shown.is_enabled = False, True
+        self._tool = tool
+        self._caller = caller
+        self._turns = turns
+        self._config = config
+
+    def expect(self, calls: list[ResponseFunctionToolCall]) -> None:
+        """Sets up the guardrails for the calls that a model's answer makes."""
+        self.calls = {}
+        if not calls:
+            return
+        now, source, shown = self._caller, self.source, self.shown
+        inputs = guards_of(source.tool_input_guardrails or (), source.name, now)
+        outputs = guards_of(source.tool_output_guardrails or (), source.name, now)
+        latest: dict[Any, CallChecks] = {}
+        for call in calls:
+            checks = self.calls[call.call_id] = CallChecks(now, f"{self._turns.name} {call.call_id}", inputs, outputs)
+            alike = len(calls) > 1 and meaning(call.arguments)
+            checks.twin, latest[alike] = latest.get(alike), checks
+        shown.tool_input_guardrails = for_tool("tool input", {id: its.before for id, its in self.calls.items()})
+        shown.tool_output_guardrails = for_tool("tool output", {id: its.after for id, its in self.calls.items()})
+
+    async def _on_invoke(self, context: ToolContext[Any], arguments: str) -> Any:
+        source, checks = self.source, self.calls[context.tool_call_id]
+        asks_first = False
         try:
-            now = caller.with_context(context.context)
-            return (await now.call(tool, arguments, body, needs_approval=asks_first)).result()
+            await self._check_enabled(checks.place, context)
+            asks_first = await self._needs_approval(checks.place, context, arguments)
+        except Exception:
+            if not checks.before.is_past:  # Otherwise the call has been made, and the journal answers it.
+                raise
+        # Equal calls are told apart by their order, so each must come in its turn, however long its callbacks took.
+        twin = checks.twin
+        while twin:
+            await twin.has_set_off.wait()
+            twin = twin.twin if twin.before.has_rejected else None
+        checks.has_set_off.set()
+        # A sub-agent runs in place, so that each of its own steps is durable and gated.
+        body = partial(self._run_sub_agent, context, arguments) if sub_agent(source) else None
+        try:
+            now = self._caller.with_context(context.context)
+            answer = (await now.call(self._tool, arguments, body, needs_approval=asks_first)).result()
         except (Denied, LimitExceeded) as refusal:
-            return str(refusal)
+            answer = str(refusal)
         except ToolFailed as failure:
             if resolve_function_tool_failure_error_function(source) is None:
                 raise
-            return failure.message
+            answer = failure.message
+        checks.answered()
+        return answer
 
-    governed = copy.copy(source)
-    governed.on_invoke_tool, governed.timeout_seconds, governed.needs_approval = on_invoke, None, False
-    return governed
+    async def _check_enabled(self, place: str, context: ToolContext[Any]) -> None:
+        """As the SDK does, since the tool may have been switched off while the model was thinking."""
+        is_enabled, agent = self.source.is_enabled, cast(Agent[Any], context.agent)
+        if callable(is_enabled) and not await self._turns.says_yes(f"{place} is enabled", is_enabled, context, agent):
+            raise ModelBehaviorError(f"Tool {self.source.name} is currently disabled for agent {agent.name}.")
 
+    async def _needs_approval(self, place: str, context: ToolContext[Any], arguments: str) -> bool:
+        """The SDK would end the run to ask, and take an unsigned yes. The gate asks instead."""
+        needs, question, now = self.source.needs_approval, f"{place} needs approval", self._caller
+        if not callable(needs):
+            return bool(now.note(question, True) if needs else now.noted(question))
+        try:
+            # With the defaults, or the model could avoid the question by leaving an argument out.
+            check = partial(checked_arguments, self._tool.schema, arguments.strip() or "{}")
+            given = await without_stalling(check, now.caller.agent)
+        except BadArguments:
+            return True
+        return await self._turns.says_yes(question, needs, context, given, context.tool_call_id)
 
-async def _needs_approval(source: FunctionTool, tool: Tool, context: ToolContext[Any], arguments: str) -> bool:
-    """The SDK would end the run to ask, and take an unsigned yes. The gate asks instead."""
-    if not callable(source.needs_approval):
-        return source.needs_approval
-    try:
-        # With the defaults, or the model could avoid the question by leaving an argument out.
-        given = checked_arguments(tool.schema, arguments.strip() or "{}")
-    except BadArguments:
-        return True
-    answer: Any = source.needs_approval(context, given, context.tool_call_id)
-    return bool(await answer if inspect.isawaitable(answer) else answer)
-
-
-async def _run_sub_agent(source: FunctionTool, outer: ToolContext[Any], arguments: str) -> Any:
-    context = copy.copy(outer)
-    context.context = acting().caller.context  # Outside a workflow, the call has a copy of its own.
-    return await answering(source, context, partial(_raising(source), context, arguments))
+    async def _run_sub_agent(self, outer: ToolContext[Any], arguments: str) -> Any:
+        context = copy.copy(outer)
+        context.run_config = self._config  # The sub-agent inherits the user's own, and is governed anew.
+        return await answering(self.source, context, partial(_raising(self.source), context, arguments))
 
 
 def _by_signature(
