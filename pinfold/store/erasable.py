@@ -11,7 +11,7 @@ from pinfold.model.canonical import sha256
 from pinfold.model.documents import signed_bytes
 from pinfold.model.erasure import ERASED
 from pinfold.model.receipt import Receipt
-from pinfold.store import lines
+from pinfold.store import inputs, lines
 from pinfold.store.database import Database
 from pinfold.store.erasure import deliveries_of
 from pinfold.store.records import RunRow
@@ -42,15 +42,20 @@ class Choice:
     runs: Iterable[RunRow]
     pages: Iterable[list[Receipt]]
     """Of receipts."""
+    requests: Iterable[inputs.Owner] = ()
+    """What clients have stored for runs, whether those started or not."""
 
 
 def of_end_user(database: Database, end_user: str) -> Choice:
-    return Choice(_runs(database, runs.c.end_user == end_user), _pages(database, receipts.c.end_user == end_user))
+    requests = database.read(partial(inputs.of_end_user, end_user=end_user))
+    theirs = _runs(database, runs.c.end_user == end_user)
+    return Choice(theirs, _pages(database, receipts.c.end_user == end_user), requests)
 
 
 def older_than(database: Database, time: datetime) -> Choice:
     old = (runs.c.finished_at < time) & runs.c.intent.is_distinct_from(ERASED)
-    return Choice(_runs(database, old), _pages(database, receipts.c.time < time))
+    requests = database.read(partial(inputs.older_than, time=time))
+    return Choice(_runs(database, old), _pages(database, receipts.c.time < time), requests)
 
 
 def of_receipt(tx: Transaction, receipt: Receipt) -> Choice:

@@ -15,7 +15,7 @@ from pinfold.model.receipt import Receipt
 from pinfold.model.runs import RunOrigin
 from pinfold.model.times import EPOCH
 from pinfold.model.verdict import DenyReason, Verdict, deny
-from pinfold.store import sessions, streams, tables
+from pinfold.store import inputs, sessions, streams, tables
 from pinfold.store.approvals import ApprovalRow, approvals, consents
 from pinfold.store.records import AnswerRow, DeliveryRow, RunRow
 from pinfold.store.statements import Query
@@ -115,8 +115,20 @@ def erase_receipts(tx: Transaction, receipts: Sequence[Receipt]) -> dict[str, st
         if receipt.id not in left:
             if workflow_id := refused_workflow(tx, receipt):
                 tables.contents.delete(tx, owner=workflow_id)
+                erase_input(tx, inputs.Owner(receipt.end_user, workflow_id))
             _erase(tx, receipt)
     return left
+
+
+def is_unclaimed(tx: Transaction, owner: inputs.Owner) -> bool:
+    """Whether a stored request has no run that it would be erased with."""
+    runs = tables.runs.all(tx, workflow_id=owner.workflow_id)
+    return not any(run.end_user == owner.end_user and run.intent != ERASED for run in runs)
+
+
+def erase_input(tx: Transaction, owner: inputs.Owner) -> None:
+    """If the workflow still waits for a worker, its run will fail at its start."""
+    tables.contents.delete(tx, owner=owner.name)
 
 
 def in_use(tx: Transaction, receipts: Iterable[Receipt]) -> dict[str, str]:
@@ -190,4 +202,5 @@ def _can_still_pass(tx: Transaction, approval: ApprovalRow) -> bool:
 
 def _owners(run: RunRow) -> list[str]:
     """A session's turns share the chunks of their payloads, each of which repeats all that was said before."""
-    return [*filter(None, (run.id, run.session_key, run.workflow_id))]
+    request = inputs.Owner(run.end_user, run.workflow_id)
+    return [*filter(None, (run.id, run.session_key, run.workflow_id, request.name))]

@@ -11,7 +11,7 @@ from pinfold.model.erasure import ErasureOrder
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import Receipt
 from pinfold.model.times import EPOCH, duration
-from pinfold.store import erasable, erasure, tables
+from pinfold.store import erasable, erasure, inputs, tables
 from pinfold.store.database import Database
 from pinfold.store.records import RunRow
 from pinfold.store.scrubbing import scrub
@@ -34,7 +34,7 @@ class ErasureReport(Frozen):
     id: str | None
     """Of the `content.erase` receipt. None for a dry run."""
     runs: int
-    """How many had content, and lost it."""
+    """How many had content, and lost it. Those that no worker had taken up count too, and will never start."""
     receipts: int
     """The same, for receipts outside runs."""
     left: tuple[Left, ...]
@@ -82,6 +82,8 @@ class Erasure:
             sweep.take_run(run)
         for page in choice.pages:
             sweep.take_receipts(page)
+        for request in choice.requests:
+            sweep.take_request(request)
         if not dry_run:
             scrub(database, vacuum)
         return sweep.report(order)
@@ -99,6 +101,8 @@ class _Sweep:
         self._runs = self._receipts = 0
         self._left: list[Left] = []
         self._workflows: set[str] = set()
+        self._seen: set[str] = set()
+        """The workflows of the runs that were erased or left, and of the refused ones."""
         self._sessions: set[str] = set()
 
     def take_run(self, run: RunRow) -> None:
@@ -118,6 +122,7 @@ class _Sweep:
 
     def _take(self, run: RunRow, holders: list[RunRow]) -> None:
         self._taken.add(run.id)
+        self._seen.add(run.workflow_id)
         try:
             # By age an erased run is not chosen again, and nothing else would lead to the copy.
             if self._by_age and self._in_use & {run.session_key, *(each.id for each in holders)}:
@@ -141,13 +146,22 @@ class _Sweep:
         self._take_copies(read(partial(self._copies.of_receipts, sent=receipts if self._by_age else page)))
         if not receipts:
             return
-        self._workflows.update(read(lambda tx: [*filter(None, (erasure.refused_workflow(tx, r) for r in receipts))]))
+        refused = read(lambda tx: [(each, name) for each in receipts if (name := erasure.refused_workflow(tx, each))])
+        self._seen.update(name for _, name in refused)
+        self._workflows.update(name for _, name in refused)
         if self._dry_run:
             left = read(partial(erasure.in_use, receipts=receipts))
         else:
             left = self._write(partial(erasure.erase_receipts, receipts=receipts))
         self._receipts += len(receipts) - len(left)
         self._left += [Left(kind="receipt", id=id, why=why) for id, why in left.items()]
+
+    def take_request(self, owner: inputs.Owner) -> None:
+        """After the runs and the receipts, which take their own requests with them."""
+        if self._database.read(partial(erasure.is_unclaimed, owner=owner)):
+            if not self._dry_run:
+                self._write(partial(erasure.erase_input, owner=owner))
+            self._runs += owner.workflow_id not in self._seen
 
     def report(self, order: str | None) -> ErasureReport:
         return ErasureReport(
