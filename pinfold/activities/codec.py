@@ -17,8 +17,6 @@ from pinfold.model.errors import Invalid
 from pinfold.swarm.payload_keys import PayloadKeys
 from pinfold.swarm.swarm import Swarm, core_of
 
-REPEATS = "pinfold-repeats"
-"""Metadata for a payload that holds all of the one before it. Left in the history, those would grow as a square."""
 _ENCODING = b"binary/pinfold-encrypted-v1"
 _KEY_ID = "pinfold-key"
 
@@ -46,8 +44,6 @@ class Encryption(PayloadCodec):
     def _sealed(self, payload: Payload) -> Payload:
         key = self.keys.current()
         metadata = {"encoding": _ENCODING, _KEY_ID: key.id.encode()}
-        if REPEATS in payload.metadata:
-            metadata[REPEATS] = b""
         return Payload(metadata=metadata, data=Aead(key.cipher_key).encrypt(payload.SerializeToString(), _ENCODING))
 
 

@@ -118,8 +118,10 @@ class LifecycleActivities:
                 self._database.write(lambda tx: lines.leave(tx, place))
 
         try:
-            self._check(start.run, key)
-            return self._start(start, self._context(start.run))
+            with run_inputs.keeping_words_of_errors(self._database, start.run, start.workflow_id):
+                self._check(start.run, key)
+                context = self._context(start.run)
+            return self._start(start, context)
         except Unavailable:
             raise
         except Exception:
@@ -159,7 +161,9 @@ class LifecycleActivities:
             intent=request.intent(start.execution),
         )
         content = Content.of(origin.model_dump(exclude_none=True), "the run's origin")
-        fields = {"run": run, "app": self._catalog.app, "envelope": request.envelope, "origin_digest": content.digest}
+        fields: dict[str, Any] = {"run": run, "app": self._catalog.app, "envelope": request.envelope}
+        is_in_history = not (request.stored or request.envelope)
+        fields |= {"origin_digest": content.digest, "content_in_store": None if is_in_history else True}
         has_types, is_due = is_typed(request, self._catalog.adapter(name)), [True]
 
         def open_journal(tx: Transaction, verdict: Verdict) -> None:
@@ -184,7 +188,7 @@ class LifecycleActivities:
                 input=[request.input, request.typed] if has_types else request.input,
                 root=start.execution,
                 continues_with_last_agent=request.continue_with_last_agent,
-                is_in_history=not (request.stored or request.envelope),
+                is_in_history=is_in_history,
             )
             if row.resume is None:
                 entry = Entry(value=opening.model_dump(mode="json"))
@@ -272,7 +276,7 @@ def _submit_finish(
 
 def _without_words(run: RunRow, error: KeptError | None) -> KeptError:
     """An error's text may quote an argument or a result."""
-    words = f"the run ended as {run.status}. For the cause, see `pinfold runs {run.id[:12]}`"
+    words = f"the run ended as {run.status}. For the cause, see `pinfold why {run.id[:12]}`"
     fields = error.fields if error and "message" in error.fields else {}
     return KeptError(
         kind=error.kind if error and fields else RunFailed.__name__,

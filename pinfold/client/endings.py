@@ -15,7 +15,7 @@ from pinfold.model.guests import host_execution
 from pinfold.model.kept_errors import KeptError
 from pinfold.model.runs import NO_WORKFLOW, RunOrigin, RunStatus
 from pinfold.model.verdict import STANDING_REASONS, DenyReason, deny
-from pinfold.store import search, tables
+from pinfold.store import inputs, search, tables
 from pinfold.store.records import RunRow
 from pinfold.store.refusals import RefusedRunRow, refused_runs
 from pinfold.store.transaction import Transaction
@@ -72,11 +72,13 @@ def find(tx: Transaction, reference: str) -> Known | None:
     return None
 
 
-def ending(tx: Transaction, run_id: str, told: End | None) -> End:
+def ending(tx: Transaction, run_id: str, workflow_id: str, told: End | None) -> End:
     """For a run whose workflow has ended as `told`. That is None if the swarm's Temporal has no record of it."""
     run = tables.runs.find(tx, id=run_id)
     if run is None and (refused := refused_runs.find(tx, id=run_id)):
         return _refusal(tx, refused)
+    if run is None and (error := inputs.find_error(tx, workflow_id)):
+        return error.error()
     if run and run.intent == ERASED:
         return Erased.of(f"the run {run.id}")
     if run is None or run.result_digest is None:

@@ -218,7 +218,7 @@ class RunHandle:
             run = tables.runs.find(tx, id=self.run_id)
             if run and (run.resume or run.first_execution != awaited):
                 return None
-            return endings.ending(tx, self.run_id, told)
+            return endings.ending(tx, self.run_id, self.id, told)
 
         while True:
             while (run := await self._row()) and run.resume:

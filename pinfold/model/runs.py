@@ -97,6 +97,8 @@ class RunStart(Request):
     app: Name
     envelope: Digest | None = None
     origin_digest: Digest
+    content_in_store: Literal[True] | None = None
+    """Temporal's history has neither the run's input nor its output."""
 
 
 class Ending(Frozen):

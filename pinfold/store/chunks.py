@@ -67,12 +67,6 @@ def read(tx: Transaction, digest: str) -> tuple[bytes, bytes]:
     return joined(tx, head[:_DIGEST_BYTES].hex()), head[_DIGEST_BYTES:]
 
 
-def owner_for(tx: Transaction, workflow_id: str) -> str:
-    """The run's session if it has one, since each of a session's runs repeats all that was said before."""
-    run = max(tables.runs.all(tx, workflow_id=workflow_id), key=lambda run: run.started_at, default=None)
-    return (run and run.session_key) or workflow_id
-
-
 def joined(tx: Transaction, root: str) -> bytes:
     level = [root]
     while True:

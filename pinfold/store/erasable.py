@@ -11,17 +11,16 @@ from pinfold.model.canonical import sha256
 from pinfold.model.documents import signed_bytes
 from pinfold.model.erasure import ERASED
 from pinfold.model.receipt import Receipt
-from pinfold.store import inputs, lines
+from pinfold.store import inputs, lines, sessions
 from pinfold.store.database import Database
 from pinfold.store.erasure import deliveries_of
 from pinfold.store.records import RunRow
+from pinfold.store.steps import OPENING
 from pinfold.store.tables import deliveries, places, receipts, runs, steps
 from pinfold.store.transaction import Transaction
 
 PAGE = 100
 _SUBJECTS = ("request", "envelope", "call", "approval")
-_OPENING = "opening"
-"""The first entry in the journal of a graph or a crew."""
 _LAST_SEQ = 2**63 - 1
 _turns_between = runs.query(
     runs.select(
@@ -100,10 +99,10 @@ class Copies:
                 self._mail_after[run.id] = since
                 pending += _readers(tx, [row.document for row in receipts.all(tx, run=run.id)], since)
                 for turn in self._later_turns(tx, run):
-                    if not steps.find(tx, run=turn.id, id=_OPENING):
+                    if _is_of_thread(tx, turn):
+                        pending.append((turn, 0))
+                    else:
                         found.of_history.append(turn)
-                    elif turn.session and lines.owner_of_name(tx, turn.app, turn.session):
-                        pending.append((turn, 0))  # A turn of a thread, whose nodes were given the whole state.
         return found
 
     def _later_turns(self, tx: Transaction, run: RunRow) -> list[RunRow]:
@@ -112,6 +111,13 @@ class Copies:
         key, last = place.session_key, self._turns_after.get(place.session_key, _LAST_SEQ)
         self._turns_after[key] = min(last, place.seq)
         return _turns_between.all(tx, key=key, first=place.seq, last=last)
+
+
+def _is_of_thread(tx: Transaction, turn: RunRow) -> bool:
+    """Whether it may be a turn of a graph's thread, whose nodes were given the whole state."""
+    if sessions.has_note(tx, turn.id, sessions.GIVEN_HISTORY) or not steps.find(tx, run=turn.id, id=OPENING):
+        return False  # Under format 1, an OpenAI agent's turn had no opening.
+    return bool(turn.session and lines.owner_of_name(tx, turn.app, turn.session))
 
 
 def _readers(tx: Transaction, sent: list[Receipt], since: int) -> Iterator[tuple[RunRow, int]]:

@@ -100,10 +100,10 @@ def erase_run(tx: Transaction, run_id: str) -> None:
 
 
 def erase_history(tx: Transaction, run_id: str) -> None:
-    """What a turn has noted of the turns before it. One that is under way keeps those from being erased anyway."""
+    """What a turn has kept of the turns before it. One that is under way keeps those from being erased anyway."""
     tx.lock([tables.runs.get(tx, id=run_id).agent])
     if tables.runs.get(tx, id=run_id).finished_at is not None:
-        sessions.erase_notes(tx, run_id)
+        sessions.erase_copies(tx, run_id)
 
 
 def erase_receipts(tx: Transaction, receipts: Sequence[Receipt]) -> dict[str, str]:
@@ -115,7 +115,7 @@ def erase_receipts(tx: Transaction, receipts: Sequence[Receipt]) -> dict[str, st
         if receipt.id not in left:
             if workflow_id := refused_workflow(tx, receipt):
                 tables.contents.delete(tx, owner=workflow_id)
-                erase_input(tx, inputs.Owner(receipt.end_user, workflow_id))
+                inputs.erase(tx, inputs.Owner(receipt.end_user, workflow_id))
             _erase(tx, receipt)
     return left
 
@@ -126,9 +126,14 @@ def is_unclaimed(tx: Transaction, owner: inputs.Owner) -> bool:
     return not any(run.end_user == owner.end_user and run.intent != ERASED for run in runs)
 
 
-def erase_input(tx: Transaction, owner: inputs.Owner) -> None:
-    """If the workflow still waits for a worker, its run will fail at its start."""
-    tables.contents.delete(tx, owner=owner.name)
+def history_has_content(tx: Transaction, run: RunRow) -> bool:
+    """Whether Temporal may hold the run's content: a plain Temporal client started it, or an earlier Pinfold did."""
+    return shows_content(tables.receipts.get(tx, run=run.id, id=run.receipt_id).document)
+
+
+def shows_content(start: Receipt) -> bool:
+    """The same, by the receipt of a run's start or of its refusal."""
+    return not (start.request or {}).get("content_in_store")
 
 
 def in_use(tx: Transaction, receipts: Iterable[Receipt]) -> dict[str, str]:

@@ -10,11 +10,12 @@ from sqlalchemy import Text, bindparam, select
 
 from pinfold.model.content import Content
 from pinfold.model.end_users import NOBODY
+from pinfold.model.kept_errors import KeptError
 from pinfold.store import tables
 from pinfold.store.statements import Query
 from pinfold.store.transaction import Transaction
 
-_PREFIX = "input/"
+_PREFIX, _ERROR_PREFIX = "input/", "input-error/"
 _contents = tables.contents.c
 _owners = select(_contents.owner).where(_contents.owner.like(bindparam("pattern", type_=Text))).distinct()
 _owners_like = Query(str, _owners)
@@ -50,6 +51,23 @@ def find(tx: Transaction, digest: str, workflow_id: str) -> Content | None:
     if row is None or row.encoding != "json" or not row.owner or not row.owner.startswith(_PREFIX):
         return None
     return Content(row.encoding, row.body, row.salt) if Owner.named(row.owner).workflow_id == workflow_id else None
+
+
+def put_error(tx: Transaction, error: KeptError, workflow_id: str) -> None:
+    """Records why a request did not come to the gate."""
+    tables.contents.delete(tx, owner=_ERROR_PREFIX + workflow_id)
+    tables.put_content(tx, error.content(), _ERROR_PREFIX + workflow_id, tx.now)
+
+
+def find_error(tx: Transaction, workflow_id: str) -> KeptError | None:
+    row = tables.contents.find(tx, owner=_ERROR_PREFIX + workflow_id, encoding="json")
+    return KeptError.model_validate_json(row.body) if row else None
+
+
+def erase(tx: Transaction, owner: Owner) -> None:
+    """If the workflow still waits for a worker, its run will fail at its start."""
+    tables.contents.delete(tx, owner=owner.name)
+    tables.contents.delete(tx, owner=_ERROR_PREFIX + owner.workflow_id)
 
 
 def of_end_user(tx: Transaction, end_user: str) -> list[Owner]:

@@ -14,6 +14,8 @@ from pinfold.store.transaction import Transaction
 HISTORY = "the session's history"
 PROGRESS = "the session store"
 """The names under which a turn on a user's own store has notes in its journal. Both are about earlier turns."""
+GIVEN_HISTORY = "is given the session's history"
+"""The note by which an erasure tells a turn that reads the earlier ones as history from a turn of a graph's thread."""
 
 
 def note_id(name: str) -> str:
@@ -27,14 +29,29 @@ def put_note(tx: Transaction, run_id: str, name: str, value: Any) -> None:
         tables.steps.insert(tx, StepRow(run_id, note_id(name), entry))
 
 
-def erase_notes(tx: Transaction, run_id: str) -> None:
-    """They become None, by which a retry knows that it cannot go on."""
-    for name in (HISTORY, PROGRESS):
-        row = tables.steps.find(tx, run=run_id, id=note_id(name))
-        if row and isinstance(json.loads(row.entry), str):  # It is in chunks.
+def has_note(tx: Transaction, run_id: str, name: str) -> bool:
+    return tables.steps.find(tx, run=run_id, id=note_id(name)) is not None
+
+
+def erase_copies(tx: Transaction, run_id: str) -> None:
+    """Removes what an ended turn's journal may hold of earlier turns. Its notes become None, which ends retrying."""
+    notes = [name for name in (HISTORY, PROGRESS) if has_note(tx, run_id, name)]
+    if has_note(tx, run_id, GIVEN_HISTORY):
+        # Any step may quote the history, such as a guardrail's verdict.
+        rows, notes = tables.steps.all(tx, run=run_id), [HISTORY]
+    else:
+        rows = [tables.steps.get(tx, run=run_id, id=note_id(name)) for name in notes]
+    for row in rows:
+        if row.entry.startswith(b'"'):  # It is in chunks.
             chunks.delete(tx, json.loads(row.entry))
-        if row:
-            put_note(tx, run_id, name, None)
+        tables.steps.delete(tx, run=run_id, id=row.id)
+    for name in notes:
+        put_note(tx, run_id, name, None)
+
+
+def is_history_erased(tx: Transaction, run_id: str) -> bool:
+    row = tables.steps.find(tx, run=run_id, id=note_id(HISTORY))
+    return row is not None and json.loads(row.entry) == {"value": None}
 
 
 def earlier_turns(tx: Transaction, run_id: str) -> list[Content]:

@@ -39,7 +39,7 @@ class ErasureReport(Frozen):
     """The same, for receipts outside runs."""
     left: tuple[Left, ...]
     workflows: tuple[str, ...]
-    """Temporal's histories of these still hold content."""
+    """Temporal's histories of these still hold content, since Pinfold's client did not start them."""
     sessions: tuple[str, ...]
     """Your own session store or checkpointer may still hold these. Their names are erased too."""
 
@@ -114,7 +114,7 @@ class _Sweep:
 
     def _take_copies(self, holders: erasable.Holders) -> None:
         for turn in holders.of_history:
-            self._workflows.add(turn.workflow_id)
+            self._name_workflow(turn)
             if not self._dry_run:
                 self._write(partial(erasure.erase_history, run_id=turn.id))
         for run in reversed(holders.whole):
@@ -137,7 +137,7 @@ class _Sweep:
             self._left.append(Left(kind="run", id=run.id, why=str(why)))
             self._in_use |= {run.id, run.session_key} - {None}
         else:
-            self._workflows.add(run.workflow_id)
+            self._name_workflow(run)
             self._sessions.update(filter(None, [run.session]))
 
     def take_receipts(self, page: list[Receipt]) -> None:
@@ -148,7 +148,7 @@ class _Sweep:
             return
         refused = read(lambda tx: [(each, name) for each in receipts if (name := erasure.refused_workflow(tx, each))])
         self._seen.update(name for _, name in refused)
-        self._workflows.update(name for _, name in refused)
+        self._workflows.update(name for each, name in refused if erasure.shows_content(each))
         if self._dry_run:
             left = read(partial(erasure.in_use, receipts=receipts))
         else:
@@ -160,7 +160,7 @@ class _Sweep:
         """After the runs and the receipts, which take their own requests with them."""
         if self._database.read(partial(erasure.is_unclaimed, owner=owner)):
             if not self._dry_run:
-                self._write(partial(erasure.erase_input, owner=owner))
+                self._write(partial(inputs.erase, owner=owner))
             self._runs += owner.workflow_id not in self._seen
 
     def report(self, order: str | None) -> ErasureReport:
@@ -172,6 +172,10 @@ class _Sweep:
             workflows=tuple(sorted(self._workflows)),
             sessions=tuple(sorted(self._sessions)),
         )
+
+    def _name_workflow(self, run: RunRow) -> None:
+        if self._database.read(partial(erasure.history_has_content, run=run)):
+            self._workflows.add(run.workflow_id)
 
     def _write(self, work: Callable[[Transaction], T]) -> T:
         """Then rests for as long, since another process only polls for SQLite's one lock and could be starved."""

@@ -4,9 +4,13 @@ Whoever can reach Temporal can start a run, but only a client of the swarm can s
 may have a `typed` input, whose notation names classes.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pinfold.model.content import Content
 from pinfold.model.end_users import pseudonym
-from pinfold.model.errors import Invalid
+from pinfold.model.errors import Invalid, PinfoldError, RunFailed, Unavailable, error_text
+from pinfold.model.kept_errors import KINDS, KeptError
 from pinfold.model.runs import RunInput
 from pinfold.store import inputs, tables
 from pinfold.store.database import Database
@@ -44,3 +48,21 @@ def loaded(database: Database, request: RunInput, workflow_id: str) -> RunInput:
             "Start a new run. From Temporal's own clients, give plain JSON as `input`.",
         )
     return RunInput.checked("the run's stored input", **fields, stored=digest)
+
+
+@contextmanager
+def keeping_words_of_errors(database: Database, request: RunInput, workflow_id: str) -> Iterator[None]:
+    """Around the checks of a stored request, whose errors may quote it. Raises `Invalid` in place of such an error.
+
+    The error itself goes to the store, where the run's handle finds it.
+    """
+    try:
+        yield
+    except Exception as error:
+        if request.stored is None or isinstance(error, Unavailable):
+            raise
+        own = (
+            error if isinstance(error, PinfoldError) and type(error).__name__ in KINDS else RunFailed(error_text(error))
+        )
+        database.write(lambda tx: inputs.put_error(tx, KeptError.of(own), workflow_id))
+        raise Invalid("the run's request was refused", "The run's handle, from `client.attach`, says why.") from None
