@@ -4,12 +4,12 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn, Self, cast
 
-from pinfold.app.acting import Acting, acting, acting_or_none
+from pinfold.app.acting import Acting, Steps, acting, acting_or_none
 from pinfold.app.model_attempts import Attempt, Briefing, attempting
 from pinfold.app.model_retries import LONGEST_RETRY_AFTER_SECONDS, Rejection
 from pinfold.app.provider_tools import Offered
@@ -24,6 +24,11 @@ ModelCall = Callable[[list[str], Say | None], Awaitable[Any]]
 """Takes the advice to add to the instructions, and gives the model's answer as JSON. Given a `Say`, it streams."""
 Offering = Callable[[], AbstractAsyncContextManager[Offered | None]]
 """Goes around each attempt. It has the gate judge the tools that the provider would run, and then records their use."""
+
+
+class _OneName(Steps):
+    def name(self, *intent: Any) -> str:
+        return self._root
 
 
 class Stepping(Acting):
@@ -57,6 +62,10 @@ class Stepping(Acting):
     def has_step(self, step: str) -> bool:
         """Whether the run's journal has a finished step or an effect with this id."""
         return False
+
+    def named(self, step: str) -> Self:
+        """For taking one step, whose id the caller has chosen."""
+        return replace(self, steps=_OneName(step))
 
     async def keep_context(self, *intent: Any) -> None:
         """After a hook or a callback: journals what it changed in the context, or sets those values again."""
@@ -105,16 +114,19 @@ class Stepping(Acting):
         speech: str | None = None,
         asked: Any = None,
         offering: Offering = nullcontext,
+        halts: bool = True,
     ) -> Any:
-        """Makes a model call as a step, and gives the JSON that `call` gave. It halts an agent that is stopped.
+        """Makes a model call as a step, and gives the JSON that `call` gave.
 
-        Raises the last attempt's error. A `PinfoldError` from `call` is not tried again.
+        Raises the last attempt's error. A `PinfoldError` from `call` is not tried again. An agent that is stopped gets
+        `Denied`, which `halts` the run if its framework might swallow that.
+
         `intent` names the conversation, without instructions, model or tools: an answer stands for the same `speaker`
         and `intent`. An output guardrail will judge a `guarded` answer. Calls with the same `speech` are attempts at
         one answer. `asked` is all that is sent, from which tokens are estimated if need be, or None for a script.
         """
         speech = speech or self.steps.name("speech", speaker, *intent)
-        question = _Question(speaker, call, guarded, speech, asked, offering)
+        question = _Question(speaker, call, guarded, speech, asked, offering, halts)
         answer = partial(_answer, question)
         return await self.step(f"{speaker} asks its model", ("model", speaker, *intent), answer, is_model=True)
 
@@ -127,6 +139,7 @@ class _Question:
     speech: str
     asked: Any
     offering: Offering
+    halts: bool
 
 
 async def _answer(question: _Question) -> Any:
@@ -138,7 +151,7 @@ async def _answer(question: _Question) -> Any:
             async with attempting(now, question.speaker, question.asked, question.speech) as attempt:
                 return await _try(now, question, attempt)
         except Exception as error:
-            if attempt is None and isinstance(error, Denied):
+            if attempt is None and isinstance(error, Denied) and question.halts:
                 now.halt(error)
             rejection = Rejection.behind(error, attempt.rejection() if attempt else None)
             pause = rejection.pause(error, attempts) if attempts < now.settings.model_attempts else None
