@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import json
 import threading
 import uuid
 from collections import Counter
@@ -11,20 +12,11 @@ from temporalio.client import Client
 import pinfold
 from pinfold.app.stepping import stepping
 from pinfold.app.threads import blocking, invoke
-from pinfold.swarm import pacing
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import TestSwarm
 from pinfold.worker.workers import app_worker, replayer
-from pinfold.workflows import durable
-from tests.paced.framework import Loop, step
-from tests.runs.support import PERMIT, history, kinds, until
-
-pytestmark = pytest.mark.usefixtures("loop_framework")
-
-
-async def activities(swarm, handle):
-    scheduled = (event.activity_task_scheduled_event_attributes for event in await history(swarm, handle.id))
-    return [each.activity_type.name for each in scheduled if each.activity_id]
+from tests.resuming.support import step
+from tests.runs.support import PERMIT, kinds, until
 
 
 def counted(runs, name, value=None):
@@ -35,24 +27,31 @@ def counted(runs, name, value=None):
     return step(name, work)
 
 
-async def test_each_step_call_and_send_is_one_activity(governed):
+async def test_each_call_and_send_is_in_the_history_by_name_with_its_receipts(governed):
     def double(number: int) -> int:
         return 2 * number
 
-    @Loop
     async def worker(number):
         more = await counted(Counter(), "add", number + 1)
         await pinfold.send("worker", "halfway")
         return await pinfold.call(double, number=more)
 
-    app = pinfold.App("paced", [worker], tools=[double])
+    app = pinfold.App("office", [worker], tools=[double])
     await governed.deploy(app)
     handle = await governed.start(worker, 20)
 
     assert await governed.result(handle) == 42
-    assert await activities(governed, handle) == ["find_steps", *["take_step"] * 3]
     recorded = await governed.temporal.get_workflow_handle(handle.id).fetch_history()
-    await replayer(core_of(governed), app.catalog()).replay_workflow(recorded)
+    markers = [each for each in recorded.events if each.HasField("marker_recorded_event_attributes")]
+    results = (each.marker_recorded_event_attributes.details["result"].payloads[0].data for each in markers)
+    shown = {
+        json.loads(marker.user_metadata.summary.data): [receipt["kind"] for receipt in json.loads(result)["receipts"]]
+        for marker, result in zip(markers, results, strict=True)
+    }
+    assert list(shown) == ["worker starts", "worker sends to worker", "worker calls double"]
+    assert shown["worker calls double"] == ["tool.call", "tool.result"]
+    assert "envelope.send" in shown["worker sends to worker"]
+    await replayer(core_of(governed)).replay_workflow(recorded)
 
 
 async def test_another_worker_repeats_no_finished_step_and_sees_the_same_errors(tmp_path, database_url):
@@ -67,7 +66,6 @@ async def test_another_worker_repeats_no_finished_step_and_sees_the_same_errors(
         runs["fail"] += 1
         raise Declined(code=7)
 
-    @Loop
     async def worker(_):
         seen.append((await stepping().remember("id", str(uuid.uuid4())), await counted(runs, "first", (1, "\ud800"))))
         try:
@@ -76,7 +74,7 @@ async def test_another_worker_repeats_no_finished_step_and_sees_the_same_errors(
             seen.append((type(error).__name__, str(error), error.code))
         return await stepping().ask_person({"ok?": 1})
 
-    app = pinfold.App("paced", [worker])
+    app = pinfold.App("office", [worker])
     async with TestSwarm.running(tmp_path, database_url=database_url) as swarm:
         await swarm.deploy(app, restartable=True)
         handle = await swarm.start(worker)
@@ -88,22 +86,18 @@ async def test_another_worker_repeats_no_finished_step_and_sees_the_same_errors(
         assert (prompt.question, await handle.prompt(), swarm.prompts()) == ({"ok?": 1}, None, [])
         assert kinds(swarm, run=handle.run_id) == ["run.start", "input.request", "input.answer", "run.finish"]
     assert runs == {"first": 1, "fail": 1}
-    # The old worker may begin the loop once more as it stops.
     first, declined = (seen[0][0], [1, "\ud800"]), ("Declined", "'no'", 7)
-    assert seen[:2] == seen[-2:] == [first, declined]
-    assert len(seen) >= 4
-    assert all(each in (first, declined) for each in seen)
+    assert seen == [first, declined] * 2
 
 
 async def test_a_failed_step_names_the_users_line(governed):
     async def divide():
         return 1 / 0
 
-    @Loop
     async def worker(_):
         await step("divide", divide)
 
-    await governed.deploy(pinfold.App("paced", [worker]))
+    await governed.deploy(pinfold.App("office", [worker]))
     line = divide.__code__.co_firstlineno + 1
 
     with pytest.raises(pinfold.RunFailed, match=rf"ZeroDivisionError: division by zero \(test_steps.py:{line}\)"):
@@ -120,12 +114,11 @@ async def test_parallel_steps_run_at_once_and_do_not_hold_up_each_others_success
         await counted(Counter(), "one")
         await step("two", release)
 
-    @Loop
     async def worker(_):
         await asyncio.gather(step("slow", released.wait), quick())
         return "done"
 
-    await governed.deploy(pinfold.App("paced", [worker]))
+    await governed.deploy(pinfold.App("office", [worker]))
 
     assert await governed.run(worker) == "done"
 
@@ -136,11 +129,10 @@ async def test_a_wide_run_on_two_workers_takes_each_step_once(governed):
     async def branch(number):
         return await counted(runs, f"a{number}", 1) + await counted(runs, f"b{number}", number)
 
-    @Loop
     async def worker(width):
         return sum(await asyncio.gather(*map(branch, range(width))))
 
-    app = pinfold.App("paced", [worker])
+    app = pinfold.App("office", [worker])
     await governed.deploy(app)
     second = await Client.connect(governed.temporal.service_client.config.target_host)
     async with app_worker(core_of(governed), second, app.catalog()):
@@ -149,7 +141,7 @@ async def test_a_wide_run_on_two_workers_takes_each_step_once(governed):
     assert (len(runs), set(runs.values())) == (120, {1})
 
 
-async def test_a_step_that_waits_runs_again_and_repeats_nothing_inside_it(governed):
+async def test_a_step_waits_in_place(governed):
     runs = Counter()
 
     def pay(amount: int) -> str:
@@ -162,49 +154,20 @@ async def test_a_step_that_waits_runs_again_and_repeats_nothing_inside_it(govern
         paid, _ = await asyncio.gather(pinfold.call(pay, amount=1), pinfold.sleep("30d"))
         return [thought, paid, (await pinfold.ask("oracle", 2)).payload]
 
-    @Loop
     async def worker(_):
         return await step("node", node)
 
-    @Loop
     async def oracle(number):
         return number * 21
 
-    app = pinfold.App("paced", [worker], tools=[pay])
+    app = pinfold.App("office", [worker], tools=[pay])
     app.agent(oracle, listens=True)
     await governed.deploy(app)
     began = governed.now
 
     assert await governed.run(worker) == ["hm", "paid", 42]
-    assert runs == {"node": 3, "think": 1, "pay": 1}
+    assert runs == {"node": 1, "think": 1, "pay": 1}
     assert governed.now - began >= timedelta(days=30)
-
-
-@pytest.mark.parametrize("idempotent", [False, True])
-async def test_a_step_that_runs_again_cannot_pay_again_under_a_new_id(governed, idempotent):
-    paid = []
-
-    def pay(reference: str) -> None:
-        paid.append(reference)
-
-    async def node():
-        await pinfold.call(pay, reference=str(uuid.uuid4()))
-        await pinfold.sleep("1h")
-
-    @Loop
-    async def worker(_):
-        await step("node", node)
-
-    app = pinfold.App("paced", [worker])
-    app.tool(pay, idempotent=idempotent)
-    await governed.deploy(app)
-
-    if idempotent:
-        await governed.run(worker)
-    else:
-        with pytest.raises(pinfold.Invalid, match="worker calls pay in a step that is running again"):
-            await governed.run(worker)
-    assert len(paid) == 1 + idempotent
 
 
 async def test_an_idempotent_tool_that_runs_again_repeats_none_of_its_steps(governed):
@@ -220,7 +183,7 @@ async def test_an_idempotent_tool_that_runs_again_repeats_none_of_its_steps(gove
     async def caller():
         return await pinfold.call(delegate)
 
-    app = pinfold.App("paced", [caller])
+    app = pinfold.App("office", [caller])
     app.tool(delegate, idempotent=True)
     await governed.deploy(app)
 
@@ -228,28 +191,7 @@ async def test_an_idempotent_tool_that_runs_again_repeats_none_of_its_steps(gove
     assert sorted(runs.values()) == [1, 2]
 
 
-async def test_a_resumed_run_that_takes_another_path_fails(governed, monkeypatch):
-    monkeypatch.setattr(pacing, "SILENCE_SECONDS", 0.1)
-    runs = Counter()
-
-    @Loop
-    async def worker(_):
-        await counted(runs, f"pay {len(runs)}")
-        await stepping().ask_person("Go on?")
-
-    app = pinfold.App("paced", [worker])
-    await governed.deploy(app, restartable=True)
-    handle = await governed.start(worker)
-    prompt = await handle.prompt()
-    await governed.deploy(app)
-    governed.answer(prompt.id, "yes")
-
-    with pytest.raises(pinfold.RunFailed, match="took another path than before: it came to a new step, 'pay 1'"):
-        await governed.result(handle)
-    assert runs == {"pay 0": 1}
-
-
-async def test_a_loop_on_a_thread_is_paced_and_is_unwound_when_its_run_is_cancelled(tmp_path):
+async def test_a_loop_on_a_thread_is_unwound_when_its_run_is_cancelled(tmp_path):
     started, unwound, cut_short = asyncio.Event(), threading.Event(), asyncio.Event()
 
     async def endless():
@@ -269,12 +211,11 @@ async def test_a_loop_on_a_thread_is_paced_and_is_unwound_when_its_run_is_cancel
         finally:
             unwound.set()
 
-    @Loop
     async def worker(_):
         await invoke(stubborn)
 
     async with TestSwarm.running(tmp_path, heartbeat_timeout="2s") as swarm:
-        await swarm.deploy(pinfold.App("paced", [worker]))
+        await swarm.deploy(pinfold.App("office", [worker]))
         handle = await swarm.start(worker)
         await started.wait()
         await handle.cancel()
@@ -292,11 +233,10 @@ async def test_blocking_code_on_the_workers_own_loop_can_call_a_tool(governed):
     async def node():
         return blocking(pinfold.call(echo, text="hello"))
 
-    @Loop
     async def worker(_):
         return await step("node", node)
 
-    await governed.deploy(pinfold.App("paced", [worker], tools=[echo]))
+    await governed.deploy(pinfold.App("office", [worker], tools=[echo]))
 
     assert await governed.run(worker) == "hello"
 
@@ -310,7 +250,6 @@ async def test_a_stopped_agent_asks_no_model_whatever_its_framework_catches(gove
             lambda tx: pinfold.store.tables.agents.update(tx, {"name": "worker"}, quarantines=1)
         )
 
-    @Loop
     async def worker(_):
         for _ in range(3):
             try:
@@ -319,7 +258,7 @@ async def test_a_stopped_agent_asks_no_model_whatever_its_framework_catches(gove
                 continue
         return "swallowed"
 
-    await governed.deploy(pinfold.App("paced", [worker]))
+    await governed.deploy(pinfold.App("office", [worker]))
 
     with pytest.raises(pinfold.CapabilityDenied, match="subject_quarantined"):
         await governed.run(worker)
@@ -335,59 +274,31 @@ async def test_a_model_is_tried_again_only_if_that_can_help(tmp_path, status, tr
         error.status_code = status
         raise error
 
-    @Loop
     async def worker(_):
         await stepping().ask_model("worker", model)
 
     async with TestSwarm.running(tmp_path, model_attempts=2) as swarm:
-        await swarm.deploy(pinfold.App("paced", [worker]))
+        await swarm.deploy(pinfold.App("office", [worker]))
         with pytest.raises(pinfold.RunFailed, match=f"the model of worker failed: OSError: status {status}"):
             await swarm.run(worker)
     assert len(errors) == tries
 
 
 async def test_a_result_past_the_limit_fails_its_step(tmp_path):
-    @Loop
     async def worker(_):
         await counted(Counter(), "big", "x" * 5000)
 
     async with TestSwarm.running(tmp_path, max_step_bytes=4000) as swarm:
-        await swarm.deploy(pinfold.App("paced", [worker]))
+        await swarm.deploy(pinfold.App("office", [worker]))
         with pytest.raises(pinfold.Invalid, match="PINFOLD_MAX_STEP_BYTES"):
             await swarm.run(worker)
 
 
-async def test_a_step_that_cannot_be_told_to_the_workflow_fails_the_run(governed):
-    @Loop
-    async def worker(_):
-        await counted(Counter(), "\ud800")
-
-    await governed.deploy(pinfold.App("paced", [worker]))
-
-    with pytest.raises(pinfold.RunFailed, match="surrogate"):
-        await governed.run(worker)
-
-
-async def test_a_run_that_outgrows_its_history_fails_with_that_cause(governed, monkeypatch):
-    monkeypatch.setattr(durable, "MOST_EVENTS", 40)
-
-    @Loop
-    async def worker(_):
-        while True:
-            await counted(Counter(), "again")
-
-    await governed.deploy(pinfold.App("paced", [worker]))
-
-    with pytest.raises(pinfold.RunFailed, match="as long as a Temporal history can be"):
-        await governed.run(worker)
-
-
 async def test_a_cached_worker_is_not_replaced_under_its_runs(governed):
-    @Loop
     async def worker(_):
         await stepping().ask_person("Go on?")
 
-    app = pinfold.App("paced", [worker])
+    app = pinfold.App("office", [worker])
     await governed.deploy(app)
     await (await governed.start(worker)).prompt()
 
@@ -396,11 +307,10 @@ async def test_a_cached_worker_is_not_replaced_under_its_runs(governed):
 
 
 async def test_a_prompt_is_answered_once_and_only_while_its_run_waits(governed):
-    @Loop
     async def worker(_):
         return await asyncio.gather(stepping().ask_person("First?"), stepping().ask_person("Second?"))
 
-    await governed.deploy(pinfold.App("paced", [worker]))
+    await governed.deploy(pinfold.App("office", [worker]))
     handle = await governed.start(worker)
     await until(lambda: len(governed.prompts()) == 2)
     first, second = governed.prompts()
@@ -425,7 +335,6 @@ async def test_a_question_that_a_step_has_replied_to_is_not_answered_again(swarm
     async def reply():
         await pinfold.send("asker", "mine", in_reply_to=pinfold.current().message.id)
 
-    @Loop
     async def oracle(_):
         await step("reply", reply)
         return "the output"
@@ -436,7 +345,7 @@ async def test_a_question_that_a_step_has_replied_to_is_not_answered_again(swarm
     async def asker():
         return await pinfold.call(consult)
 
-    app = pinfold.App("paced", [asker], tools=[consult])
+    app = pinfold.App("office", [asker], tools=[consult])
     app.agent(oracle, listens=True)
     swarm.govern(PERMIT)
     await swarm.deploy(app)
@@ -453,7 +362,7 @@ async def test_a_tool_stops_waiting_for_a_reply_before_its_own_timeout(governed)
     async def asker():
         return await pinfold.call(consult)
 
-    app = pinfold.App("paced", [asker])
+    app = pinfold.App("office", [asker])
     app.tool(consult, timeout="4s")
     await governed.deploy(app)
 
@@ -471,12 +380,11 @@ async def test_a_tool_that_is_cut_off_after_its_timeout_leaves_no_error_behind(g
         await released.wait()
         raise pinfold.OutcomeUnknown
 
-    @Loop
     async def worker(_):
         with pytest.raises(pinfold.Denied, match="outcome_unknown"):
             await pinfold.call(remote)
 
-    app = pinfold.App("paced", [worker])
+    app = pinfold.App("office", [worker])
     app.tool(remote, timeout=timedelta(milliseconds=50))
     await governed.deploy(app)
     await governed.run(worker)

@@ -1,21 +1,17 @@
 import asyncio
 from collections import Counter
 
-import pytest
-from temporalio import activity
-
 import pinfold
-from pinfold.activities import paced
-from tests.paced.framework import Loop, step
+from pinfold.activities.runs import RunActivities
+from tests.resuming.support import step
 
 
-@pytest.mark.usefixtures("loop_framework")
 async def test_a_step_that_ends_while_its_worker_is_stopping_is_kept_and_the_run_goes_on(governed, monkeypatch):
     runs, started, stopping = Counter(), asyncio.Event(), asyncio.Event()
-    wait_for_shutdown = activity.wait_for_worker_shutdown
+    leave = RunActivities.leave
 
-    async def noticing():
-        await wait_for_shutdown()
+    def noticing(activities):
+        leave(activities)
         stopping.set()
 
     async def slow():
@@ -26,13 +22,12 @@ async def test_a_step_that_ends_while_its_worker_is_stopping_is_kept_and_the_run
     async def last():
         return "done"
 
-    @Loop
     async def worker(_):
         await step("slow", slow)
         return await step("last", last)
 
-    monkeypatch.setattr(paced.activity, "wait_for_worker_shutdown", noticing)
-    app = pinfold.App("paced", [worker])
+    monkeypatch.setattr(RunActivities, "leave", noticing)
+    app = pinfold.App("office", [worker])
     await governed.deploy(app, restartable=True)
     handle = await governed.start(worker)
     await started.wait()

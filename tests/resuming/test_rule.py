@@ -1,0 +1,272 @@
+"""The resuming rule, for plain agents: no new effect until the run has come again to every effect on its record."""
+
+import asyncio
+import time
+import uuid
+from collections import Counter
+from datetime import UTC, datetime
+from itertools import count
+
+import pytest
+
+import pinfold
+from pinfold.app.threads import blocking
+from pinfold.store import tables
+from pinfold.swarm.swarm import core_of
+from tests.resuming.support import restart, step
+from tests.runs.support import PERMIT, until
+
+
+class Office:
+    def __init__(self, swarm):
+        self.swarm, self.paid, self.tries = swarm, [], count()
+
+        async def pay(what: str, seconds: float = 0) -> str:
+            self.paid.append(what)
+            await asyncio.sleep(seconds)
+            return what
+
+        async def wire(what: str) -> None:
+            self.paid.append(f"wire {what}")
+
+        def look(what: str) -> str:
+            return what
+
+        self.pay, self.wire, self.look = pay, wire, look
+
+    def app(self, body):
+        app = pinfold.App("office", tools=[self.pay, self.wire])
+        app.tool(self.look, read_only=True)
+        app.agent(body, name="clerk")
+        return app
+
+    async def resumed(self, body, then=None):
+        """The result of a run that goes on, after its first wait, on a new worker and with the code `then`."""
+        await self.swarm.deploy(self.app(body), restartable=True)
+        handle = await self.swarm.start("clerk")
+        await restart(self.swarm, self.app(then or body))
+        return await self.swarm.result(handle)
+
+
+@pytest.fixture
+def office(governed):
+    return Office(governed)
+
+
+@pytest.mark.parametrize("place", ["body", "step"])
+async def test_a_changed_argument_stops_the_run_and_is_named(office, place):
+    async def work():
+        await pinfold.call(office.pay, what=f"try {next(office.tries)}")
+        await pinfold.sleep("1h")
+
+    async def clerk():
+        await (work() if place == "body" else step("node", work))
+
+    with pytest.raises(pinfold.RunDiverged, match='clerk calls pay\' has changed: what was "try 0", and is "try 1"'):
+        await office.resumed(clerk)
+    assert office.paid == ["try 0"]
+
+
+async def test_another_branch_stops_the_run(office):
+    async def clerk():
+        await pinfold.call(office.wire if next(office.tries) else office.pay, what="a")
+        await pinfold.sleep("1h")
+
+    with pytest.raises(pinfold.RunDiverged, match=r"came to 'clerk calls wire' .* its record has 'clerk calls pay'"):
+        await office.resumed(clerk)
+    assert office.paid == ["a"]
+
+
+async def test_code_that_ends_short_of_its_record_has_diverged(office):
+    async def clerk():
+        if next(office.tries) == 0:
+            await pinfold.send("clerk", {"n": 1})
+            await pinfold.sleep("1h")
+
+    with pytest.raises(pinfold.RunDiverged, match="ended before it came again to 'clerk sends to clerk' with"):
+        await office.resumed(clerk)
+
+
+async def test_steps_that_are_no_effects_come_and_go(office):
+    async def old():
+        await pinfold.call(office.look, what="old")
+        await pinfold.once(time.time)
+        with pytest.raises(pinfold.Denied):
+            await pinfold.send("clerk", "psst", tags=["secret"])
+        await pinfold.call(office.pay, what="first")
+        await pinfold.sleep("1h")
+
+    async def new():
+        await pinfold.call(office.look, what="new")
+        await pinfold.call(office.pay, what="first")
+        await pinfold.sleep("1h")
+        return await pinfold.call(office.pay, what="second")
+
+    assert await office.resumed(old, new) == "second"
+    assert office.paid == ["first", "second"]
+
+
+async def test_once_gives_its_first_value_or_error_with_its_type(office):
+    seen = []
+
+    async def lookup(key):
+        raise KeyError(f"{key} {next(office.tries)}")
+
+    async def clerk():
+        values = [await pinfold.once(uuid.uuid4), await pinfold.once(datetime.now, UTC)]
+        with pytest.raises(KeyError) as caught:
+            await pinfold.once(lookup, key="k")
+        seen.append([*values, str(caught.value)])
+        await pinfold.call(office.pay, what=str(values))
+        await pinfold.sleep("1h")
+
+    await office.resumed(clerk)
+
+    assert seen[0] == seen[1]
+    assert [type(each) for each in seen[1]] == [uuid.UUID, datetime, str]
+    assert len(office.paid) == 1
+
+
+async def test_steps_come_back_in_their_first_order_however_uneven_the_code_is(office):
+    orders = []
+
+    async def clerk():
+        is_first = next(office.tries) == 0
+
+        async def branch(number):
+            await asyncio.sleep(0.03 * (2 - number if is_first else number))
+            return await pinfold.call(office.pay, what=str(number))
+
+        order = [await each for each in asyncio.as_completed(map(branch, range(3)))]
+        orders.append(order)
+        await pinfold.call(office.wire, what="".join(order))
+        await pinfold.sleep("1h")
+
+    await office.resumed(clerk)
+
+    assert orders[0] == orders[1]
+    assert len(office.paid) == 4
+
+
+async def test_a_semaphore_resumes(office):
+    async def clerk():
+        slots = asyncio.Semaphore(3)
+
+        async def branch(number):
+            async with slots:
+                await pinfold.call(office.pay, what=str(number))
+                if number >= 9:
+                    await pinfold.sleep("1h")
+
+        await asyncio.gather(*map(branch, range(20)))
+
+    await office.resumed(clerk)
+
+    assert Counter(office.paid) == {str(number): 1 for number in range(20)}
+
+
+async def test_an_abandoned_call_is_abandoned_again_and_blocks_a_second(office):
+    async def clerk():
+        first = asyncio.create_task(pinfold.call(office.pay, what="slow", seconds=0.5))
+        await until(lambda: office.paid)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(first, 0.05)
+        await pinfold.call(office.wire, what="fallback")
+        await pinfold.once(until, lambda: len(office.swarm.receipts(kind="tool.result")) == 2)
+        await pinfold.sleep("1h")
+        await pinfold.call(office.pay, what="slow", seconds=0.5)
+
+    with pytest.raises(pinfold.Denied, match="outcome_unknown"):
+        await office.resumed(clerk)
+    assert office.paid == ["slow", "wire fallback"]
+    assert len(office.swarm.unknown_outcomes()) == 1
+
+
+async def test_a_tool_that_abandons_a_call_cannot_make_it_again(office):
+    async def careless() -> None:
+        first = asyncio.create_task(pinfold.call(office.pay, what="slow", seconds=0.2))
+        await until(lambda: office.paid)
+        first.cancel()
+        await until(lambda: office.swarm.receipts(kind="tool.result"))
+        await pinfold.call(office.pay, what="slow")
+
+    async def clerk():
+        await pinfold.call(careless)
+
+    (app := office.app(clerk)).tool(careless)
+    await office.swarm.deploy(app)
+
+    with pytest.raises(pinfold.Denied, match="outcome_unknown"):
+        await office.swarm.run("clerk")
+    assert office.paid == ["slow"]
+
+
+async def test_the_bodys_own_timer_fires_beside_a_wait_also_on_a_new_worker(office):
+    async def clerk():
+        try:
+            await asyncio.wait_for(pinfold.ask("nobody", "?", timeout="1000d"), 1.5)
+        except TimeoutError:
+            return "gave up"
+
+    office.swarm.add_agent("nobody")
+
+    assert await office.resumed(clerk) == "gave up"
+
+
+async def test_blocking_code_can_wait_for_an_approval(office):
+    async def clerk():
+        return blocking(pinfold.call(office.pay, what="a"))
+
+    office.swarm.govern(f'@approval("approver") forbid (principal, action, resource);{PERMIT}')
+    office.swarm.add_person("lead", ["approver"])
+    await office.swarm.deploy(office.app(clerk))
+    handle = await office.swarm.start("clerk")
+    await office.swarm.settle()
+    office.swarm.person("lead").approve(*office.swarm.approvals())
+
+    assert (await office.swarm.result(handle), office.paid) == ("a", ["a"])
+
+
+async def test_a_cancelled_run_cleans_up_also_on_a_new_worker(office):
+    async def clerk():
+        await pinfold.call(office.pay, what="hold")
+        try:
+            await pinfold.sleep("30d")
+        finally:
+            await pinfold.call(office.pay, what="release")
+
+    await office.swarm.deploy(app := office.app(clerk), restartable=True)
+    handle = await office.swarm.start("clerk")
+    await restart(office.swarm, app)
+    await handle.cancel()
+
+    with pytest.raises(pinfold.RunCancelled):
+        await handle.result()
+    assert office.paid == ["hold", "release"]
+
+
+async def test_an_agent_that_starts_over_drops_its_past_and_keeps_its_context(office):
+    begun = []
+
+    async def clerk(day: int = 0):
+        begun.append(day)
+        pinfold.current().context["days"] += 1
+        await pinfold.call(office.pay, what="rent")
+        await pinfold.sleep("1d")
+        if day < 5:
+            await pinfold.start_over(day + 1)
+        return day
+
+    def rows():
+        return len(core_of(office.swarm).database.read(lambda tx: tables.steps.all(tx, run=handle.run_id)))
+
+    await office.swarm.deploy(app := office.app(clerk), restartable=True)
+    handle = await office.swarm.start("clerk", 0, context={"days": 0})
+    await office.swarm.settle()
+    at_first = rows()
+    await office.swarm.advance("84h")
+    assert rows() <= at_first + 1
+    await restart(office.swarm, app)
+
+    assert (await office.swarm.result(handle), await handle.context()) == (5, {"days": 6})
+    assert (begun, office.paid) == ([0, 1, 2, 3, 3, 4, 5], ["rent"] * 6)
