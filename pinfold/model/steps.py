@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from pinfold.model.base import Frozen
 from pinfold.model.changes import Changes
 from pinfold.model.raised import Raised
@@ -41,6 +43,8 @@ class Event(Frozen):
     """The seconds since the event before. For an abandoned step, since it began."""
     changes: Changes = ()
     """To the run's context, since the event before."""
+    timers: dict[float, int] = Field(default_factory=dict)
+    """How many of the agent's own timers have fired since then, by their length in seconds."""
     what: str = ""
     """Such as "clerk calls pay". It holds no content."""
     shown_as: ShownAs | None = None

@@ -125,7 +125,9 @@ class LiveRun:
         """`root` has the run's context as it began. A run that is cancelled before its first step does not begin."""
         if self.cancellation and not self.journal.recorded:
             raise self.cancellation
-        self.replay = Replay(self.journal, root, position, self._is_working, self._cancel_body, self.end)
+        self.replay = Replay(
+            self.journal, root, position, self.own_timers, self._is_working, self._cancel_body, self.end
+        )
         self._has_begun = True
         self.replay.catch_up()
 

@@ -23,6 +23,7 @@ from pinfold.model.errors import Invalid
 from pinfold.model.receipt import Stub
 from pinfold.model.steps import Event, ShownAs
 from pinfold.swarm.journal import RunJournal
+from pinfold.swarm.own_timers import OwnTimers
 
 CANCEL = "cancel"
 """In place of a step's id, in the event of the run's cancellation."""
@@ -31,6 +32,7 @@ _TICK_SECONDS = 0.05
 # Turns of the event loop after a step is handed back, in which its result reaches the code that waits for it.
 _SETTLING_TURNS = 10
 _LONGEST_SETTLING_SECONDS = 0.02
+_HURRYING_SECONDS = 0.002
 _SHARE_OF_TIMEOUT_FOR_ORDER = 0.1
 # How much slower than the first time the agent's own code may be, on top of the patience for it.
 _SLOWDOWN = 1.5
@@ -131,6 +133,7 @@ class Replay:
         journal: RunJournal,
         root: Acting,
         position: int,
+        timers: OwnTimers,
         is_working: Callable[[], bool],
         on_cancel: Callable[[], None],
         on_fault: Callable[[Exception], None],
@@ -141,6 +144,8 @@ class Replay:
         self.position = max([position, *(event.position for event in journal.recorded)])
         self._journal, self._root, self._home = journal, root, asyncio.get_running_loop()
         self._is_working, self._on_cancel, self._on_fault = is_working, on_cancel, on_fault
+        self._timers, self._is_hurrying = timers, False
+        timers.on_timer = self._hurry
         self._lock = threading.RLock()
 
         last_ends = {event.step: event for event in journal.recorded if event.kind in ("end", "abandoned")}
@@ -263,7 +268,7 @@ class Replay:
     def record(self, step: Step, kind: Any, always: bool = True, **fields: Any) -> Event | None:
         """Adds an event to the journal, with the changes to the context. Without any, only if `always`."""
         with self._lock:
-            changes = () if self._queue else self._changes()
+            changes = () if self._queue else self._changes(kind)
             if not (always or changes):
                 return None
             self._journal.add(event := self.event(step, kind, changes=changes, **fields))
@@ -277,6 +282,7 @@ class Replay:
             now, before = time.monotonic(), self._queue[0].order[0] - 0.5 if self._queue else None
             gap, self._last_event = now - (step.began if kind == "abandoned" else self._last_event), now
             about = {"step": step.id, "parents": step.parents, "gap": round(gap, 3)}
+            fields["timers"] = {} if self._queue else self._timers.take_fired()
             return Event(position=self.position, before=before, kind=kind, **about, **fields)
 
     def note_effect(self, effect: Event) -> None:
@@ -340,8 +346,10 @@ class Replay:
         is_end = self._ends.get(event.step) is event
         is_awaited = event.kind != "cancel" and not skip and self._closed.isdisjoint(event.parents)
         if is_awaited and not self._has_come(event, is_end):
+            self._hurry()
             return False
         self._queue.popleft()
+        self._timers.count_as_recorded(event.timers)
         self._silence, self._has_let_in = 0, False
         if event.changes:
             self._state = with_changes(self._state, event.changes)
@@ -398,6 +406,19 @@ class Replay:
             self._is_settling, nobodys = True, contextvars.Context()
             turn(_SETTLING_TURNS)
 
+    def _hurry(self) -> None:
+        """Fires the timers that led to the next event, one at a time, so that the code gets to react to each."""
+
+        def fire() -> None:
+            with self._lock:
+                self._is_hurrying = False
+                if self._queue and self._timers.hurry(self._queue[0].timers):
+                    self._hurry()
+
+        if self._queue and self._queue[0].timers and not self._is_hurrying and _running_loop() is self._home:
+            self._is_hurrying = True
+            self._home.call_later(_HURRYING_SECONDS, fire, context=contextvars.Context())
+
     def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
         """Silence is counted in ticks, so the time for which some code blocks the loop is left out."""
         with self._lock:
@@ -449,7 +470,7 @@ class Replay:
             waiter.on_turn()
             waiter.wake()
 
-    def _changes(self) -> Changes:
+    def _changes(self, kind: str) -> Changes:
         if self._state is None:
             return ()
         try:
@@ -457,7 +478,8 @@ class Replay:
             if changes := tuple(changes_between(self._state, now)):
                 self._root.check_context(now)
         except Invalid as error:
-            self._on_fault(error)
+            if kind != "context":  # The run ends only once the step's own outcome is on record.
+                self._on_fault(error)
             return ()
         self._state = now
         return changes

@@ -1,10 +1,10 @@
 """Runs an agent of any framework from its journal's opening: to go on with a run, or to see whether it could."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pinfold.app.acting import holding
 from pinfold.app.adapter import Finished
 from pinfold.app.catalog import Catalog
 from pinfold.app.threads import without_exit
@@ -22,7 +22,6 @@ from pinfold.swarm.divergence import diverged
 from pinfold.swarm.in_run import InRun, StartingOver
 from pinfold.swarm.journal import Opening, RunJournal
 from pinfold.swarm.live import LiveRun
-from pinfold.swarm.own_timers import WATCHING
 from pinfold.swarm.patience import patiently
 
 
@@ -73,7 +72,7 @@ async def _body(live: LiveRun, catalog: Catalog, opening: Opening) -> Finished:
         with (
             now.entered(),
             without_exit(),
-            holding(WATCHING, live.own_timers if adapter.framework == "python" else None),
+            live.own_timers.watched() if adapter.framework == "python" else nullcontext(),
         ):
             finished = await adapter.run(caller.agent, input)
         output = plain_json(finished.output, "the output", core.settings)

@@ -5,16 +5,21 @@ import time
 import uuid
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
+from unittest.mock import patch
 
 import pytest
 
 import pinfold
+from pinfold.app.stepping import stepping
 from pinfold.app.threads import blocking
 from pinfold.store import tables
+from pinfold.swarm.own_timers import OwnTimers
 from pinfold.swarm.swarm import core_of
+from pinfold.testing import TestSwarm
 from tests.resuming.support import restart, step
-from tests.runs.support import PERMIT, until
+from tests.runs.support import PERMIT, history, kinds, until
 
 
 class Office:
@@ -172,7 +177,7 @@ async def test_an_abandoned_call_is_abandoned_again_and_blocks_a_second(office):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(first, 0.05)
         await pinfold.call(office.wire, what="fallback")
-        await pinfold.once(until, lambda: len(office.swarm.receipts(kind="tool.result")) == 2)
+        await pinfold.once(until, lambda: kinds(office.swarm).count("tool.result") == 2)
         await pinfold.sleep("1h")
         await pinfold.call(office.pay, what="slow", seconds=0.5)
 
@@ -187,7 +192,7 @@ async def test_a_tool_that_abandons_a_call_cannot_make_it_again(office):
         first = asyncio.create_task(pinfold.call(office.pay, what="slow", seconds=0.2))
         await until(lambda: office.paid)
         first.cancel()
-        await until(lambda: office.swarm.receipts(kind="tool.result"))
+        await until(lambda: "tool.result" in kinds(office.swarm))
         await pinfold.call(office.pay, what="slow")
 
     async def clerk():
@@ -213,11 +218,54 @@ async def test_the_bodys_own_timer_fires_beside_a_wait_also_on_a_new_worker(offi
     assert await office.resumed(clerk) == "gave up"
 
 
+async def test_a_replay_does_not_sit_through_the_bodys_own_timers_again(office):
+    passes = []
+
+    async def clerk():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(stepping().ask_person("Anyone?"), 0.5)
+        await asyncio.sleep(0.5)
+        await pinfold.call(office.pay, what="late")
+        passes.append(True)
+        await pinfold.sleep("1h")
+
+    await office.swarm.deploy(app := office.app(clerk), restartable=True)
+    handle = await office.swarm.start("clerk")
+    await until(lambda: passes)
+    await office.swarm.settle()
+    # From here on, none of its timers fires by itself.
+    own = OwnTimers._add
+    with patch.object(OwnTimers, "_add", lambda self, native, *given: own(self, partial(never, native), *given)):
+        await restart(office.swarm, app)
+        await office.swarm.result(handle)
+
+    assert (len(passes), office.paid) == (2, ["late"])
+
+
+def never(native, when, *args, **options):
+    return native(when + 1e6, *args, **options)
+
+
+async def test_a_body_that_blocks_for_longer_than_a_heartbeat_keeps_its_worker(tmp_path):
+    async def clerk():
+        time.sleep(3)
+        return "done"
+
+    async with TestSwarm.running(tmp_path, heartbeat_timeout="2s") as swarm:
+        await swarm.deploy(pinfold.App("office", [clerk]))
+        handle = await swarm.start(clerk)
+
+        assert await swarm.result(handle) == "done"
+        assert not any(
+            each.HasField("activity_task_timed_out_event_attributes") for each in await history(swarm, handle.id)
+        )
+
+
 async def test_blocking_code_can_wait_for_an_approval(office):
     async def clerk():
         return blocking(pinfold.call(office.pay, what="a"))
 
-    office.swarm.govern(f'@approval("approver") forbid (principal, action, resource);{PERMIT}')
+    office.swarm.govern(f'@id("ask") @approval("approver") forbid (principal, action, resource);{PERMIT}')
     office.swarm.add_person("lead", ["approver"])
     await office.swarm.deploy(office.app(clerk))
     handle = await office.swarm.start("clerk")
