@@ -221,4 +221,4 @@ async def test_a_hold_ends_only_by_the_operators_clear_word(original, cli, monke
         assert swarm.cancel_held([held, held[:8]]) == [held]
         with pytest.raises(pinfold.Invalid, match="is not held"):
             core_of(swarm).gate.submit(orders.order(core_of(swarm), HoldEnd, held=held, agent="payer", resumed=True))
-        assert "the operator cancelled a message to payer" in cli("why", swarm.receipts(kind="hold.end")[0].id).out
+        assert "the operator cancelled a message to payer" in cli("why", next(swarm.receipts(kind="hold.end")).id).out
