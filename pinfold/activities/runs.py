@@ -84,6 +84,8 @@ class RunActivities:
     async def take_steps(self, take: TakeSteps) -> Progress:
         """Lets the run's agent go on, until it has ended, waits, or has steps to show."""
         with heartbeating():
+            if (stale := self._runs.get(take.run)) and stale.live.journal.run.first_execution != take.first_execution:
+                self._let_go(take.run, stale)  # The run has another workflow now, and perhaps an amended journal.
             if isinstance(kept := self._runs.get(take.run) or await self._load_once(take), Ended):
                 return Progress(ended=kept)
             kept.attendees += 1

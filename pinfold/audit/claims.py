@@ -95,6 +95,7 @@ _ECHOED = frozenset(
         "parent",
         "person",
         "prompt",
+        "recorded",
         "resumed",
     }
     | {"purpose", "replaces", "retried", "roles", "stage", "status", "subject", "tag", "tier", "tool"}

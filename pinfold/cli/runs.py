@@ -56,6 +56,7 @@ def run(
 
 
 def list_runs(
+    run: Annotated[str | None, argument("[RUN]", "Show only this one.")] = None,
     on_behalf_of: Annotated[
         str | None, named("--on-behalf-of", "USER", "Only the runs of this end user: an id or pseudonym.")
     ] = None,
@@ -66,11 +67,16 @@ def list_runs(
     as_json: Json = False,
 ) -> None:
     """List runs, and tool calls whose outcome is unknown."""
+    if run is not None and (on_behalf_of or status):
+        raise typer.BadParameter("give either RUN, or --status and --on-behalf-of")
     out = Output(as_json)
     with pinfold.Swarm.open() as swarm:
-        found = swarm.runs(limit + 1, on_behalf_of=on_behalf_of, status=status and status.strip().lower())
+        wanted = status and status.strip().lower()
+        found = (
+            swarm.runs(limit + 1, on_behalf_of=on_behalf_of, status=wanted) if run is None else [swarm.run_info(run)]
+        )
         unknown = swarm.unknown_outcomes()
-    if on_behalf_of or status:
+    if run or on_behalf_of or status:
         theirs = {each.id for each in found}
         unknown = [call for call in unknown if call.run in theirs]
     if as_json:
@@ -106,16 +112,24 @@ def retry(
     rerun_tool: Annotated[
         bool, typer.Option("--rerun-tool", help="Call the tool that failed anew, though it is not idempotent.")
     ] = False,
+    use_recorded: Annotated[
+        bool, typer.Option("--use-recorded", help="If it diverged: the recorded step answers the changed one.")
+    ] = False,
+    skip_recorded: Annotated[
+        bool, typer.Option("--skip-recorded", help="If it diverged: go on without coming to the recorded step.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Have a failed, denied or lost run go on from the step that ended it. No earlier step is repeated."""
     import asyncio
 
-    async def reset() -> pinfold.RunHandle:
+    async def reopen() -> pinfold.RunHandle:
         async with await pinfold.connect() as client:
-            return await client.retry(run, rerun_tool=rerun_tool)
+            return await client.retry(
+                run, rerun_tool=rerun_tool, use_recorded=use_recorded, skip_recorded=skip_recorded
+            )
 
-    handle = asyncio.run(reset())
+    handle = asyncio.run(reopen())
     Output(as_json).result(
         {"id": handle.run_id, "workflow_id": handle.id},
         f"The run {short(handle.run_id)} goes on. `pinfold runs` shows how it ends.",

@@ -111,7 +111,7 @@ class Client:
         # The store remembers a key for longer than Temporal keeps a history.
         if key is not None and (earlier := await self._find(workflow_id)):
             _check_same(earlier.intent, request.intent(earlier.execution))
-            return RunHandle(self, workflow_id, earlier.execution, earlier.id_reused)
+            return RunHandle(self, workflow_id, earlier.execution)
         if resuming:
             with suppress(Invalid):  # A run that no worker has taken up is known to Temporal alone.
                 return self._handle_of(await self._describe(workflow_id))
@@ -127,17 +127,27 @@ class Client:
     async def attach(self, id: str) -> RunHandle:
         """Finds a run again, from any process, by its handle's `id` or by the run id in its receipts."""
         if run := await self._find(id):
-            return RunHandle(self, run.workflow_id, run.execution, run.id_reused)
+            return RunHandle(self, run.workflow_id, run.execution)
         return self._handle_of(await self._describe(id))
 
-    async def retry(self, id: str, *, rerun_tool: bool = False) -> RunHandle:
+    async def retry(
+        self, id: str, *, rerun_tool: bool = False, use_recorded: bool = False, skip_recorded: bool = False
+    ) -> RunHandle:
         """Has a failed, denied or lost run go on from where it stopped. This needs the operator's key.
 
-        With `rerun_tool`, a tool whose error ended the run is called anew even if it is not idempotent.
+        With `rerun_tool`, a tool whose error ended the run is called anew even if it is not idempotent. For a run that
+        diverged, `use_recorded` has the recorded step answer the changed one, and `skip_recorded` goes on without it.
         """
         if (run := await self._core.database.aread(lambda tx: views.find_run(tx, id))) is None:
             raise views.no_such_run(id)
-        await retry(self._core, self._temporal, run, rerun_tool)
+        await retry(
+            self._core,
+            self._temporal,
+            run,
+            rerun_tool=rerun_tool,
+            use_recorded=use_recorded,
+            skip_recorded=skip_recorded,
+        )
         return RunHandle(self, run.workflow_id, run.execution)
 
     def _request(self, agent: object, input: Any, fields: dict[str, Any]) -> RunInput:

@@ -50,8 +50,6 @@ class Known:
     agent: str
     status: RunStatus
     intent: str | None
-    id_reused: bool
-    """Its workflow's id may stand for another run by now."""
     waits_for: str | None = None
     """In words, while it has no workflow."""
 
@@ -59,16 +57,14 @@ class Known:
 def find(tx: Transaction, reference: str) -> Known | None:
     """By its id, the start of its id, or its workflow's id."""
     if run := views.find_run(tx, reference):
-        latest = run if reference == run.workflow_id else views.find_run(tx, run.workflow_id)
-        id_reused = bool(latest and latest.id != run.id)
         waits_for = "Held since a restore" if run.held else "Waits for a worker to resume it" if run.resume else None
-        return Known(run.id, run.workflow_id, run.execution, run.agent, run.status, run.intent, id_reused, waits_for)
+        return Known(run.id, run.workflow_id, run.execution, run.agent, run.status, run.intent, waits_for)
     of_workflow = refused_runs.all(tx, workflow_id=reference)
     refused = max(of_workflow, key=lambda each: each.refused_at, default=None)
     if refused := refused or views.by_prefix(tx, refused_runs, reference):
         origin = tables.find_content(tx, refused.origin_digest)
         intent = RunOrigin(**origin.value).intent if origin else ERASED
-        return Known(refused.id, refused.workflow_id, refused.execution, refused.agent, RunStatus.DENIED, intent, True)
+        return Known(refused.id, refused.workflow_id, refused.execution, refused.agent, RunStatus.DENIED, intent)
     return None
 
 

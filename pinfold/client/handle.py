@@ -42,7 +42,7 @@ Cursor = int | str | None
 
 
 class RunHandle:
-    def __init__(self, client: "Client", workflow_id: str, execution: str, id_reused: bool = False) -> None:
+    def __init__(self, client: "Client", workflow_id: str, execution: str) -> None:
         self.id = workflow_id
         """The id of its workflow."""
         self.run_id = run_id(execution)

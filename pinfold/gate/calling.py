@@ -38,8 +38,9 @@ from pinfold.model.times import format_duration
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
 from pinfold.rules.constitution import Question, argument_names, tool_question
-from pinfold.store import tables
+from pinfold.store import steps, tables
 from pinfold.store.records import CallRow
+from pinfold.store.transaction import Transaction
 
 R = TypeVar("R", bound=ToolRequest)
 _ON_RETRY: dict[Safety | None, OnRetry] = {None: "refuse", "idempotent": "repeat", "read_only": "read_only"}
@@ -315,7 +316,9 @@ class RecordResult(Procedure[ToolResult]):
         """The call that inherits the key gets this one's answers again, and would so fail in the same way for good."""
         signer = self.request.signer
         inner = tables.calls.find(self.tx, id=provenance.call_id_of(signer, request_id))
-        if inner is None or (inner.state is CallState.DONE and inner.result_status != "returned"):
+        answer = tables.answers.find(self.tx, signer=signer, request_id=request_id)
+        has_failed = inner and inner.state is CallState.DONE and inner.result_status != "returned"
+        if has_failed or (answer and answer.verdict.denial):
             tables.answers.update(self.tx, {"signer": signer, "request_id": request_id}, intent=SET_ASIDE)
 
 
@@ -355,6 +358,8 @@ class Resolve(Procedure[Resolution]):
         )
         settled = {"state": CallState.DONE, "receipt_id": receipt_id, "key_open_in": _key_scope(call)}
         tables.calls.update(self.tx, {"id": call.id}, **settled)
+        if call.run and not happened:
+            steps.excuse(self.tx, call.run, [call.id])
         return call.id
 
 
@@ -375,13 +380,18 @@ def give_up(ledger: Ledger, call: CallRow) -> None:
     (mark_read_failed if call.on_retry == "read_only" else mark_unknown)(ledger, call)
 
 
+def latest_request(tx: Transaction, signer: str, step: str) -> str:
+    """The id of the request that a step makes now, after any whose answers were set aside."""
+    while tables.answers.find(tx, signer=signer, request_id=request_id_of(step), intent=SET_ASIDE):
+        step = next_name(step)
+    return request_id_of(step)
+
+
 def block_abandoned(ledger: Ledger, agent: str, step: str) -> None:
     """Its caller never heard how it ended. So unless it plainly failed, the call counts as an unknown outcome."""
     tx, signer = ledger.tx, agent_signer(agent)
     tx.lock([agent])
-    while tables.answers.find(tx, signer=signer, request_id=request_id_of(step), intent=SET_ASIDE):
-        step = next_name(step)
-    call = tables.calls.find(tx, id=provenance.call_id_of(signer, request_id_of(step)))
+    call = tables.calls.find(tx, id=provenance.call_id_of(signer, latest_request(tx, signer, step)))
     if call is None or call.on_retry == "read_only":
         return
     is_resolved = tables.receipts.get(tx, id=call.receipt_id).kind == ReceiptKind.TOOL_RESOLVE

@@ -1,6 +1,7 @@
 """The operator's word on a run or an envelope that is held since a restore."""
 
 from pinfold.gate.procedure import Procedure
+from pinfold.gate.retrying import Reopening
 from pinfold.gate.running import close_orphan
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
@@ -28,6 +29,7 @@ class EndHold(Procedure[HoldEnd]):
         self._record(run.receipt_id, run=run.id)
         if self.request.resumed:
             tables.runs.update(self.tx, {"id": run.id}, held=None)
+            Reopening(self.tx, run).set_aside_lost_calls()
             self.ledger.wake(WakeupRow("resume", run.id))
         else:
             close_orphan(self.ledger, run.id, RunStatus.CANCELLED, "the operator cancelled the run after a restore")

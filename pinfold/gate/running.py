@@ -140,7 +140,7 @@ class TripGuardrail(Procedure[GuardrailTrip]):
 
 
 def close_orphan(
-    ledger: Ledger, run_id: str, status: RunStatus, why: str | PinfoldError, execution: str | None
+    ledger: Ledger, run_id: str, status: RunStatus, why: str | PinfoldError, execution: str | None = None
 ) -> None:
     """Ends a run whose workflow is gone, unless the run ended by itself meanwhile, or no longer has that workflow.
 

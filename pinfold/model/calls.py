@@ -105,6 +105,8 @@ class StepOutcome(Outcome):
     """How a call ended, for a run's own code. Its error names its step."""
 
     step: str = Field(exclude=True)
+    inner: tuple[str, ...] = Field((), exclude=True)
+    """The steps of a sub-agent whose error it passed on."""
 
     def result(self) -> Any:
         try:
@@ -113,7 +115,9 @@ class StepOutcome(Outcome):
             raise self.raised_as(error) from None
 
     def raised_as(self, error: Exception) -> Exception:
-        return blame(error, self.step)
+        for step in (*self.inner, self.step):
+            blame(error, step)
+        return error
 
 
 class InnerOutcome(Outcome):
@@ -166,7 +170,7 @@ class ToolResult(Request):
     result_digest: Digest
     doubt: Doubt | None = None
     ended_by: Digest | None = None
-    """The request id of the tool's own call whose error it passed on."""
+    """The request id of the tool's own call or send whose error it passed on."""
 
 
 class ToolOffer(ToolRequest):

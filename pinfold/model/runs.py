@@ -127,10 +127,12 @@ class RunRetry(Request):
 
     type: Literal["pinfold.run_retry"] = "pinfold.run_retry"
     retried: Name
-    resets: Name
-    """The `run_id` of the execution that ended, which stays the workflow's latest until Temporal has reset it."""
+    resets: Name | None = None
+    """Only in format 1, where a retry reset this execution."""
     rerun_tool: Literal[True] | None = None
     """A tool whose error ended it may be called anew, though it is not idempotent."""
+    recorded: Literal["use", "skip"] | None = None
+    """For a run that diverged: the recorded step answers the changed one, or the run goes on without it."""
 
 
 class HoldEnd(Request):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from pinfold.model.base import Frozen
+from pinfold.model.canonical import fingerprint
 from pinfold.model.changes import Changes
 from pinfold.model.raised import Raised
 from pinfold.model.receipt import Stub
@@ -79,3 +80,13 @@ class Divergence(Frozen):
     """The id of the first effect that it did not come to again."""
     changed: str | None = None
     """The `what` of the effect that it came to instead, if that is of the same kind: a call, or a send."""
+
+
+def note_id(name: str) -> str:
+    """The id of the entry that holds a named value."""
+    return fingerprint("remember", name)
+
+
+def deadline_name(step: str) -> str:
+    """Of the note that says when a wait ends."""
+    return f"deadline {step}"

@@ -195,7 +195,10 @@ WORDS: dict[ReceiptKind, Callable[[str, Evidence], str]] = {
         + (", by force" if e.get("forced") else "")
     ),
     K.RUN_START: lambda who, e: f"{who} started a run of {e['app']}{', for a message' if 'envelope' in e else ''}",
-    K.RUN_RETRY: lambda who, e: f"the operator had {who}'s run go on, after it had ended as {e['was']}",
+    K.RUN_RETRY: lambda who, e: (
+        f"the operator had {who}'s run go on, after it had ended as {e['was']}"
+        + _if(e.get("recorded"), ", and said to {} the recorded step")
+    ),
     K.HOLD_END: lambda who, e: (
         f"after a restore, the operator {'resumed' if e['resumed'] else 'cancelled'} "
         + (f"a message to {who}" if "envelope" in e else f"{who}'s run")

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import dropwhile
 
 from pydantic import TypeAdapter
 
 from pinfold.model.canonical import fingerprint, sha256
-from pinfold.model.steps import Divergence, Entry, Event
+from pinfold.model.steps import Entry, Event, deadline_name, note_id
 from pinfold.store import chunks, tables
 from pinfold.store.records import StepRow
 from pinfold.store.transaction import Transaction
@@ -64,7 +65,9 @@ def set_aside(tx: Transaction, run: str, steps: Collection[str]) -> None:
     def is_undone(event: Event) -> bool:
         # The failure is why the steps beside it were abandoned.
         is_collateral = event.kind == "abandoned" and ended is not None and event.position > ended
-        return is_collateral or (event.step in steps and event.kind in ("end", "context", "abandoned"))
+        # An excused effect goes too, so that its new call is recorded, and owed.
+        is_own = event.kind in ("end", "context", "abandoned") or event.is_excused
+        return is_collateral or (event.step in steps and is_own)
 
     # Later changes to the context build on earlier ones, so only the last can go.
     kept = max((each.position for each in events if each.changes and not is_undone(each)), default=0)
@@ -76,7 +79,8 @@ def set_aside(tx: Transaction, run: str, steps: Collection[str]) -> None:
 
     _amend(tx, run, undone)
     for step in steps:
-        tables.steps.delete(tx, run=run, id=step)
+        for entry in (step, note_id(deadline_name(step))):
+            tables.steps.delete(tx, run=run, id=entry)
 
 
 def excuse(tx: Transaction, run: str, made: Collection[str]) -> None:
@@ -84,23 +88,32 @@ def excuse(tx: Transaction, run: str, made: Collection[str]) -> None:
     _amend(tx, run, lambda event: event.model_copy(update={"is_excused": True}) if event.made in made else event)
 
 
-def stand_in(tx: Transaction, run: str, divergence: Divergence) -> None:
-    """Lets the recorded effect answer the changed one. So may the later ones like it, each in its turn.
+def alike(tx: Transaction, run: str, step: str) -> list[Event]:
+    """The effect of this step, then the later ones with the same `what`."""
+    effects = (each for each in events_of(tx, run) if each.kind == "effect")
+    later = list(dropwhile(lambda each: each.step != step, effects))
+    return [each for each in later if each.what == later[0].what]
 
-    Where there is no changed one, the recorded effects like it are excused.
-    """
-    effects = [each for each in events_of(tx, run) if each.kind == "effect"]
-    if (first := next((each for each in effects if each.step == divergence.recorded), None)) is None:
-        return
-    word = {"stands_for": divergence.changed} if divergence.changed else {"is_excused": True}
-    alike = {each.position for each in effects if each.what == first.what and each.position >= first.position}
-    _amend(tx, run, lambda event: event.model_copy(update=word) if event.position in alike else event)
+
+def stand_in(tx: Transaction, run: str, effects: Iterable[Event], changed: str) -> None:
+    """Lets these effects answer changed ones with that `what`, each in its turn."""
+    _amend_each(tx, run, effects, stands_for=changed)
+
+
+def skip(tx: Transaction, run: str, effects: Iterable[Event]) -> None:
+    """The run need not come to these effects again, though they happened."""
+    _amend_each(tx, run, effects, is_excused=True)
 
 
 def forget(tx: Transaction, run: str, token: str) -> None:
     """Everything but the lease."""
     tables.steps.delete(tx, run=run)
     take_lease(tx, run, token)
+
+
+def _amend_each(tx: Transaction, run: str, events: Iterable[Event], **fields: object) -> None:
+    positions = {each.position for each in events}
+    _amend(tx, run, lambda event: event.model_copy(update=fields) if event.position in positions else event)
 
 
 def _amend(tx: Transaction, run: str, change: Callable[[Event], Event]) -> None:

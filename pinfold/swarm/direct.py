@@ -16,12 +16,13 @@ from pinfold.app.model_attempts import Briefing
 from pinfold.app.stepping import Say, Stepping
 from pinfold.app.strays import patch_threads_if_needed
 from pinfold.app.tools import BadArguments, BoundCall, Tool
+from pinfold.gate.calling import latest_request
 from pinfold.model.approvals import ProposedBefore
 from pinfold.model.calls import Claim, InnerOutcome, Outcome, ToolCall, ToolResult
 from pinfold.model.canonical import fingerprint, sha256
 from pinfold.model.content import Content
 from pinfold.model.deferring import without_stalling
-from pinfold.model.documents import Request, fresh_id
+from pinfold.model.documents import Request, agent_signer, fresh_id
 from pinfold.model.envelope import Draft, Message
 from pinfold.model.errors import Invalid, PinfoldError, ToolFailed, Unavailable, error_text
 from pinfold.model.outcomes import OutcomeUnknown, ResultLost
@@ -317,12 +318,20 @@ class Direct(Stepping):
             return actor.send(draft, step, self.caller.run, facts, **more)
 
         try:
-            return await self._ask(send, may_leave=True)
+            verdict = await self._ask(send, may_leave=True)
         except HostUnavailable:
             # A tool waits for as long as it may. Its model would try again with another envelope, and so send two.
             if (seconds := self.replies_until - time.monotonic()) < self.patience or math.isinf(seconds):
                 raise
-            return await self._ask(send, seconds, may_leave=True)
+            verdict = await self._ask(send, seconds, may_leave=True)
+        if verdict.denial and self.setbacks is not None and self.caller.run:
+            # So that a retry can have the send judged anew, if the tool passes the refusal on.
+            read = partial(latest_request, signer=agent_signer(self.caller.agent), step=step)
+            request_id = await patiently(partial(self.core.database.read, read), self.patience)
+            refusal = Outcome.of_error(error := verdict.denial.error())
+            self.setbacks.append(InnerOutcome(**vars(refusal), request_id=request_id, is_in_doubt=False))
+            raise self.setbacks[-1].raised_as(error)
+        return verdict
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
         content = Content.of(payload, "the content")

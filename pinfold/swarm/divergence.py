@@ -16,8 +16,10 @@ _MOST_DIFFERENCES, _MOST_CHARACTERS = 3, 120
 _ABSENT = object()
 _ADVICE = (
     "Nothing was repeated. Roll back or mend the code (a clock, an id or a lookup belongs in `pinfold.once`), and run "
-    "`pinfold retry`. With `--use-recorded`, {}."
+    "`pinfold retry`. {}"
 )
+_TO_SKIP = "With `--skip-recorded`, the run goes on without the recorded step."
+_TO_USE = "With `--use-recorded`, the recorded step answers the changed one. With `--skip-recorded`, both are taken."
 
 
 def diverged(
@@ -44,7 +46,7 @@ def diverged(
     is_alike = held and (held.shown_as == "call_tool") == (recorded.shown_as == "call_tool")
     changed = held.what if held and is_alike else None
     more = f" ({owed - 1:,} later effects were not reached either)" if owed > 1 else ""
-    word = "the recorded step answers the changed one" if changed else "the run goes on without the recorded step"
+    word = _TO_USE if changed else _TO_SKIP
     failure = RunDiverged(f"the run no longer follows its record: {found}{more}", _ADVICE.format(word))
     failure.divergence = Divergence(recorded=recorded.step, changed=changed)
     return failure

@@ -12,12 +12,13 @@ from pinfold.model.errors import Invalid
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.runs import HoldEnd
 from pinfold.model.showing import counted
-from pinfold.store import holds, search, tables
+from pinfold.store import holds, search, steps, tables
 from pinfold.store.approvals import ApprovalRow
 from pinfold.store.records import DeliveryRow, RunRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import orders, views
 from pinfold.swarm.core import Core
+from pinfold.swarm.journal import Opening
 from pinfold.swarm.people import Approval, approval_info
 from pinfold.swarm.views import Prompt, UnknownOutcome
 
@@ -120,7 +121,7 @@ def _run(tx: Transaction, run: RunRow, unknown: list[UnknownOutcome], unused: li
         kind="run",
         agent=run.agent,
         known_until=receipts[0].time,
-        input=tables.message(tx, envelope).payload if envelope else None,
+        input=tables.message(tx, envelope).payload if envelope else _input_of(tx, run),
         sender=envelope.heading.sender if envelope else None,
         session=run.session,
         on_behalf_of=run.on_behalf_of,
@@ -129,6 +130,17 @@ def _run(tx: Transaction, run: RunRow, unknown: list[UnknownOutcome], unused: li
         approvals=tuple(approval_info(tx, row) for row in unused),
         prompts=tuple(views.prompt(tx, row) for row in tables.open_prompts_of.all(tx, run=run.id)),
     )
+
+
+def _input_of(tx: Transaction, run: RunRow) -> Any:
+    """None for a run of format 1, whose input is in Temporal alone."""
+    if (row := tables.steps.find(tx, run=run.id, id=steps.OPENING)) is None:
+        return None
+    opening = Opening(**steps.entry_of(tx, row).value)
+    if not opening.caller.is_typed:
+        return opening.input
+    as_json, with_types = opening.input
+    return with_types if as_json is None else as_json
 
 
 def _mail(tx: Transaction, delivery: DeliveryRow) -> Held:

@@ -21,9 +21,9 @@ from pinfold.model.envelope import Draft, Message, Purpose
 from pinfold.model.errors import ApprovalPending, PinfoldError
 from pinfold.model.events import Happening
 from pinfold.model.prompting import request_content
-from pinfold.model.raised import Raised, blame, place
+from pinfold.model.raised import Raised, blame, place, steps_of
 from pinfold.model.runs import InputRequest
-from pinfold.model.steps import Entry, ShownAs
+from pinfold.model.steps import Entry, ShownAs, deadline_name, note_id
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
 from pinfold.store import approvals, streams, tables
@@ -32,7 +32,7 @@ from pinfold.store.transaction import Transaction
 from pinfold.swarm.attempts import run_to_end
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.divergence import diverged
-from pinfold.swarm.journal import Dropped, note_id
+from pinfold.swarm.journal import Dropped
 from pinfold.swarm.live import WHILE_A_PERSON_DECIDES, LiveRun, Wait
 from pinfold.swarm.own_timers import WATCHING
 from pinfold.swarm.patience import patiently
@@ -192,7 +192,7 @@ class InRun(Stepping):
         async def call(inside: InRun) -> Any:
             named = use if use.step == step.id else use.model_copy(update={"step": step.id})
             if body:
-                return dict(await inside._call_in_place(tool, named, body))
+                return await inside._call_in_place(tool, named, body)
             return dict(await inside._at_gate(lambda direct: direct.run_tool(tool, named)))
 
         def given() -> Any:
@@ -203,24 +203,28 @@ class InRun(Stepping):
         with self._direct.noting_abandonment(use):
             return StepOutcome(**await self._take(step, call), step=step.id)
 
-    async def _call_in_place(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]]) -> Outcome:
-        """For a sub-agent, whose own steps are the run's. So they can wait, and a second claim continues the first."""
+    async def _call_in_place(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]]) -> Any:
+        """For a sub-agent, whose own steps are the run's. So they can wait, and a second claim continues the first.
+
+        Gives the fields of a `StepOutcome`.
+        """
 
         async def claim(direct: Direct) -> Any:
             claimed, _ = await direct.claim(tool, use, resumable=True)
             return claimed if claimed.outcome or claimed.verdict.or_raise() else None
 
         if (claimed := await self._at_gate(claim)).outcome:
-            return cast(Outcome, claimed.outcome)
+            return dict(claimed.outcome)
         scope = replace(self.with_caller(stream=False), steps=Steps(claimed.step or use.step), chosen=use.capability)
         with scope.entered():
             end = await run_to_end(tool.name, body, self.settings)
         self.live.check()
         await self._keep_context_now()
+        inner = {"inner": steps} if end.error and (steps := steps_of(end.error)) else {}
         repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)
         if await self._direct.record(claimed.verdict.id, end, repeatable=repeatable):
-            return cast(Outcome, (await self._at_gate(claim)).outcome)
-        return end.outcome
+            return dict((await self._at_gate(claim)).outcome) | inner
+        return dict(end.outcome) | inner
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
         taken = self._step(step, f"{self.caller.agent} attests {tag}", "attest")
@@ -361,10 +365,6 @@ class InRun(Stepping):
         own = (self.live.now() + span).isoformat()
         first = self.note(deadline_name(cast(Step, self.inside).id), own)
         return datetime.fromisoformat(first), first == own
-
-
-def deadline_name(step: str) -> str:
-    return f"deadline {step}"
 
 
 async def _settled(request: Awaitable[Verdict]) -> Any:

@@ -19,7 +19,7 @@ from pinfold.model.canonical import fingerprint
 from pinfold.model.documents import fresh_id
 from pinfold.model.erasure import ERASED, Erased
 from pinfold.model.errors import Invalid, LimitExceeded
-from pinfold.model.steps import Entry, Event
+from pinfold.model.steps import Entry, Event, note_id
 from pinfold.model.verdict import Verdict
 from pinfold.store import chunks, steps, tables
 from pinfold.store.records import RunRow, StepRow
@@ -293,10 +293,6 @@ class Cargo:
             self._journal.count_as_written(self._upto)
             if self._made:
                 self._on_effect(self._made)
-
-
-def note_id(name: str) -> str:
-    return fingerprint("remember", name)
 
 
 def _check_not_erased(tx: Transaction, run: str) -> None:

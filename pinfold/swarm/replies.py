@@ -10,8 +10,6 @@ from pinfold.store import tables
 from pinfold.store.relay import ForwardState, forwards
 from pinfold.store.transaction import Transaction
 
-NO_REPLY_CAME = "no reply came within"
-
 
 class Awaited(Frozen):
     reply: Message | None = None
@@ -23,7 +21,7 @@ class Awaited(Frozen):
         if self.reply is None and self.hopeless:
             raise NoReply(self.hopeless)
         if self.reply is None and waited_in_vain is not None:
-            raise NoReply(f"{NO_REPLY_CAME} {format_duration(waited_in_vain)}")
+            raise NoReply(f"no reply came within {format_duration(waited_in_vain)}")
         return self.reply
 
 

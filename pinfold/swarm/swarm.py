@@ -200,6 +200,12 @@ class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Ro
         rows = self._read(lambda tx: query.all(tx, acting_for, limit=limit, status=status))
         return self._read(lambda tx: [views.run_info(tx, run) for run in reversed(rows)])
 
+    def run_info(self, id: str) -> RunInfo:
+        """By the run's id, the start of that, or its workflow's id."""
+        if (run := self._read(lambda tx: views.find_run(tx, id))) is None:
+            raise views.no_such_run(id)
+        return self._read(lambda tx: views.run_info(tx, run))
+
     def budgets(
         self,
         name: str | None = None,

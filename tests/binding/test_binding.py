@@ -355,10 +355,13 @@ async def test_a_move_says_what_becomes_of_open_runs(ours, elsewhere, cli, monke
         await until(lambda: statuses(ours) == ["lost"])
         assert await client.run(greeter) == "hello"
 
-    # Its workflow is still open there, and would go on.
-    monkeypatch.setenv("TEMPORAL_NAMESPACE", first)
-    with pytest.raises(pinfold.Invalid, match=f"must not run: {run.id}"):
-        await bind(ours)
+        # Its workflow is still open there, and would go on.
+        monkeypatch.setenv("TEMPORAL_NAMESPACE", first)
+        with pytest.raises(pinfold.Invalid, match=f"must not run: {run.id}"):
+            await bind(ours)
+
+        await ours.agent("greeter").send("waiter", "yes", in_reply_to=ours.inbox("greeter")[0].id)
+        assert await (await client.retry(run.id)).result() == "yes", "A retry needs no history."
 
 
 async def test_a_mistaken_move_can_be_undone_until_a_worker_starts(ours, elsewhere, monkeypatch):
@@ -416,8 +419,8 @@ async def test_a_restored_store_is_not_bound_and_does_not_pass_for_the_original(
             with pytest.raises(WrongTemporal, match="another copy of this swarm's store"):
                 await pinfold.connect(swarm=copy)
         await elsewhere()
-        async with pinfold.up(app, swarm=restored):
-            await until(lambda: statuses(restored) == ["lost"])
+        assert await greets(restored)
+        assert [(run.status, run.held) for run in restored.runs()] == [("running", True), ("completed", False)]
     assert statuses(ours) == ["running"]
 
 

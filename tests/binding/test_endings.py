@@ -16,7 +16,6 @@ from langgraph.graph import START, StateGraph
 from pydantic import BaseModel
 
 import pinfold
-from pinfold.activities.failures import STUCK
 from pinfold.model.erasure import Erased
 from pinfold.store import tables
 from pinfold.swarm.swarm import core_of
@@ -234,15 +233,3 @@ async def test_a_denial_that_was_kept_only_as_text_gets_its_reason_and_rules_bac
 
         assert await outcome((await (await pinfold.connect(swarm=swarm)).attach(run.id)).result()) == before
     assert before[2]["rule_ids"] == ("no-refunds",)
-
-
-async def test_a_run_that_is_ended_as_stuck_has_its_whole_error_before_the_store_does(swarm):
-    """With encryption, the reconciler gives the cause as a payload and not as the reason."""
-    await swarm.deploy(pinfold.App("shop", [plain, failing], constitution=None))
-    swarm.govern(PERMIT_ALL)
-    run = await swarm.start(failing, "terminated")
-    await swarm.settle()
-
-    await run._workflow().terminate(f"{STUCK}: it blocks", reason=STUCK)
-
-    assert (await outcome(run.result()))[:2] == (pinfold.RunFailed, f"{STUCK}: it blocks")

@@ -129,7 +129,7 @@ DOCUMENTS = {
     calls.HostedUse: request({"offer": digests, "status": st.just("returned"), "result_digest": digests}),
     calls.Resolution: request({"call": digests, "happened": flags}),
     runs.RunStart: request({"app": names, "origin_digest": digests}, envelope=digests),
-    runs.RunRetry: request({"retried": names, "resets": names}),
+    runs.RunRetry: request({"retried": names}, resets=names, recorded=st.just("use")),
     runs.HoldEnd: request({"held": names, "agent": names, "resumed": flags}, envelope=digests),
     runs.RunFinish: request({"status": st.sampled_from(runs.RunStatus), "result_digest": digests}),
     runs.GuardrailTrip: request({"guardrail": names, "stage": names}),
