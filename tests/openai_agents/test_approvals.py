@@ -76,7 +76,7 @@ async def test_a_sub_agent_waits_to_start_and_so_do_its_own_tools(swarm, refund,
     assert ((await run.result()).final_output, paid) == ("paid 50", [50])
 
 
-async def test_an_agent_inside_a_tool_or_guardrail_is_told_that_it_cannot_wait(swarm, refund, paid):
+async def test_an_agent_inside_a_guardrail_waits_and_one_inside_a_tool_is_told_that_it_cannot(swarm, refund, paid):
     cashier, heard = Agent("cashier", tools=[refund]), []
 
     async def consult() -> str:
@@ -90,11 +90,13 @@ async def test_an_agent_inside_a_tool_or_guardrail_is_told_that_it_cannot_wait(s
     desk = Agent("desk", tools=[function_tool(consult)], input_guardrails=[consulting])
     scripts = {"desk": [calls("consult"), report], "cashier": [calls("refund", amount=50), report]}
     await deploy(swarm, desk, scripts, helpers=[cashier])
+    dana, run = approver(swarm), await swarm.start(desk, "go")
 
-    await swarm.run(desk, "go")
+    dana.approve(*await until(swarm.approvals))
+    await run.result()
 
-    assert [answer.partition(":")[0] for answer in heard] == ["Denied (approval_cannot_wait)"] * 2
-    assert (paid, swarm.approvals()) == ([], [])
+    assert [answer.partition(":")[0] for answer in heard] == ["paid 50", "Denied (approval_cannot_wait)"]
+    assert (paid, swarm.approvals()) == ([50], [])
 
 
 async def test_a_hosted_tool_that_would_need_an_approval_is_withheld(swarm, provider):
@@ -117,7 +119,7 @@ async def test_every_models_answer_is_counted_once(swarm, provider):
         return GuardrailFunctionOutput((await Runner.run(helper, "Fine?")).final_output, False)
 
     desk = Agent("desk", tools=[helper.as_tool("ask", "Asks.")], input_guardrails=[judged])
-    await swarm.deploy(pinfold.App("shop", [desk]), restartable=True)  # It replays the run at every step.
+    await swarm.deploy(pinfold.App("shop", [desk]))
     swarm.govern(PERMIT, "budgets: {tokens: {count: tokens, per: end_user}}")
     provider.answers += ["Fine.", calling("ask", input="Well?"), "Well.", Broken("Lost."), "Done."]
 

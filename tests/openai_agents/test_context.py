@@ -112,7 +112,7 @@ async def test_every_callback_shares_the_typed_context_as_in_a_native_run(swarm,
     assert given.seen == []
 
 
-async def test_a_resource_reaches_tools_and_guardrails_and_stays_out_of_workflow_code(swarm):
+async def test_a_resource_reaches_tools_guardrails_and_callbacks(swarm):
     @dataclass
     class Desk:
         db: sqlite3.Connection
@@ -133,10 +133,12 @@ async def test_a_resource_reaches_tools_and_guardrails_and_stays_out_of_workflow
     async def delegate(wrapper: RunContextWrapper[Desk]) -> None:
         await Runner.run(boss, "count", context=wrapper.context)
 
+    async def instructions(wrapper, agent):
+        add(wrapper.context, "0")
+
     boss = Agent(name="boss", tools=[Agent(name="counter", tools=[count]).as_tool("ask", "Asks.")])
-    desk = Agent(name="desk", tools=[count, delegate], input_guardrails=[counted])
-    hasty = Agent[Desk](name="hasty", instructions=lambda wrapper, _: add(wrapper.context, "0"))
-    app = pinfold.App("shop", [desk, hasty], helpers=[boss], resources={"db": lambda: sqlite3.connect(":memory:")})
+    desk = Agent(name="desk", instructions=instructions, tools=[count, delegate], input_guardrails=[counted])
+    app = pinfold.App("shop", [desk], helpers=[boss], resources={"db": lambda: sqlite3.connect(":memory:")})
     lines = {
         "desk": [calls("count"), calls("delegate"), "done"],
         "boss": [calls("ask", input="count"), "asked"],
@@ -145,9 +147,7 @@ async def test_a_resource_reaches_tools_and_guardrails_and_stays_out_of_workflow
     await swarm.deploy(app, model=ScriptedModel(lines))
     swarm.govern(PERMIT)
 
-    assert (await swarm.run(desk, "go", context=Desk(None))).context_wrapper.context.sums == [2, 4, 4]
-    with pytest.raises(pinfold.Invalid, match="the resource 'db' cannot be used here"):
-        await swarm.run(hasty, "go", context=Desk(None))
+    assert (await swarm.run(desk, "go", context=Desk(None))).context_wrapper.context.sums == [2, 0, 4, 0, 4, 0]
 
 
 @dataclass

@@ -18,7 +18,7 @@ from openai import AsyncOpenAI
 
 import pinfold
 from pinfold.adapters.openai_agents import stores
-from pinfold.model.errors import Unavailable
+from pinfold.swarm.journal import Dropped
 from tests.cli.conftest import project, temporal  # noqa: F401
 from tests.openai_agents.test_sessions import AGENT
 from tests.operations.retries import ended, retried, serving
@@ -151,8 +151,8 @@ async def test_a_turn_is_added_once_however_far_a_broken_attempt_got(swarm, prov
     message = {"type": "message", "id": "__fake_id__", "role": "assistant", "status": "completed"}
     said = {**message, "content": [{"type": "output_text", "text": "Yes.", "annotations": []}]}
     provider.script = lambda _: (200, {"id": "resp", "output": [said]})
-    # Temporal runs the activity again after `Unavailable`, as it does after a crash.
-    faults = [[], [(0, OSError())], [(1, OSError())], [(2, OSError())], [(2, Unavailable("the worker is gone"))]]
+    # After `Dropped` the run starts again from its journal, as it does after a crash.
+    faults = [[], [(0, OSError())], [(1, OSError())], [(2, OSError())], [(2, Dropped())]]
     for turns, store.faults in enumerate(faults, 1):
         await swarm.run(AGENT, "Again?", session="s")
 
@@ -250,7 +250,7 @@ async def test_a_store_that_changes_for_another_reason_is_not_taken_to_have_the_
     note, store = {"role": "system", "content": "The customer is new."}, Flaky()
     await deploy(swarm, lambda _: store)
     provider.script = lambda _: "noted"
-    for count, error in [(0, OSError()), (1, OSError()), (0, Unavailable("the worker is gone"))]:
+    for count, error in [(0, OSError()), (1, OSError()), (0, Dropped())]:
         store.items, store.faults = exchange("earlier", "noted"), [(count, [note], error)]
 
         await swarm.run(AGENT, "hello", session="s")
@@ -264,9 +264,9 @@ async def test_a_store_that_rewrites_its_items_gets_the_turn_once_or_the_run_say
     await deploy(swarm, lambda _: store)
     provider.script = lambda _: "noted"
 
-    store.faults = [(2, [], Unavailable("the worker is gone"))]
+    store.faults = [(2, [], Dropped())]
     await swarm.run(AGENT, "hello", session="s")
-    store.faults = [(1, [], Unavailable("the worker is gone"))]
+    store.faults = [(1, [], Dropped())]
     with pytest.raises(pinfold.RunFailed, match="does not tell how far"):
         await swarm.run(AGENT, "hello again", session="s")
 
@@ -280,7 +280,7 @@ async def test_a_store_whose_limit_hides_most_of_it_gets_each_item_once(swarm, p
         async def add_items(self, items):
             await super().add_items(items[: self.faults[-1]] if self.faults else items)
             if self.faults:
-                raise Unavailable(f"the worker is gone after {self.faults.pop()}")
+                raise Dropped(self.faults.pop())
 
     store = Limited("s", session_settings={"limit": 1})
     await deploy(swarm, lambda _: store)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import agents
 import pytest
@@ -11,6 +12,8 @@ from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic import BaseModel
 
 import pinfold
+from pinfold.store import steps
+from pinfold.swarm.swarm import core_of
 from tests.provider import NONSENSE, calling, failing
 from tests.runs.support import PERMIT, history
 
@@ -61,7 +64,9 @@ async def test_tools_and_typed_output_work_over_chat_completions(swarm, provider
         (True, "makers/local", []),
         (True, "makers/local", ["42"]),
     ]
-    with pytest.raises(pinfold.RunFailed, match=r"doubler answered with status 401.*The provider answered 401"):
+    with pytest.raises(
+        pinfold.RunFailed, match=r"the model of doubler failed: AuthenticationError.*The provider answered 401"
+    ):
         await swarm.run(agent, "Again.")
     assert len(provider.requests) == 3
 
@@ -128,12 +133,12 @@ def test_a_run_on_litellm_looks_up_no_other_host(provider, tmp_path, monkeypatch
 async def test_nonsense_is_blamed_on_the_model_once(swarm, provider, answer, caplog):
     provider.answers.append(answer)
 
-    with pytest.raises(pinfold.RunFailed, match="the model of doubler gave no usable answer"):
+    with pytest.raises(pinfold.RunFailed, match="the model of doubler failed"):
         await ask(swarm, Agent(name="doubler"))
     assert "Error getting response" not in caplog.text
 
 
-async def test_keys_in_model_settings_reach_the_provider_and_not_the_history(swarm, provider):
+async def test_keys_in_model_settings_reach_the_provider_and_are_stored_nowhere(swarm, provider):
     sent = []
 
     async def note(request):
@@ -147,27 +152,27 @@ async def test_keys_in_model_settings_reach_the_provider_and_not_the_history(swa
     agent = Agent(name="doubler", model=model, model_settings=settings)
 
     async def manager(how: str):
-        if how == "a copy":
-            await Runner.run(agent.clone(model_settings=ModelSettings(extra_headers={"key": "hush"})), "well?")
         await Runner.run(agent, "well?", run_config=RunConfig(model_settings=ModelSettings(**{how: {"tools": "hush"}})))
 
     await swarm.deploy(pinfold.App("maths", [agent, manager]))
     swarm.govern(PERMIT)
-    provider.answers.append("42")
+    provider.script = lambda _: "42"
 
-    run = await swarm.start(agent, "Double 21.")
-    await run.result()
+    runs = [await swarm.start(agent, "Double 21.")]
+    await runs[0].result()
+    runs.append(await swarm.start(manager, "extra_headers"))
+    await runs[1].result()
+    with pytest.raises(pinfold.Invalid, match="passes tools"):
+        await swarm.run(manager, "extra_body")
 
     assert [f"hush-{where}" in sent[0] for where in ("headers", "query", "body", "args")] == [True] * 4
-    assert provider.requests[0]["temperature"] == 0.5
-    assert not any(b"hush" in event.SerializeToString() for event in await history(swarm, run.id))
-    for how, why in [("a copy", "extra_headers"), ("extra_query", "extra_query"), ("extra_body", "passes tools")]:
-        with pytest.raises(pinfold.Invalid, match=why):
-            await swarm.run(manager, how)
-    assert len(sent) == 1
+    assert (provider.requests[0]["temperature"], len(sent), "'tools': 'hush'" in sent[1]) == (0.5, 2, True)
+    for run in runs:
+        journal = core_of(swarm).database.read(partial(steps.read, run=run.run_id))
+        assert "hush" not in str((journal, await history(swarm, run.id)))
 
 
-async def test_a_run_configs_provider_is_used_in_a_tool_and_refused_in_an_agents_body(swarm, provider):
+async def test_a_run_configs_provider_is_used_in_a_tool_and_in_an_agents_body(swarm, provider):
     helper = Agent(name="helper", model="local")
     config = RunConfig(model_provider=MultiProvider(openai_client=client(provider), openai_use_responses=False))
 
@@ -179,9 +184,8 @@ async def test_a_run_configs_provider_is_used_in_a_tool_and_refused_in_an_agents
 
     await swarm.deploy(pinfold.App("maths", [manager], tools=[consult], helpers=[helper]))
     swarm.govern(PERMIT)
-    provider.answers.append("fine")
+    provider.script = lambda _: "fine"
 
     assert await swarm.run(manager, "a tool") == "fine"
-    with pytest.raises(pinfold.Invalid, match="model_provider"):
-        await swarm.run(manager, "its body")
-    assert [request.is_chat for request in provider.requests] == [True]
+    assert await swarm.run(manager, "its body") == "fine"
+    assert [request.is_chat for request in provider.requests] == [True, True]

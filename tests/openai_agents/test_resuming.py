@@ -228,8 +228,8 @@ async def test_what_callbacks_draw_and_count_is_the_same_after_a_restart(shop):
         seen.append((list(run.context.references), run.context.total))
 
     def with_references(data):
-        draw(data.run_context)
-        return data.clone(input_history=" ".join(data.run_context.context.references))
+        references = " ".join(data.run_context.context.references)
+        return draw(data.run_context) and data.clone(input_history=references)
 
     shop.model = ScriptedModel({"front": [hands_off("clerk")], "clerk": [calls("reserve"), calls("pay"), "Done."]})
     clerk = Agent[Job]("clerk", tools=[reserve, pay], hooks=Hooks())

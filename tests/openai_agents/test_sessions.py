@@ -126,7 +126,7 @@ async def test_a_turn_is_kept_once_through_a_retry_a_replay_and_a_repeated_key(s
     await run.result()
     await swarm.run(AGENT, "hello", session="s", idempotency_key="k")
     history = await swarm.temporal.get_workflow_handle(run.id).fetch_history()
-    await replayer(core_of(swarm), APP.catalog()).replay_workflow(history)
+    await replayer(core_of(swarm)).replay_workflow(history)
 
     assert lost
     assert await desk() == ["user", "assistant"]

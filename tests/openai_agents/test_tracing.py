@@ -10,7 +10,8 @@ from agents.tracing.provider import DefaultTraceProvider
 
 import pinfold
 from pinfold.swarm.swarm import core_of
-from pinfold.worker.workers import app_worker, replayer
+from pinfold.worker.workers import app_worker
+from tests.openai_agents.test_approvals import approver
 from tests.provider import calling
 from tests.runs.support import PERMIT, until
 
@@ -47,7 +48,7 @@ async def consult() -> str:
         return (await Runner.run(HELPER, "well?")).final_output
 
 
-AGENT = Agent(name="desk", tools=[consult])
+AGENT = Agent(name="desk", tools=[consult, function_tool(lambda: "paid", name_override="pay", needs_approval=True)])
 
 
 async def script():
@@ -80,23 +81,30 @@ async def test_nothing_is_exported_while_tracing_is_off(exported, swarm, provide
 
 
 @pytest.mark.parametrize("how", ["by a call", "by the environment"])
-async def test_a_run_is_one_trace_whose_id_the_client_reads(exported, swarm, provider, monkeypatch, how):
+async def test_a_run_is_one_trace_across_a_restart_and_the_client_reads_its_id(
+    exported, swarm, provider, monkeypatch, how
+):
     if how == "by a call":
         agents.set_tracing_disabled(False)
     else:
         monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "false")
 
-    run, result = await finished_run(swarm, provider)
-    spans = list(exported.spans)
-    history = await swarm.temporal.get_workflow_handle(run.id).fetch_history()
-    await replayer(core_of(swarm), APP.catalog()).replay_workflow(history)
+    await swarm.deploy(APP, restartable=True)
+    swarm.govern(PERMIT)
+    provider.answers += [calling("consult"), "fine", calling("pay"), "done"]
+    dana, run = approver(swarm), await swarm.start(AGENT, "hello")
+    approvals = await until(swarm.approvals)
+    await swarm.deploy(APP)  # The next worker replays the run.
+    dana.approve(*approvals)
+    result, spans = await swarm.result(run), exported.spans
 
     assert [each.trace_id for each in exported.traces] == [result.trace_id] == [f"trace_{run.run_id}"]
-    assert exported.spans == spans
+    assert len({span.span_id for span in spans}) == len(spans)
+    assert spans[-1].started_at == min(span.started_at for span in spans)
     assert {span.trace_id for span in spans} == {result.trace_id}
     assert {span.parent_id for span in spans} <= {None, *(span.span_id for span in spans)}
     kinds = [span.span_data.type for span in spans]
-    assert [kinds.count(kind) for kind in ("agent", "function", "response")] == [2, 1, 3]
+    assert [kinds.count(kind) for kind in ("agent", "function", "response")] == [2, 2, 4]
 
 
 @pytest.mark.parametrize("traced", [False, True])
@@ -119,6 +127,7 @@ async def test_a_stopped_workers_run_is_unwound_quietly(exported, swarm, monkeyp
         await swarm.temporal.start_workflow("AgentRun", {"agent": "waiter"}, id="w", task_queue="shop")
         await until(lambda: events)
         monkeypatch.setattr(sys, "unraisablehook", events.append)
+    await until(lambda: "unwound" in events)
     gc.collect()
 
     assert (events, exported.spans) == (["waiting", "unwound"], [])

@@ -14,7 +14,7 @@ from pinfold.adapters.openai_agents.continuing import first_of_turn, last_of
 from pinfold.adapters.openai_agents.governing import Governor
 from pinfold.adapters.openai_agents.mcp_tools import Servers, ServerTool
 from pinfold.adapters.openai_agents.models import Models
-from pinfold.adapters.openai_agents.runner import Installation, last_passport, tripwire
+from pinfold.adapters.openai_agents.runner import install, last_passport, tripwire
 from pinfold.adapters.openai_agents.sessions import session_of
 from pinfold.adapters.openai_agents.stores import OwnStores
 from pinfold.adapters.openai_agents.turns import Turns
@@ -113,9 +113,9 @@ class OpenAIAgentsAdapter(Adapter):
     async def serving(self) -> AsyncIterator[None]:
         self._models, self._stores = Models(self.model), OwnStores()
         self._models.prepare_for(self._agents.values())
-        with _INSTALLATION.held():
-            async with self._servers.in_use():
-                yield
+        install(_governor_for)
+        async with self._servers.in_use():
+            yield
 
     def governor(self, turns: Turns, config: RunConfig | None) -> Governor:
         config = config or RunConfig(model_provider=self._models.provider)
@@ -128,6 +128,3 @@ def _governor_for(turns: Turns, config: RunConfig | None) -> Governor:
         if isinstance(adapter, OpenAIAgentsAdapter):
             return adapter.governor(turns, config)
     raise Invalid("an OpenAI agent can be started only in a run of an app that lists one", "Use `App(helpers=...)`.")
-
-
-_INSTALLATION = Installation(_governor_for)

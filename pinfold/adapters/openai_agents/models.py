@@ -44,6 +44,7 @@ from pinfold.model.content import is_deeper
 from pinfold.model.conversations import conversation_digest
 from pinfold.model.errors import Invalid
 from pinfold.model.settings import MAX_SAFE_DEPTH
+from pinfold.swarm.in_run import direct_of
 
 _FAILED = ("Error getting response", "Error streaming response")
 _IS_ASKING: ContextVar[bool] = ContextVar("pinfold_openai_asking", default=False)
@@ -127,6 +128,7 @@ class SteppingModel(Model):
             intent,
             guarded=bool(self.agent.output_guardrails or self.config.output_guardrails),
             asked=None if self.models.are_scripted else [system_instructions, input, schemas],
+            halts=False,  # The SDK swallows no error, and a session must keep what the turn has done.
             offering=question.offering if self.hosted else nullcontext,
         )
         output = list(map(output_item, answer["output"]))
@@ -155,8 +157,7 @@ class _Question:
 
     @asynccontextmanager
     async def offering(self) -> AsyncIterator[Offered]:
-        direct = replace(cast(Any, acting()).direct, chosen=self.to.now.chosen)
-        self.offer = await Offer.judged(direct, self.to.hosted)
+        self.offer = await Offer.judged(direct_of(acting()), self.to.hosted)
         yield self.offer.covers
         await self.offer.record_uses(cast(ModelResponse, self.response))
 

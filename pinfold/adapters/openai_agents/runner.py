@@ -1,8 +1,7 @@
 """Every `Runner.run` under an acting agent is governed: the run's own, a sub-agent's, and one inside a tool."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from agents import Agent, AgentsException, ModelBehaviorError, RunConfig, RunResult, RunResultStreaming, exceptions
@@ -109,31 +108,17 @@ class GovernedRunner(AgentRunner):
         raise no_run_streamed()
 
 
-class Installation:
-    """The SDK has one runner per process. It must stay governed until the last worker stops, in whatever order."""
+def install(governor_for: GovernorFor) -> None:
+    """Wraps the SDK's runner and its trace provider, which pass on whatever no acting agent starts.
 
-    def __init__(self, governor_for: GovernorFor) -> None:
-        self._governor_for = governor_for
-        self._users = 0
-        self._undo = ExitStack()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        self._users += 1
-        try:
-            if self._users == 1:
-                runner, tracing = get_default_agent_runner(), get_trace_provider()
-                self._undo.callback(sdk_logger.removeFilter, models.is_news)
-                self._undo.callback(set_default_agent_runner, runner)
-                self._undo.callback(set_trace_provider, tracing)
-                sdk_logger.addFilter(models.is_news)
-                set_default_agent_runner(GovernedRunner(runner, self._governor_for))
-                set_trace_provider(OptInTracing(tracing))  # type: ignore[arg-type]
-            yield
-        finally:
-            self._users -= 1
-            if self._users == 0:
-                self._undo.close()
+    They stay for good, since a tool may outlast its worker, and must not then start an ungoverned agent.
+    """
+    sdk_logger.addFilter(models.is_news)
+    if not isinstance(runner := get_default_agent_runner(), GovernedRunner):
+        set_default_agent_runner(GovernedRunner(runner, governor_for))
+    tracing: Any = get_trace_provider()
+    if not isinstance(tracing, OptInTracing):
+        set_trace_provider(OptInTracing(tracing))  # type: ignore[arg-type]
 
 
 def _underlying(error: BaseException) -> PinfoldError | None:
