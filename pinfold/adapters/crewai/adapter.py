@@ -8,7 +8,7 @@ from typing import Any
 from crewai import Crew, Process
 
 from pinfold.adapters import internals
-from pinfold.adapters.crewai import direct_calls, entrances, privacy, results, sources, tools, usage
+from pinfold.adapters.crewai import direct_calls, entrances, governed, hooks, privacy, results, sources, tools, usage
 from pinfold.adapters.crewai.refusals import check_governable
 from pinfold.adapters.crewai.roster import Roster
 from pinfold.app.acting import acting
@@ -55,7 +55,7 @@ class CrewAIAdapter(Adapter, typed_values.TakesTypes):
 
     @staticmethod
     def variant_of(recorded: Tool, source: Any) -> Tool:
-        return tools.instance_of(source)
+        return tools.tool_of(source)
 
     def notes(self, catalog: Catalog) -> list[str]:
         """CrewAI gives a task its member's tools, and the manager does the task."""
@@ -114,4 +114,6 @@ def _with_context(inputs: dict[str, Any] | None, context: Any) -> dict[str, Any]
 privacy.opt_out()
 entrances.guard()
 direct_calls.guard()
+governed.guard()
+hooks.guard()
 usage.guard()

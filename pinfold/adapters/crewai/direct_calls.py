@@ -12,12 +12,12 @@ from pydantic_core import to_jsonable_python
 
 from pinfold.adapters.crewai import tools
 from pinfold.adapters.crewai.copying import Copier
-from pinfold.adapters.crewai.models import ASKING, SteppedLLM
+from pinfold.adapters.crewai.models import SteppedLLM
 from pinfold.adapters.crewai.patching import hook, hook_family
 from pinfold.adapters.crewai.refusals import check_model
 from pinfold.adapters.crewai.roster import roster_of
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS
-from pinfold.adapters.crewai.work import kicked_off, now
+from pinfold.adapters.crewai.work import ASKING, kicked_off, now
 from pinfold.app.acting import acting
 from pinfold.app.strays import follow_threads, stepping_for
 from pinfold.app.threads import blocking, invoke

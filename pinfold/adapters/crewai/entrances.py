@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextvars import copy_context
+from dataclasses import replace
 from typing import Any
 
 from crewai import Agent, Crew
@@ -24,10 +25,11 @@ from pinfold.adapters.crewai.refusals import check_governable
 from pinfold.adapters.crewai.roster import roster_of
 from pinfold.adapters.crewai.sources import DELEGATION_TOOLS, Subject, flow_refusal, name_of
 from pinfold.adapters.crewai.tools import GatedTool
-from pinfold.adapters.crewai.work import Seat, handed, kicked_off, now
+from pinfold.adapters.crewai.work import Seat, handed, kicked_off, now, on_thread
+from pinfold.app.acting import Steps
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.strays import stepping_for
-from pinfold.app.threads import blocking, invoke
+from pinfold.app.threads import blocking
 from pinfold.model.errors import Invalid
 
 _FILE_OPTIONS = ("input_files", "from_checkpoint", "artifact")
@@ -45,28 +47,39 @@ def guard() -> None:
 
 
 def kick_off(subject: Subject, given: Any) -> Any:
-    """Runs a crew with its inputs, or one agent on a message, as the agent that is acting. It blocks."""
-    return _on_copy(subject, given, lambda copy: copy.kickoff(given))
+    """Runs the run's own crew with its inputs, or its one agent on a message. It blocks."""
+    caller = now()
+    first = caller.note("the run's crew", caller.steps.name("within", *_kickoff_intent(_wording(subject), given)))
+    return _on_copy(replace(caller, steps=Steps(first)), subject, lambda copy: copy.kickoff(given))
 
 
-def _on_copy(subject: Subject, given: Any, start: Callable[[Any], Any]) -> Any:
+def _kick_off_in_code(subject: Subject, given: Any, start: Callable[[Any], Any]) -> Any:
+    caller, wording = now(), _wording(subject)
+    if label := roster_of(caller).label_of(subject, caller):
+        wording = caller.note(f"the crew {label}", wording)
+    return _on_copy(caller.within(*_kickoff_intent(wording, given)), subject, start)
+
+
+def _wording(subject: Subject) -> list[str | None]:
+    return [name_of(subject), subject.key]
+
+
+def _kickoff_intent(wording: list[str | None], given: Any) -> tuple[Any, ...]:
+    return "kickoff", *wording, to_jsonable_python(given, fallback=repr)
+
+
+def _on_copy(agent: Stepping, subject: Subject, start: Callable[[Any], Any]) -> Any:
     check_governable(subject)
-    roster = roster_of(now())
-    agent = blocking(_enter(now(), subject, roster.passport_of(subject), given))
-    copier = Copier(roster)
+    roster = roster_of(agent)
+    # Starting a crew or an agent that has a passport of its own is a handoff to it, however it is started.
+    if (passport := roster.passport_of(subject)) and passport != agent.caller.agent:
+        agent = blocking(handed(agent, agent.caller.agent, Seat.of_passport(passport), ""))
     set_provider(DurableFeedback())
     set_suppress_tracing_messages(True)
     # CrewAI would download any spreadsheet that a task links to.
     with kicked_off(agent, guarded=isinstance(subject, Agent) and bool(subject.guardrail)), no_spreadsheet_urls():
-        return start(copier.crew(subject) if isinstance(subject, Crew) else copier.agent(subject))
-
-
-async def _enter(caller: Stepping, subject: Subject, passport: str | None, given: Any) -> Stepping:
-    """Starting a crew or an agent that has a passport of its own is a handoff to it, however it is started."""
-    scope = caller.within("kickoff", name_of(subject), subject.key, to_jsonable_python(given, fallback=repr))
-    if passport in (None, caller.caller.agent):
-        return scope
-    return await handed(scope, caller.caller.agent, Seat(str(passport), passport), "")
+        copier = Copier(roster, subject)
+        return start(copier.crew(subject) if isinstance(subject, Crew) else copier.lone_agent(subject))
 
 
 def _is_ours(subject: Any) -> bool:
@@ -79,7 +92,7 @@ def _kickoff(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwar
         return native(subject, *args, **kwargs)
     if is_inside_event_loop():
         if isinstance(subject, Agent):
-            return invoke(_kickoff, native, subject, *args, **kwargs)  # As in CrewAI, it is then awaited.
+            return on_thread(_kickoff, native, subject, *args, **kwargs)  # As in CrewAI, it is then awaited.
         raise Invalid("a crew was kicked off from async code without waiting", "Use `await crew.akickoff(...)`.")
     options = inspect.signature(native).bind(subject, *args, **kwargs).arguments
     if refused := next(filter(options.get, _FILE_OPTIONS), None):
@@ -90,13 +103,13 @@ def _kickoff(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwar
             "Turn it off, and start the run with `stream=True`.",
         )
     given = options.get("inputs" if isinstance(subject, Crew) else "messages")
-    return copy_context().run(_on_copy, subject, given, lambda copy: native(copy, *args, **kwargs))
+    return copy_context().run(_kick_off_in_code, subject, given, lambda copy: native(copy, *args, **kwargs))
 
 
 async def _kickoff_async(native: Callable[..., Any], subject: Subject, /, *args: Any, **kwargs: Any) -> Any:
     if not stepping_for("`kickoff`"):
         return await native(subject, *args, **kwargs)
-    return await invoke((Crew if isinstance(subject, Crew) else Agent).kickoff, subject, *args, **kwargs)
+    return await on_thread((Crew if isinstance(subject, Crew) else Agent).kickoff, subject, *args, **kwargs)
 
 
 def _checking(kind: type, methods: tuple[str, ...], check: Callable[[Any], None]) -> None:

@@ -2,13 +2,12 @@
 
 import asyncio
 import re
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from crewai import LLM, BaseLLM
-from crewai.hooks.dispatch import HookAborted, InterceptionPoint, get_hooks, get_scoped_hooks
+from crewai.hooks.dispatch import HookAborted, InterceptionPoint
 from crewai.llms.base_llm import (
     EmptyLLMResponseError,
     LLMCallBlockedError,
@@ -27,7 +26,9 @@ from crewai.utilities.i18n import I18N_DEFAULT
 from crewai.utilities.message_utils import message_content_text
 from crewai.utilities.rpm_controller import RPMController
 from pydantic import BaseModel, PrivateAttr, ValidationError
+from pydantic_core import to_jsonable_python
 
+from pinfold.adapters.crewai import hooks
 from pinfold.adapters.crewai.cloning import bare_copy
 from pinfold.adapters.crewai.governed import GovernedAgent
 from pinfold.adapters.crewai.narration import Narrator
@@ -35,15 +36,15 @@ from pinfold.adapters.crewai.results import dumped, parsed
 from pinfold.adapters.crewai.stand_in import StandInLLM
 from pinfold.adapters.crewai.streaming import can_stream, streamed
 from pinfold.adapters.crewai.usage import counted
-from pinfold.adapters.crewai.work import current_work, now, settle
+from pinfold.adapters.crewai.work import ASKING, current_work, is_at_work, now, settle
 from pinfold.app.model_attempts import Unfinished, current_attempt
 from pinfold.app.model_retries import Rejection
 from pinfold.app.stepping import Say
 from pinfold.app.threads import invoke
+from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid
+from pinfold.model.raised import blame
 
-ASKING = ContextVar("pinfold_crew_asking", default=False)
-"""Inside a governed call, where a model that wraps another may call that one."""
 _CHARACTERS_PER_TOKEN = 4
 # Errors that CrewAI itself has an answer to, such as summarising or calling tools by text.
 _HANDLED: dict[str, type[Exception]] = {
@@ -68,16 +69,21 @@ class _Request:
 class SteppedLLM(BaseLLM):
     _inner: BaseLLM = PrivateAttr()
     _speaker: str = PrivateAttr()
+    _first_name: str = PrivateAttr()
+    """By which the run first knew the speaker."""
     _limiter: RPMController | None = PrivateAttr()
 
     @classmethod
-    def of(cls, inner: BaseLLM, speaker: str, limiter: RPMController | None) -> "SteppedLLM":
+    def of(cls, inner: BaseLLM, speaker: str, first_name: str, limiter: RPMController | None) -> "SteppedLLM":
         inner = inner._inner if isinstance(inner, SteppedLLM) else inner
         stepped = cls(model=inner.model, provider=inner.provider, stop=list(inner.stop))
-        stepped._inner, stepped._speaker, stepped._limiter = inner, speaker, limiter
+        stepped._inner, stepped._speaker, stepped._first_name, stepped._limiter = inner, speaker, first_name, limiter
         return stepped
 
     def supports_function_calling(self) -> bool:
+        """A recorded answer is read as it was written, with native calls or as text, whatever the model now is."""
+        if is_at_work() and (first := now().noted(_mode_name(current_work().conversation.next_turn))) is not None:
+            return bool(first)
         return hasattr(self._inner, "supports_function_calling") and bool(self._inner.supports_function_calling())
 
     def supports_stop_words(self) -> bool:
@@ -105,14 +111,22 @@ class SteppedLLM(BaseLLM):
         voice = current_work().voice if _is_agents_turn(conversation, options) else None
         spoken, may_stream = bool(voice and not shape), can_stream(self._inner, options.get("tools"))
         ask = partial(self._ask, _Request(conversation, options, spoken, may_stream))
-        guarded = bool(voice and (voice.guarded or _hooks_edit_answers()))
+        guarded = bool(voice and (voice.guarded or hooks.registered(InterceptionPoint.POST_MODEL_CALL)))
         speech = voice.next_call() if voice else None
         billed = None if isinstance(self._inner, StandInLLM) else [conversation, options.get("tools")]
-        reply = settle(now().ask_model(self._speaker, ask, intent, guarded=guarded, speech=speech, asked=billed))
+        is_turn = bool(options.get("from_agent")) or _demands_an_answer(conversation)
+        step = self._name(conversation, is_turn, intent)
+        if is_turn:
+            hooks.pass_model_point(InterceptionPoint.PRE_MODEL_CALL)
+        reply = settle(now().named(step).ask_model(self._speaker, ask, guarded=guarded, speech=speech, asked=billed))
+        if is_turn:
+            _enter_turn(step, reply, bool(options.get("tools")))
         for kind, count in reply.get("usage", {}).items():
             self._token_usage[kind] = self._token_usage.get(kind, 0) + count
         if "fault" in reply:
-            raise _HANDLED[reply["fault"]](reply["text"])
+            if reply["fault"] == "too_long":
+                current_work().kickoff.too_long = step
+            raise blame(_HANDLED[reply["fault"]](reply["text"]), step)
         if "parts" in reply:
             from google.genai.types import Part  # type: ignore[import-not-found,import-untyped,unused-ignore]
 
@@ -120,6 +134,17 @@ class SteppedLLM(BaseLLM):
         if "structured" in reply:
             return parsed(shape, reply["structured"]) or reply["structured"]
         return reply["answer"]
+
+    def _name(self, messages: list[Any], is_turn: bool, format_1_intent: tuple[str, ...]) -> str:
+        """The id of a call's step."""
+        steps = now().steps
+        by_place = steps.name(now().caller.agent, "step", "model", self._first_name, *format_1_intent)
+        if now().has_step(by_place):  # Only format 1 wrote these.
+            return by_place
+        if is_turn:
+            return current_work().conversation.next_turn
+        said = [message for message in messages if message.get("role") != "system"]
+        return steps.name("model call", self._first_name, to_jsonable_python(said, fallback=repr))
 
     async def _ask(self, request: _Request, advice: list[str], say: Say | None) -> dict[str, Any]:
         messages, options = _advised(request.messages, advice), request.options
@@ -162,13 +187,25 @@ class SteppedLLM(BaseLLM):
 
 def _is_agents_turn(messages: list[Any], options: dict[str, Any]) -> bool:
     """Not a converter's, planner's, summary's or guardrail's call, nor one that the user's code makes."""
-    # After `max_iter` turns CrewAI demands an answer, and does not say for whom.
-    demanded = bool(messages) and messages[-1].get("content") == I18N_DEFAULT.errors("force_final_answer")
-    return demanded or isinstance(options.get("from_agent"), GovernedAgent)
+    return isinstance(options.get("from_agent"), GovernedAgent) or _demands_an_answer(messages)
 
 
-def _hooks_edit_answers() -> bool:
-    return bool(get_hooks(InterceptionPoint.POST_MODEL_CALL) or get_scoped_hooks(InterceptionPoint.POST_MODEL_CALL))
+def _demands_an_answer(messages: list[Any]) -> bool:
+    """After `max_iter` turns CrewAI does, and does not say for whom."""
+    return bool(messages) and messages[-1].get("content") == I18N_DEFAULT.errors("force_final_answer")
+
+
+def _enter_turn(step: str, reply: dict[str, Any], is_native: bool) -> None:
+    conversation = current_work().conversation
+    if conversation.is_opening:  # Only then does CrewAI choose how tools are called.
+        now().note(_mode_name(conversation.next_turn), is_native)
+    conversation.answer(step, reply)
+    if isinstance(reply.get("answer", reply.get("structured")), str):
+        hooks.pass_model_point(InterceptionPoint.POST_MODEL_CALL)
+
+
+def _mode_name(turn: str) -> str:
+    return fingerprint("calls tools natively", turn)
 
 
 def _advised(messages: list[Any], advice: list[str]) -> list[Any]:

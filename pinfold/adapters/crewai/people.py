@@ -7,6 +7,7 @@ from crewai.agents.parser import AgentFinish
 from crewai.core.providers.human_input import ExecutorContext, SyncHumanInputProvider
 
 from pinfold.adapters.crewai.work import current_work, now, settle
+from pinfold.model.canonical import fingerprint
 
 _FEEDBACK = {"anyOf": [{"type": "string"}, {"enum": [True, None]}]}
 
@@ -17,12 +18,15 @@ class DurableFeedback(SyncHumanInputProvider):
         while feedback := self._review(answer, context):
             if voice := current_work().voice:
                 voice.withdraw()
+            current_work().conversation.reopen("feedback", feedback)
             context.messages.append(context._format_feedback_message(feedback))
             answer = context._invoke_loop()
         return answer
 
     def _review(self, answer: AgentFinish, context: ExecutorContext) -> str:
-        """Empty if the person accepts."""
+        """Empty if the person accepts, or if the run went on from this answer before the task had `human_input`."""
+        if now().noted(_review_name()):
+            return ""
         question = {
             "ask": "Give feedback on this output, or an empty answer to accept it.",
             "task": context.task and context.task.description,
@@ -32,3 +36,12 @@ class DurableFeedback(SyncHumanInputProvider):
         if given is None or given is True:
             return ""
         return given.strip() if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+
+
+def pass_unreviewed() -> None:
+    """For a task without `human_input`, once its agent has answered."""
+    now().note(_review_name(), True)
+
+
+def _review_name() -> str:
+    return fingerprint("unreviewed", current_work().conversation.next_turn)

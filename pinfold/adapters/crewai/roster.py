@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from crewai import Agent, Crew
 from crewai.agents.agent_builder.base_agent import BaseAgent
 
+from pinfold.adapters.crewai.deploys import first_labels
 from pinfold.adapters.crewai.sources import Subject, agents_of, name_of
 from pinfold.app.acting import Acting
 from pinfold.app.stand_in import StandIn
+from pinfold.app.stepping import Stepping
 from pinfold.model.errors import Invalid
 
 
@@ -29,6 +31,22 @@ class Roster:
                     f"{name!r} is from another copy of the crew, so the one in the app would not use its passport",
                     "Give `App` and `app.member` the same object.",
                 )
+        self._keys = {known.key for known in self._known}
+        self._keys_without_passport = list(
+            dict.fromkeys(known.key for known in self._known if id(known) not in self._passports)
+        )
+
+    def label_of(self, subject: Subject, now: Stepping) -> str | None:
+        """What a run knows one of the app's crews or agents by, however a deploy rewords it.
+
+        None for one that code has built or changed, since its wording may hold data.
+        """
+        if (key := subject.key) not in self._keys:
+            return None
+        if passport := self.passport_of(subject):
+            return passport
+        keys = self._keys_without_passport
+        return first_labels(now, "crews without a passport", keys)[keys.index(key)] if key in keys else None
 
     def passport_of(self, subject: BaseAgent | Crew) -> str | None:
         """A copy that code has made, as `kickoff_for_each` does, is known by its definition."""

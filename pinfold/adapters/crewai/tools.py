@@ -17,8 +17,6 @@ from pydantic import BaseModel, PrivateAttr, ValidationError
 
 from pinfold.adapters.crewai.patching import overriding
 from pinfold.adapters.crewai.work import current_work, now, settle
-from pinfold.app.acting import acting_or_none
-from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
 from pinfold.app.tools import BoundCall, Tool, as_received, describing_arguments, name_in_schema, validated
 from pinfold.app.verbs import chosen_capability
@@ -52,17 +50,6 @@ def tool_of(source: object, caller: str = "run") -> Tool:
         return BoundCall(as_received(_named_as_in_schema(values, instance)), partial(work, values))
 
     return Tool(name, source, schema, validate, capability_of(source), restore=partial(_restored, source))
-
-
-def instance_of(source: object) -> Tool:
-    """This very instance, with its own settings, where the app has recorded another of its kind."""
-    tool = tool_of(source)
-    if (agent := acting_or_none()) and not isinstance(agent, Stepping):
-        raise Invalid(
-            f"the app has several instances of the tool {tool.name}, and an agent's body can call only the first",
-            "Share one instance, give each a name of its own, or call this one from a tool.",
-        )
-    return tool
 
 
 def capability_of(source: BaseTool) -> str | None:
@@ -100,12 +87,18 @@ class GatedTool(BaseTool):
         return self._claim_usage() or self._run(**arguments)
 
     def _run(self, *args: Any, **arguments: Any) -> Any:
+        work, text = current_work(), json.dumps(arguments, ensure_ascii=False, default=repr)
+        outcome = settle(self._call(text))
+        work.conversation.tell("tool", self._tool.name, text, outcome.status, outcome.value)
         try:
-            return settle(self._call(json.dumps(arguments, ensure_ascii=False, default=repr))).result()
-        except Denied as denied:
-            return ToolFailure(message=str(denied))
-        except ToolFailed as failure:
-            return ToolFailure(message=failure.message, reason=ToolFailureReason.EXCEPTION)
+            return outcome.result()
+        except (Denied, ToolFailed) as error:
+            if isinstance(error, Denied):
+                failure = ToolFailure(message=str(error))
+            else:
+                failure = ToolFailure(message=error.message, reason=ToolFailureReason.EXCEPTION)
+            work.kickoff.failed_calls.append((failure, error))
+            return failure
 
     def to_structured_tool(self) -> CrewStructuredTool:
         structured = super().to_structured_tool()

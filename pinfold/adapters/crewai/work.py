@@ -1,19 +1,27 @@
 """One task in progress, and the way from CrewAI's threads to the run's steps."""
 
+import asyncio
+import threading
 from collections import defaultdict
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar, cast
 
-from pinfold.app.acting import acting, holding
+from crewai.tools.tool_failure import ToolExecutionFailedError, ToolFailure
+
+from pinfold.app.acting import acting, acting_or_none, holding
 from pinfold.app.stepping import Stepping
-from pinfold.app.threads import blocking
+from pinfold.app.threads import blocking, invoke
 from pinfold.model.calls import Outcome
+from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import RunFailed
+from pinfold.model.raised import blame
 
 T = TypeVar("T")
+ASKING = ContextVar("pinfold_crew_asking", default=False)
+"""Inside a governed call, where a model that wraps another may call that one."""
 
 
 class Abandoned(BaseException):
@@ -28,6 +36,12 @@ class Seat:
     name: str
     passport: str | None
     """None for an agent that has none of its own."""
+    first_name: str
+    """By which the run first knew it. A deploy may have reworded its role since."""
+
+    @classmethod
+    def of_passport(cls, passport: str) -> "Seat":
+        return cls(passport, passport, passport)
 
 
 @dataclass(eq=False)
@@ -41,6 +55,10 @@ class Kickoff:
     failure: Exception | None = None
     heard: bool = True
     """False for one that another crew's callback or guardrail has started."""
+    failed_calls: list[tuple[ToolFailure, Exception]] = field(default_factory=list)
+    """As CrewAI was told of each, and its own error."""
+    too_long: str | None = None
+    """The latest step whose model found the conversation too long."""
 
     def abandon(self, error: Exception) -> NoReturn:
         """Tasks on other threads stop at their next step."""
@@ -66,6 +84,38 @@ class Calls:
             return self._earlier[call].pop(0)
         except LookupError:
             return None
+
+
+class Conversation:
+    """Names an agent's turns by all that it has said and been told, but for instructions.
+
+    CrewAI's messages would not do. It writes the role, the task's prompt and the list of tools into them, also into
+    tools' results and summaries, and a deploy may change any of those.
+    """
+
+    def __init__(self, opening: str) -> None:
+        self.last_turn: str | None = None
+        self.is_opening = True
+        """The agent's loop is about to start, or to start again."""
+        self._so_far = opening
+        self._told: list[str] = []
+
+    @property
+    def next_turn(self) -> str:
+        """The id of that model call's step. Calls that were made at once may have ended in any order."""
+        return fingerprint(self._so_far, sorted(self._told))
+
+    def tell(self, *news: Any) -> None:
+        self._told.append(fingerprint(*news))
+
+    def reopen(self, *news: Any) -> None:
+        if news:
+            self.tell(*news)
+        self.is_opening = True
+
+    def answer(self, step: str, reply: Any) -> None:
+        self.is_opening = False
+        self.last_turn, self._so_far, self._told = step, fingerprint(self.next_turn, reply), []
 
 
 @dataclass
@@ -94,31 +144,46 @@ class Work:
     speaker: str
     voice: Voice | None
     """None if the text is not for the run's client."""
+    conversation: Conversation
     calls: Calls = field(default_factory=Calls)
 
-    def begin_attempt(self) -> None:
+    def begin_attempt(self, *given: Any) -> None:
         self.calls.begin_attempt()
+        self.conversation.reopen(*given)
         if self.voice:
             self.voice.withdraw()
 
 
 _WORK: ContextVar[Work] = ContextVar("pinfold_crew_work")
+_CANCELLATIONS: ContextVar[tuple[threading.Event, ...]] = ContextVar("pinfold_crew_cancellations", default=())
 
 
 @contextmanager
 def kicked_off(agent: Stepping, guarded: bool = False) -> Iterator[None]:
     """Around all that CrewAI does for one request. An error that it was abandoned with leaves here as itself."""
     passport = agent.caller.agent
-    kickoff = Kickoff(passport, [Seat(passport, passport)], heard=_WORK.get(None) is None)
+    kickoff = Kickoff(passport, [Seat.of_passport(passport)], heard=_WORK.get(None) is None)
+    voice = Voice(guarded) if kickoff.heard else None
     try:
-        with working(Work(kickoff, passport, Voice(guarded) if kickoff.heard else None), agent):
+        with working(Work(kickoff, passport, voice, Conversation(agent.steps.name("conversation"))), agent):
             yield
     except Abandoned as abandoned:
-        raise abandoned.error from None
+        _raise_as_it_was(abandoned.error)
+    except ToolExecutionFailedError as stop:  # By `tool_failure_policy`. The call's own error names its step.
+        raise stop from next((error for told, error in kickoff.failed_calls if told is stop.record.failure), None)
     except SystemExit as exit:  # CrewAI's answer to a full context window, which would stop the worker.
-        raise RunFailed(str(exit)) from None
+        raise blame(RunFailed(str(exit)), kickoff.too_long) from exit
     finally:
         kickoff.failure = kickoff.failure or RunFailed("the crew has ended")
+
+
+def _raise_as_it_was(error: Exception) -> NoReturn:
+    """Its chain says which step failed, and whether a call may have taken effect."""
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context
 
 
 @contextmanager
@@ -131,6 +196,17 @@ def current_work() -> Work:
     return _WORK.get()
 
 
+def is_at_work() -> bool:
+    return _WORK.get(None) is not None and isinstance(acting_or_none(), Stepping)
+
+
+@contextmanager
+def conversing(opening: str) -> Iterator[Conversation]:
+    """For an agent that CrewAI makes itself, in the middle of another's work."""
+    with holding(_WORK, work := replace(current_work(), conversation=Conversation(opening))):
+        yield work.conversation
+
+
 def now() -> Stepping:
     return cast(Stepping, acting())
 
@@ -138,6 +214,9 @@ def now() -> Stepping:
 def settle(step: Coroutine[Any, Any, T]) -> T:
     """Waits for a step. If it fails, so does the crew."""
     kickoff = current_work().kickoff
+    if any(each.is_set() for each in _CANCELLATIONS.get()):
+        step.close()
+        raise asyncio.CancelledError
     if kickoff.failure:
         step.close()
         kickoff.abandon(kickoff.failure)
@@ -147,6 +226,28 @@ def settle(step: Coroutine[Any, Any, T]) -> T:
         kickoff.abandon(error)
 
 
-async def handed(giver: Stepping, source: str, target: Seat, arguments: str) -> Stepping:
-    """Raises `Denied`. An agent without a passport goes on under the giver's."""
-    return await giver.hand_off(source, target.name, target.passport or giver.caller.agent, arguments, "crewai_handoff")
+def keep_context(*point: str) -> None:
+    """After one of the user's functions that runs again when the run resumes."""
+    if now().caller.context is not None and not current_work().kickoff.failure:
+        settle(now().keep_context(*point))
+
+
+async def on_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Awaits a crew. A thread cannot be cancelled, so one that is no longer awaited stops at its next step."""
+    with holding(_CANCELLATIONS, (*_CANCELLATIONS.get(), cancelled := threading.Event())):
+        try:
+            return await invoke(function, *args, **kwargs)
+        except asyncio.CancelledError:
+            cancelled.set()
+            raise
+
+
+async def handed(giver: Stepping, source: str, target: Seat, arguments: str, about: str = "") -> Stepping:
+    """Raises `Denied`. An agent without a passport goes on under the giver's.
+
+    A handoff is an effect, so it keeps the words that it was first made with. `about` tells it from the giver's others.
+    """
+    passport = target.passport or giver.caller.agent
+    point = giver.steps.name("handoff", giver.caller.agent, passport, about)
+    source, name, arguments = giver.note(point, [source, target.name, arguments])
+    return await giver.hand_off(source, name, passport, arguments, "crewai_handoff")
