@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NoReturn, Self, cast
 
-from pinfold.app.acting import Steps, ToolUse, holding
+from pinfold.app.acting import Acting, Steps, ToolUse, holding
 from pinfold.app.catalog import safety_of
 from pinfold.app.model_attempts import Briefing
 from pinfold.app.stepping import Say, Stepping
@@ -371,6 +371,11 @@ async def _settled(request: Awaitable[Verdict]) -> Any:
     """Raises `ApprovalPending`. The receipts are left out, since the gate has them."""
     verdict = await request
     return (verdict if verdict.denial else verdict.or_raise()).model_dump(mode="json", exclude={"receipts"})
+
+
+def direct_of(now: Acting) -> Direct:
+    """For requests that are part of the step under way, and no steps of their own."""
+    return replace(now._direct, chosen=now.chosen) if isinstance(now, InRun) else cast(Direct, now)
 
 
 def _verdict(value: Any, step: Step) -> Verdict:

@@ -13,7 +13,7 @@ from pinfold.adapters.openai_agents.stores import OwnStores, factory_of
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import Content
 from pinfold.store import sessions
-from pinfold.swarm.in_run import InRun
+from pinfold.swarm.in_run import InRun, direct_of
 from pinfold.swarm.patience import patiently
 
 
@@ -52,7 +52,7 @@ async def session_of(now: InRun, own: OwnStores, input: str | list[Any]) -> Asyn
 
     async def add(turn: list[Any], compaction: Any) -> None:
         if is_own:
-            await own.add(now.direct.with_caller(stream=False), run, turn, compaction)
+            await own.add(direct_of(now).with_caller(stream=False), run, turn, compaction)
         else:
             write = partial(sessions.keep_turn, run_id=run, items=Content.of(turn, "the session's turn"))
             await patiently(partial(database.write, write))

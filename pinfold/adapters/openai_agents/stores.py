@@ -27,7 +27,7 @@ from pinfold.model.errors import Invalid, PinfoldError, RunFailed, error_text
 from pinfold.model.times import format_duration
 from pinfold.store import sessions
 from pinfold.swarm.direct import Direct
-from pinfold.swarm.in_run import InRun
+from pinfold.swarm.in_run import InRun, direct_of
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
 
@@ -55,7 +55,7 @@ class OwnStores:
 
         It is read once in a run, since a replay or a retry must not meet the run's own turn, or another writer's.
         """
-        direct = now.direct.with_caller(stream=False)
+        direct = direct_of(now).with_caller(stream=False)
 
         async def history(store: Session) -> Any:
             return (await prepare_input_with_session([], store, None, wrapper=_wrapper(direct)))[0]
