@@ -23,7 +23,7 @@ from pinfold.model.events import Happening
 from pinfold.model.prompting import request_content
 from pinfold.model.raised import Raised, blame, place, steps_of
 from pinfold.model.runs import InputRequest
-from pinfold.model.steps import Entry, ShownAs, deadline_name, note_id
+from pinfold.model.steps import Entry, Event, ShownAs, deadline_name, note_id
 from pinfold.model.times import format_duration
 from pinfold.model.verdict import Verdict
 from pinfold.store import approvals, streams, tables
@@ -110,6 +110,11 @@ class InRun(Stepping):
         yield replace(self, visits=(*self.visits, visit))
         if recorded := visit.debt.first():
             self.halt(diverged(self.live.core, recorded, len(visit.debt.owed)))
+
+    def effects_to_keep(self, step: str) -> list[Event]:
+        """Those of a failed step that its next try owes. A call that plainly failed may be made anew."""
+        effects = self.live.replay.effects_of(step)
+        return [each for each in effects if not _has_failed(self.live.journal.peek(each.step))]
 
     def halt(self, error: Exception) -> NoReturn:
         self.live.end(error)
@@ -319,11 +324,10 @@ class InRun(Stepping):
         return entry, error
 
     def _tell_visits(self, step: Step, entry: Entry | None) -> None:
-        # A call that plainly failed is made anew by the next try.
-        has_failed = step.shown_as == "call_tool" and entry and entry.value and entry.value["status"] == "failed"
-        for visit in () if has_failed else self.visits:
-            if step.is_effect or entry:
-                visit.made.update((effect.step, effect) for effect in self.live.replay.effects_of(step.id))
+        if self.visits and (step.is_effect or entry) and not (step.is_effect and _has_failed(entry)):
+            effects = self.effects_to_keep(step.id) if entry and entry.raised else self.live.replay.effects_of(step.id)
+            for visit in self.visits:
+                visit.made.update((effect.step, effect) for effect in effects)
 
     async def _at_gate(self, request: Callable[[Direct], Awaitable[Any]]) -> Any:
         """Makes the step's request, again after each approval. An effect goes on record with the gate's verdict."""
@@ -365,6 +369,10 @@ class InRun(Stepping):
         own = (self.live.now() + span).isoformat()
         first = self.note(deadline_name(cast(Step, self.inside).id), own)
         return datetime.fromisoformat(first), first == own
+
+
+def _has_failed(effect: Entry | None) -> bool:
+    return bool(effect and effect.value and effect.value.get("status") == "failed")
 
 
 async def _settled(request: Awaitable[Verdict]) -> Any:

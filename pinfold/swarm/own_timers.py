@@ -40,11 +40,13 @@ class OwnTimers:
         # By id, since timers for the same moment are equal. The loop keeps a cancelled one for a while.
         self._timers: dict[int, tuple[asyncio.TimerHandle, _Timer]] = {}
         self._threads: WeakSet[asyncio.Future[Any]] = WeakSet()
+        self._has_threads = False
         self._fired: Counter[float] = Counter()
         self._prune_at = 64
 
-    def watched(self) -> AbstractContextManager[None]:
-        """Around the agent's own code."""
+    def watched(self, with_threads: bool = True) -> AbstractContextManager[None]:
+        """Around the agent's own code. A framework whose threads block on their waits must leave those out."""
+        self._has_threads |= with_threads
         if (loop := self._loop) not in _watched and isinstance(loop, asyncio.BaseEventLoop):
             _watched.add(loop)
             wrappers = {"call_at": _call_at, "run_in_executor": _run_in_executor}
@@ -104,6 +106,6 @@ def _call_at(native: Any, when: float, callback: Any, *args: Any, context: Conte
 
 def _run_in_executor(native: Any, executor: Any, *args: Any) -> Any:
     future = native(executor, *args)
-    if executor is None and (own := WATCHING.get()):
+    if executor is None and (own := WATCHING.get()) and own._has_threads:
         own._threads.add(future)
     return future

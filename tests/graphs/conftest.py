@@ -4,7 +4,8 @@ import pytest
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
-from pinfold.activities import paced
+from pinfold.swarm.journal import Dropped
+from pinfold.swarm.live import LiveRun
 
 
 @pytest.fixture
@@ -30,14 +31,21 @@ def refund(paid):
 
 @pytest.fixture
 def forgetful(monkeypatch):
-    """The worker lets a run's loop go after every activity, as if another worker took each step."""
-    attended = paced._Session.attended
+    """The worker lets a run go after every step, as if another worker took the next."""
+    running, attend = LiveRun.running, LiveRun.attend
 
     @contextmanager
-    def once(session):
-        with attended(session):
+    def running_its_last(live, step):
+        with running(live, step):
             yield
-        if not session._activities:
-            session._close()
+        if step.what:
+            live.leave()
 
-    monkeypatch.setattr(paced._Session, "attended", once)
+    async def attend_and_let_go(live, *args):
+        news = await attend(live, *args)
+        if live._is_leaving:
+            live.end(Dropped())
+        return news
+
+    monkeypatch.setattr(LiveRun, "running", running_its_last)
+    monkeypatch.setattr(LiveRun, "attend", attend_and_let_go)

@@ -65,7 +65,7 @@ class Action:
 
     async def acall(self, tool: Tool, state: Any, on_thread: bool = False) -> Any:
         call = Call(tool, lambda _: self._prepare(state, on_thread), ensure_config())
-        if (update := await call.make(in_graph(), None, self.name)) == CONFIRMED:
+        if (update := await call.make(in_graph(), _fields(state), self.name)) == CONFIRMED:
             # Without its update, an edge might well lead to the action again.
             raise ToolFailed(
                 f"the action {self.name} took effect, and what it returned is not on record",

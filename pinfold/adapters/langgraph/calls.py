@@ -12,12 +12,12 @@ from langchain_core.tools import BaseTool
 from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS
 from langgraph.errors import ParentCommand
 
-from pinfold.adapters.langgraph.carrying import ABOUT
-from pinfold.adapters.langgraph.context import renewed
+from pinfold.adapters.langgraph.context import with_present_fields
 from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.pauses import raise_if_asking
-from pinfold.adapters.langgraph.places import PLACE, Place, failures, named
-from pinfold.adapters.langgraph.tool_nodes import call_ids, calls_at, twin_among_tasks
+from pinfold.adapters.langgraph.places import PLACE, Place, named, renewals
+from pinfold.adapters.langgraph.steps import ABOUT
+from pinfold.adapters.langgraph.tool_nodes import call_ids, calls_at, tool_node_at, twin_among_tasks
 from pinfold.adapters.langgraph.values import digest, read
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping
@@ -70,7 +70,7 @@ class Call:
         """Raises `Denied`, or what the tool raised. The call is named by its `position`, or else by `given`."""
         intent = digest(given) if position is None else position
         name = now.steps.name(now.caller.agent, "tool", self._tool.name, intent)
-        scope = named(now, name, failures()[name])
+        scope = named(now, name, renewals(name))
         # The tool validates the live arguments, which may hold objects. This text only tells which call it is.
         kind = "tool" if isinstance(self._tool.source, BaseTool) else "action"
         about: dict[str, Any] = {"id": call_id, "kind": kind, "intent": intent}
@@ -81,12 +81,14 @@ class Call:
             asker = fingerprint(asker, earlier) if earlier else asker  # An answer is for one call.
             about |= _among_twins(place, self._tool.name, call_id, given, earlier)
         text = json.dumps({ABOUT: about})
+        if place and position is not None:
+            place.given[text] = digest(given)
 
         async def attempt(config: RunnableConfig) -> Any:
             tool = replace(self._tool, validate=partial(self._bind, config))
             outcome = await scope.call(tool, text, intent=name, needs_approval=is_flagged)
             if outcome.status == "failed":
-                raise outcome.raised_as(await self._failure(scope, name, fingerprint(text), outcome))
+                raise outcome.raised_as(await self._failure(scope, name, call_id, fingerprint(text), outcome))
             return outcome.result()
 
         if place and place.pauses:
@@ -97,9 +99,7 @@ class Call:
                 place.calls_under_way.remove(name)
             raise_if_asking(ending, asker)
         else:
-            ending = await answered(scope, lambda answers: attempt(with_answers(self._config, answers)), [])
-        if place:
-            place.calls_ended[name] = now.caller.context
+            ending = await answered(scope, lambda answers: attempt(with_answers(self._config, answers)))
         if kind_of(ending) == COMMAND:
             raise ParentCommand(replace(read(ending["value"]), graph=self._config[CONF][CONFIG_KEY_CHECKPOINT_NS]))
         return read(ending)
@@ -109,7 +109,7 @@ class Call:
         return prepared.bound(partial(self._run, prepared, config, self._place))
 
     async def _run(self, prepared: Prepared, config: RunnableConfig, place: Place | None) -> Any:
-        config = renewed(config)
+        config = with_present_fields(config)
         with holding(PLACE, place), holding(var_child_runnable_config, config):
             try:
                 return await ending_of(prepared.run(config), in_thread=bool(place and place.pauses))
@@ -117,7 +117,7 @@ class Call:
                 self._error = error
                 raise
 
-    async def _failure(self, scope: Stepping, name: str, key: str, outcome: Outcome) -> Exception:
+    async def _failure(self, scope: Stepping, name: str, call_id: str | None, key: str, outcome: Outcome) -> Exception:
         """The gate keeps only an error's text, and handlers go by its class."""
         seen = self._error and Raised.of(self._error).model_dump(mode="json")
         if deeds := self._place and self._place.deeds:
@@ -126,7 +126,8 @@ class Call:
             seen = seen or deeds.error_of(self._tool.name, key)
         if not (first := await scope.remember(scope.steps.name("error", outcome.value), seen)):
             return NoResult(outcome.value)
-        failures()[name] += 1
+        if place := self._place:
+            place.tries.fail(name, call_id if tool_node_at(place) else None)
         return self._error or Raised(**first).error()
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.base.id import UUID
 
-from pinfold.adapters.langgraph.places import VISIT, in_graph
+from pinfold.adapters.langgraph.places import INVOCATION, in_graph
 
 # A UUID counts tenths of a microsecond from the year 1582.
 _TICKS_BEFORE_1970 = 0x01B21DD213814000
@@ -29,11 +29,11 @@ def moment_after(checkpoint: str | None = None) -> int:
 
 def stamped(native: Callable[..., Checkpoint], *args: Any, **kwargs: Any) -> Checkpoint:
     """Takes the place of the functions with which a graph's loop makes checkpoints."""
-    checkpoint, visit = native(*args, **kwargs), VISIT.get()
-    if visit and visit.clock is not None and not kwargs.get("id"):
-        visit.clock += 1
-        ticks = visit.clock * 10 + _TICKS_BEFORE_1970
+    checkpoint, invocation = native(*args, **kwargs), INVOCATION.get()
+    if invocation and invocation.clock is not None and not kwargs.get("id"):
+        invocation.clock += 1
+        ticks = invocation.clock * 10 + _TICKS_BEFORE_1970
         distinct = int(in_graph().steps.name("checkpoint id")[:16], 16)
         checkpoint["id"] = str(UUID(int=(ticks >> 12) << 80 | (ticks & 0xFFF) << 64 | distinct, version=6))
-        checkpoint["ts"] = datetime.fromtimestamp(visit.clock / 1e6, UTC).isoformat()
+        checkpoint["ts"] = datetime.fromtimestamp(invocation.clock / 1e6, UTC).isoformat()
     return checkpoint

@@ -1,36 +1,39 @@
 """What the nodes of a thread's unfinished step did in earlier turns.
 
 A node that was interrupted, or cut off by a failure, runs again from its top in a later run. That run's journal and
-requests are new, so only these records keep it from paying twice.
+requests are new, so these records answer its calls, and tell the resuming rule which effects the node owes.
 """
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from pydantic import Field
 
+from pinfold.adapters.langgraph.deploys import Matches
 from pinfold.adapters.langgraph.endings import BAD_ANSWER, INTERRUPT, kind_of
 from pinfold.app.stepping import Stepping
 from pinfold.model.base import Frozen
 from pinfold.model.calls import CallState, Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid
+from pinfold.model.raised import Raised
 from pinfold.model.steps import Entry
 from pinfold.model.verdict import DenyReason, deny
 from pinfold.store import tables
 from pinfold.store.transaction import Transaction
-from pinfold.swarm.core import Core
+from pinfold.swarm.in_run import InRun
 from pinfold.swarm.journal import Journal
 from pinfold.swarm.patience import patiently
+from pinfold.swarm.resuming import Visit
 
 _ID_LENGTH = 64
 
 
 class Record(Frozen):
-    kind: Literal["call", "send", "error", "pause"]
+    kind: Literal["call", "send", "error", "pause", "value"]
     task: str
     """The same in every turn, also after `update_state`, which gives the task a new id."""
     run: str = ""
@@ -44,7 +47,29 @@ class Record(Frozen):
     """The gate's id for a call that it allowed."""
     outcome: Outcome | None = None
     is_unknown: bool = False
+    within: str | None = None
+    """The `id` of the call whose tool made it, or "" for the task's own. A record of format 1 does not say."""
+    after: tuple[str, ...] = ()
+    """The `id` of each failure from which the task went on to it."""
+    via: dict[str, str] = Field(default_factory=dict)
+    """For each task around its own: the graph or `@task` of that one in which it was made."""
     details: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return fingerprint(self.kind, self.task, self.within, self.what, self.key, self.occurrence)
+
+    @property
+    def is_effect(self) -> bool:
+        """Whether a task that runs again must come to it."""
+        return self.took_effect and bool(self.details.get("is_effect", not self.details.get("repeatable")))
+
+    def stands_for(self, new: "Record") -> bool:
+        return (
+            (self.kind, self.what, self.key, self.occurrence) == (new.kind, new.what, new.key, new.occurrence)
+            and self.within in (None, new.within)
+            and self.details.get("given") in (None, new.details.get("given"))
+        )
 
     @property
     def took_effect(self) -> bool:
@@ -54,17 +79,16 @@ class Record(Frozen):
 class Deeds:
     """The records of one turn. Each is filed under its origin: the checkpoint from which the thread's step began."""
 
-    def __init__(self, core: Core, run: str, thread: str) -> None:
+    def __init__(self, now: InRun) -> None:
         self.origin: str | None = None
         self.earlier: list[Record] = []
         """Of the origin at which this turn began, oldest first."""
         self.untold: list[Record] = []
         """The effects of a step that new input has dropped, if the graph has no messages in which to hear of them."""
-        self._core = core
-        self._run = run
-        self._thread = thread
+        self._now, self._core = now, now.live.core
+        self._run, self._thread = str(now.caller.run), str(now.caller.session)
 
-    async def load(self, now: Stepping, origin: str) -> None:
+    async def load(self, origin: str) -> None:
         found: list[Record] = []
         for mark in await self._index(origin).marked((origin,)):
             run, id = mark[:-_ID_LENGTH], mark[-_ID_LENGTH:]
@@ -74,11 +98,13 @@ class Deeds:
             found.sort(key=lambda record: record.time)
             settled = await patiently(lambda: self._core.database.read(lambda tx: _settled(tx, found)))
             # The operator may resolve a call in mid-turn.
-            first = await now.remember("earlier deeds", [record.model_dump(mode="json") for record in settled])
+            first = await self._now.remember("earlier deeds", [record.model_dump(mode="json") for record in settled])
             self.origin, self.earlier = origin, [Record(**record) for record in first]
 
     async def keep(self, origin: str, record: Record, name: str | None) -> None:
         """Durable on return. Of a run's records of one thing under one name, the first stands."""
+        if self._now.live.journal.is_dry:
+            return
         id = fingerprint("deed", origin, record.kind, record.task, record.what, record.key, name)
         value = record.model_copy(update={"run": self._run, "time": time.time()}).model_dump(mode="json")
         own, index = Journal(self._core, self._run), self._index(origin)
@@ -88,7 +114,7 @@ class Deeds:
         """Each stands for one call or send of this turn: the first to come, also after a restart."""
         for record in filter(is_same, self.untold):
             name = fingerprint("untold", record.call, record.task, record.key, record.occurrence)
-            if await Journal(self._core, self._run).remember(name, step) == step:
+            if await self._now.remember(name, step) == step:
                 return record
         return None
 
@@ -117,55 +143,108 @@ def _settled(tx: Transaction, records: list[Record]) -> list[Record]:
     return settled
 
 
-class TaskDeeds:
-    """One task's share of them."""
+class EarlierTurns(Visit):
+    """The effects that a task made in earlier turns."""
 
-    def __init__(self, deeds: Deeds, origin: str, task: str, pauses_as: str, has_call_ids: bool) -> None:
-        """A tool node's calls have ids. Each stands for itself, whichever of the node's tasks makes it."""
-        self.task = pauses_as
+
+class TaskDeeds:
+    """One task's share of the records."""
+
+    def __init__(
+        self, deeds: Deeds, origin: str, calls_as: str, task: str, call_ids: list[str | None] | None, via: dict[str, str]
+    ) -> None:
+        """A tool node has `call_ids`. Each call stands for itself, whichever of the node's tasks makes it."""
+        self.task, self.via = task, via
+        self.visit = EarlierTurns()
         self._deeds = deeds
         self._origin = origin
-        self._calls_as = task
-        self._has_call_ids = has_call_ids
+        self._calls_as = calls_as
+        self._call_ids = call_ids
         earlier = deeds.earlier if origin == deeds.origin else []
-        self._earlier = [record for record in earlier if record.task == task and record.kind != "pause"]
-        self.pauses = [record for record in earlier if record.task == pauses_as and record.kind == "pause"]
-        self._met: Counter[tuple[str, str]] = Counter()
-        self._occurrences: dict[str, int] = {}
-        """By step, since a call that waited for an approval comes by again."""
+        self._earlier = [record for record in earlier if record.task == calls_as and record.kind != "pause"]
+        self._inner: defaultdict[str, list[Record]] = defaultdict(list)
+        for record in (each for each in earlier if task in each.via and each.is_effect):
+            self._inner[record.via[task]].append(record)
+        self.pauses = [record for record in earlier if record.task == task and record.kind == "pause"]
         self._earlier_answers = {key: each for pause in self.pauses for key, each in pause.details["answers"].items()}
-        self.answers: dict[str, Any] = {}
-        """Those of its models in this try."""
+        self.begin_try()
 
     def begin_try(self) -> None:
-        self._met.clear()
-        self._occurrences.clear()
-        self.answers = {}
+        self.answers: dict[str, Any] = {}
+        """What this try got from its models, and the errors of its `once`."""
+        self._met: Counter[tuple[str, ...]] = Counter()
+        self._reached: set[str] = set()
+        self._failed: dict[str, Record] = {}
+        self._matches: defaultdict[str, Matches] = defaultdict(Matches)
 
-    def meet(self, kind: Literal["call", "send"], what: str, key: str, step: str, repeatable: bool) -> Record:
-        """The earlier record that stands for this call, or else a new one, which has no outcome."""
-        self._met[what, key] += step not in self._occurrences
-        occurrence = self._occurrences.setdefault(step, self._met[what, key])
-        new = Record(kind=kind, task=self._calls_as, what=what, key=key, occurrence=occurrence)
-        alike = [each for each in self._earlier if (each.kind, each.what) == (kind, what) and each.outcome]
-        same = [each for each in alike if (each.key, each.occurrence) == (key, new.occurrence)]
+    def owe(self, now: Stepping) -> None:
+        """A graph or `@task` that LangGraph resumes may skip its finished part, so coming to it settles its effects."""
+        own = (each for each in self._earlier if each.is_effect and each.within == "" and self._is_own(each))
+        for record in sorted([*own, *(each for some in self._inner.values() for each in some)], key=lambda it: it.time):
+            made = record.call or (record.outcome.value["id"] if record.outcome else None)
+            self.visit.owe(record.id, f"{now.caller.agent} {record.details.get('verb', 'calls')} {record.what}", made)
+
+    def come_to(self, inner: str) -> None:
+        for record in self._inner.get(inner, ()):
+            self.visit.reach(record.id)
+
+    def come_to_graph(self, name: str) -> str:
+        """Returns what it is known as."""
+        self.come_to(known_as := f"graph {self._count('graph', name)} {name}")
+        return known_as
+
+    def meet(
+        self, kind: Literal["call", "send"], what: str, key: str, within: str, details: dict[str, Any]
+    ) -> tuple[Record, Outcome | None]:
+        """A record for this call or send, and the outcome from an earlier turn that stands for it, if any.
+
+        Raises `Invalid` for a new effect that comes too soon, where the run cannot hold it: inside a tool.
+        """
+        after = [id for id, failed in self._failed.items() if self._may_follow(failed, key) and failed.within == within]
+        place = {"task": self._calls_as, "within": within, "occurrence": self._count(within, what, key), "via": self.via}
+        new = Record(kind=kind, what=what, key=key, after=after, details={**details, "by": self.task}, **place)
+        same = [each for each in self._earlier if each.outcome and each.stands_for(new)]
         if done := next((each for each in same if each.took_effect), None):
-            return done
-        awaited = not repeatable and any(
-            each.took_effect and each.occurrence > self._met[what, each.key]
-            for each in alike
-            if each.key == key or not self._has_call_ids
-        )
-        # A call that failed is made anew, unless the node went on from that failure, to a question or another call.
-        if same and (awaited or any(pause.run == same[-1].run for pause in self.pauses)):
-            return same[-1]
-        if awaited:
+            self._reached.add(done.id)
+            self.visit.reach(done.id)
+            return new, done.outcome
+        ahead = [each for each in self._earlier if each.is_effect and each.id not in self._reached]
+        unplaced = [each for each in ahead if each.within is None and each.what == what and self._may_follow(each, key)]
+        # A call that failed is made anew, unless the node went on from that failure, to a question or an effect.
+        if same:
+            has_asked = any(pause.run == same[-1].run for pause in self.pauses)
+            went_on = has_asked or unplaced or any(new.id in each.after for each in ahead)
+            return new, same[-1].outcome if went_on else None
+        skipped = [*unplaced, *(each for each in ahead if within and each.within == within)]
+        if skipped and details.get("is_effect", True):
             raise Invalid(
-                f"a node that was resumed {'calls' if kind == 'call' else 'sends to'} {what}, "
-                "and not with what it gave in an earlier turn",
-                "Make such values (an id, the time) in an earlier node, or declare the tool idempotent.",
+                f"code that was resumed {details.get('verb', 'calls')} {what}, before it has come again to what it "
+                f"gave {skipped[0].what} in an earlier turn",
+                "Put a clock, an id or a lookup in `pinfold.once`.",
             )
-        return new
+        return new, None
+
+    def end(self, record: Record, took_effect: bool) -> None:
+        if not took_effect:
+            self._failed[record.id] = record
+        elif record.details.get("is_effect", True):
+            for id in record.after:
+                self._failed.pop(id, None)
+
+    async def once(self, intent: str, take: Callable[[], Awaitable[Any]]) -> Any:
+        """The value that `pinfold.once` gave here in an earlier turn. Its error stands if the node then asked."""
+        key = fingerprint(self.task, intent, self._count("once", intent))
+        if found := next((each for each in self._earlier if (each.kind, each.key) == ("value", key)), None):
+            return found.details["value"]
+        if raised := self._earlier_answers.get(key):
+            raise Raised(**raised).error()
+        try:
+            value = await take()
+        except Exception as error:
+            self.answers[key] = Raised.of(error).model_dump(mode="json")
+            raise
+        await self.keep(Record(kind="value", task=self._calls_as, key=key, details={"value": value}))
+        return value
 
     def has_untold(self, what: str) -> bool:
         return any(each.what == what for each in self._deeds.untold)
@@ -182,11 +261,15 @@ class TaskDeeds:
         await self.keep(new, step, call=found.call, outcome=found.outcome)
         return found.outcome
 
-    def answer_to(self, question: str) -> tuple[str, Any]:
+    def answer_to(self, conversation: str, question: str) -> tuple[str, Any]:
         """The key for this call of a model, and the answer that it got in an earlier turn, if any."""
-        self._met["", question] += 1
-        key = fingerprint(question, self._met["", question])
+        own = fingerprint(question, self._count("model", question))
+        key = self._matches[conversation].match(own, self._earlier_answers.get(conversation, []))
         return key, self._earlier_answers.get(key)
+
+    def note_answer(self, conversation: str, key: str, answer: Any) -> None:
+        self.answers[key] = answer
+        self.answers.setdefault(conversation, []).append(key)
 
     def error_of(self, tool: str, key: str) -> Any:
         same = (each for each in reversed(self._earlier) if (each.kind, each.what, each.key) == ("error", tool, key))
@@ -201,3 +284,17 @@ class TaskDeeds:
 
     async def keep(self, record: Record, name: str | None = None, **changes: Any) -> None:
         await self._deeds.keep(self._origin, record.model_copy(update=changes), name)
+
+    def _count(self, *what: str) -> int:
+        self._met[what] += 1
+        return self._met[what]
+
+    def _is_own(self, record: Record) -> bool:
+        """A tool node's other tasks may have finished, and then do not run again."""
+        if self._call_ids is not None and record.details.get("id"):
+            return record.details["id"] in self._call_ids
+        return bool(record.details["by"] == self.task)
+
+    def _may_follow(self, record: Record, key: str) -> bool:
+        """A tool node's calls run at once, so one follows another only where middleware tries the same call again."""
+        return self._call_ids is None or record.key == key

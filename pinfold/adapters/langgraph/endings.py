@@ -49,22 +49,15 @@ def kind_of(ending: Any) -> str | None:
     return ending.get(TAG) if isinstance(ending, dict) else None
 
 
-async def answered(now: Stepping, attempt: Callable[[list[Any]], Awaitable[Any]], interrupts: list[Any]) -> Any:
-    """Makes the attempt with one more answer each time, until it asks nothing new, and gives that ending.
-
-    A wait unwinds the step that it is in. `interrupts` outlives that, and saves making the earlier attempts again.
-    """
+async def answered(now: Stepping, attempt: Callable[[list[Any]], Awaitable[Any]]) -> Any:
+    """Makes the attempt with one more answer each time, until it asks nothing new, and gives that ending."""
     questions: list[Any] = []
     answers: list[Any] = []
-    for turn in itertools.count():
-        if turn == len(interrupts):
-            if kind_of(ending := await attempt(answers)) not in (INTERRUPT, BAD_ANSWER):
-                break
-            interrupts.append(ending)
-        if kind_of(interrupts[turn]) == BAD_ANSWER:
+    while kind_of(ending := await attempt(answers)) in (INTERRUPT, BAD_ANSWER):
+        if kind_of(ending) == BAD_ANSWER:
             answers.pop()
         else:
-            questions.append(interrupts[turn])
+            questions.append(ending)
         answers.append(await now.ask_person(questions[-1]["value"], questions[-1].get("schema")))
     return ending
 

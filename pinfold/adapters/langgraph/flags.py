@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from pinfold.adapters.langgraph.places import PLACE, Place
+from pinfold.adapters.langgraph.places import PLACE, Place, first_value
 from pinfold.app.stepping import Stepping
 
 MODULE = "langchain.agents.middleware.human_in_the_loop"
@@ -32,10 +32,10 @@ def resolve_per_call(native: Callable[..., Any], middleware: Any, request: ToolC
 
 
 async def needs_approval(now: Stepping, place: Place | None, call_id: str | None) -> bool:
-    """A tool node runs again on a replay, and a `when` that then says no must not let the call pass."""
+    """A tool node that waits may run again, and a `when` that then says no must not let the call pass."""
     if place is None or call_id not in place.flags:
         return False
-    return bool(await now.remember(now.steps.name("flag", call_id), place.flags[call_id]))
+    return bool(await first_value(now, now.steps.name("flag", call_id), place.flags[call_id]))
 
 
 def _flag(middleware: Any, request: ToolCallRequest) -> bool:
@@ -53,11 +53,11 @@ def _goes_to_gate(middleware: Any, tool: str) -> bool:
     place, review = PLACE.get(), middleware.interrupt_on.get(tool)
     if place is None or place.pauses or review is None or "approve" not in review["allowed_decisions"]:
         return False
-    node = getattr(place.visit.graph.nodes.get("tools"), "bound", None)
+    node = getattr(place.invocation.graph.nodes.get("tools"), "bound", None)
     wrappers = (middleware.wrap_tool_call, middleware.awrap_tool_call)
     return (
         isinstance(node, ToolNode)
         and tool in node.tools_by_name
         and all(wrapper.__module__ == MODULE for wrapper in wrappers)
-        and f"{middleware.name}.after_model" in place.visit.graph.nodes
+        and f"{middleware.name}.after_model" in place.invocation.graph.nodes
     )

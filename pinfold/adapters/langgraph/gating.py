@@ -100,7 +100,7 @@ class _Gated:
 
 
 def _position(place: Place | None, call_id: str | None) -> str | None:
-    """A tool node runs again on a replay, and its middleware may then give other arguments. The id stays."""
+    """A tool node's call is named by its id, which is the same in every turn of a thread."""
     return call_id if place and call_ids(place).count(call_id) == 1 else None
 
 

@@ -3,7 +3,7 @@
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Send
 
-from pinfold.adapters.langgraph.places import Graph, Place, Visit
+from pinfold.adapters.langgraph.places import Graph, Place, Invocation
 from pinfold.app.stepping import Stepping
 
 HANDOFF_TAG = "langgraph_handoff"
@@ -31,32 +31,32 @@ async def enter(now: Stepping, graph: Graph, outer: Place | None) -> Stepping:
 async def follow(now: Stepping, place: Place, command: Command[str]) -> None:
     """Judges a command's jump as the handoff of the agent that gave it, which can then still hear of a denial."""
     outward = command.graph is not None
-    visit = (place.visit.outer and place.visit.outer.visit) if outward else place.visit
+    invocation = (place.invocation.outer and place.invocation.outer.invocation) if outward else place.invocation
     for target in [command.goto] if isinstance(command.goto, str | Send) else command.goto:
         node = target.node if isinstance(target, Send) else target
-        if visit and (passport := _passport_at(now, visit, node)):
+        if invocation and (passport := _passport_at(now, invocation, node)):
             if passport != now.caller.agent:
                 await now.hand_off(now.caller.agent, passport, passport, "{}", HANDOFF_TAG)
             place.handed.append((outward, node, passport))
 
 
-def take_grant(visit: Visit, node: str) -> str | None:
-    if grant := next((each for each in visit.handed if each[0] == node), None):
-        visit.handed.remove(grant)
+def take_grant(invocation: Invocation, node: str) -> str | None:
+    if grant := next((each for each in invocation.handed if each[0] == node), None):
+        invocation.handed.remove(grant)
     return grant[1] if grant else None
 
 
-def pass_on(visit: Visit, handed: list[tuple[bool, str, str]]) -> None:
+def pass_on(invocation: Invocation, handed: list[tuple[bool, str, str]]) -> None:
     """Gives a finished task's handoffs to the graph whose node is to take them."""
     for outward, node, passport in handed:
         if not outward:
-            visit.handed.append((node, passport))
-        elif visit.outer:
-            visit.outer.handed.append((False, node, passport))
+            invocation.handed.append((node, passport))
+        elif invocation.outer:
+            invocation.outer.handed.append((False, node, passport))
 
 
-def _passport_at(now: Stepping, visit: Visit, name: str) -> str | None:
-    node = visit.graph.nodes.get(name)
+def _passport_at(now: Stepping, invocation: Invocation, name: str) -> str | None:
+    node = invocation.graph.nodes.get(name)
     return (
         next(filter(None, (passport_of(now, each) for each in [node.bound, *node.subgraphs])), None) if node else None
     )

@@ -12,15 +12,15 @@ from langgraph.pregel import Pregel, _loop, _retry, _runner
 from langgraph.pregel.remote import RemoteGraph
 
 from pinfold.adapters import internals
-from pinfold.adapters.langgraph import checkpoint_ids, flags, gating, models, nodes, pauses, tasks, timeouts, visits
+from pinfold.adapters.langgraph import checkpoint_ids, flags, gating, models, nodes, pauses, tasks, timeouts, invocations
 from pinfold.adapters.langgraph.refusals import refuse
 from pinfold.app.hooking import hooked
 from pinfold.app.strays import follow_threads
 
 _Hooks = list[tuple[object, str, Callable[..., Any]]]
 _HOOKS: _Hooks = [
-    (Pregel, "stream", visits.stream),
-    (Pregel, "astream", visits.astream),
+    (Pregel, "stream", invocations.stream),
+    (Pregel, "astream", invocations.astream),
     (_runner, "run_with_retry", tasks.run_with_retry),
     (_runner, "arun_with_retry", tasks.arun_with_retry),
     (_retry, "_run_timeout_watchdog", timeouts.run_watchdog),

@@ -11,7 +11,7 @@ from langgraph.constants import START
 from langgraph.pregel._messages import ensure_message_ids
 from langgraph.types import Command
 
-from pinfold.adapters.langgraph.places import Graph
+from pinfold.adapters.langgraph.places import Graph, first_value
 from pinfold.adapters.langgraph.values import is_record
 from pinfold.app.call_ids import unused_id
 from pinfold.app.stepping import Stepping
@@ -35,7 +35,7 @@ def input_with_ids(now: Stepping, graph: Graph, input: Any) -> Any:
 async def keep_ids(now: Stepping, value: Any) -> None:
     """For message objects, which get theirs when they are made."""
     if messages := list(messages_in(value)):
-        first = await now.remember(now.steps.name("ids"), [message.id for message in messages])
+        first = await first_value(now, now.steps.name("ids"), [message.id for message in messages])
         if len(first) == len(messages):
             for message, id in zip(messages, first, strict=True):
                 message.id = id

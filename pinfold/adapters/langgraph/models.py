@@ -10,18 +10,20 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.outputs import ChatResult
 
+from pinfold.adapters.langgraph.deploys import as_recorded
 from pinfold.adapters.langgraph.message_ids import with_distinct_call_ids
-from pinfold.adapters.langgraph.places import PLACE, failures, named
+from pinfold.adapters.langgraph.places import PLACE, named, renewals
 from pinfold.adapters.langgraph.refusals import check_model
 from pinfold.adapters.langgraph.speaking import is_guarded, is_heard, is_silent, say_at_once, spoken
 from pinfold.adapters.langgraph.stand_in import stand_in_result
-from pinfold.adapters.langgraph.values import digest, read, written
+from pinfold.adapters.langgraph.values import essence, read, written
 from pinfold.app.acting import holding
 from pinfold.app.model_attempts import Unfinished, current_attempt
 from pinfold.app.stand_in import StandIn
 from pinfold.app.stepping import Say, Stepping
 from pinfold.app.strays import stepping_for
 from pinfold.app.threads import blocking, invoke
+from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid
 
 Generate = Callable[..., Awaitable[Any]]
@@ -54,7 +56,7 @@ async def _ask(
 ) -> ChatResult:
     check_model(model, options)
     place = PLACE.get()
-    speaker = place.visit.speaker if place else now.caller.agent
+    speaker = place.invocation.speaker if place else now.caller.agent
     replacement = now.catalog.adapter(now.caller.agent).model if now.catalog else None
 
     may_stream = True
@@ -94,23 +96,35 @@ async def _ask(
             _report(model, result)
         return written(with_distinct_call_ids(result, name), f"the answer of {type(model).__name__}")
 
-    # By who is asked what, since a node may make several calls at once.
-    asked = {key: value for key, value in options.items() if key != "run_manager"}
-    question = digest([getattr(model, _name_field(model) or "name"), messages, asked])
-    name = now.steps.name("model", question)
-    key, answer = place.deeds.answer_to(question) if place and place.deeds else ("", None)
+    def scope_for(name: str) -> Stepping:
+        return named(now, name, renewals(name))
+
+    def has_ended(name: str) -> bool:
+        step = scope_for(name).steps.name(now.caller.agent, "step", "model", speaker)
+        return now.has_step(place.tries.name(step) if place else step)
+
+    # The whole question tells apart the calls that a node makes at once with the same conversation.
+    said, asked = essence(messages), {key: value for key, value in options.items() if key != "run_manager"}
+    question = fingerprint([essence(getattr(model, _name_field(model) or "name")), said, essence(asked)])
+    conversation = fingerprint(speaker, said[_instructions_in(messages) :] or said)
+    name = as_recorded(now, conversation, now.steps.name("model", question), has_ended)
+    key, answer = place.deeds.answer_to(conversation, question) if place and place.deeds else ("", None)
+    latest = getattr(now.steps, "latest", None)
     # An answer of an earlier turn gives way like any other, once the node has choked on it.
-    if answer is None or failures()[name]:
+    if answer is None or renewals(name):
         billed = None if isinstance(replacement, StandIn) else [messages, options.get("tools")]
-        answer = await named(now, name, failures()[name]).ask_model(
-            speaker, call, guarded=is_guarded(place), speech=name, asked=billed
-        )
+        answer = await scope_for(name).ask_model(speaker, call, guarded=is_guarded(place), speech=name, asked=billed)
     if place:
-        place.last_answer = name
+        place.last_answer = name, latest
         if place.deeds:
-            place.deeds.answers[key] = answer
+            place.deeds.note_answer(conversation, key, answer)
     result: ChatResult = read(answer)
     return result
+
+
+def _instructions_in(messages: list[BaseMessage]) -> int:
+    """How many system messages come first."""
+    return next((at for at, each in enumerate(messages) if not isinstance(each, SystemMessage)), len(messages))
 
 
 def _report(model: BaseChatModel, result: ChatResult) -> None:

@@ -25,9 +25,14 @@ from pinfold.app.threads import invoke, without_exit
 _is_blocking: WeakKeyDictionary[RunnableCallable, bool] = WeakKeyDictionary()
 
 
-def is_step(now: Stepping, graph: Graph, task: PregelExecutableTask) -> bool:
+def is_plain_task(now: Stepping, graph: Graph, task: PregelExecutableTask) -> bool:
     node = _node_of(graph, task)
     return node is None or is_plain(now.catalog, task.name, node)
+
+
+def is_entry_or_subgraph(graph: Graph, task: PregelExecutableTask) -> bool:
+    node = _node_of(graph, task)
+    return node is not None and (task.name == START or isinstance(unwrapped(node.bound), Pregel))
 
 
 def is_plain(catalog: Catalog | None, name: str, node: PregelNode) -> bool:
@@ -42,7 +47,7 @@ def is_plain(catalog: Catalog | None, name: str, node: PregelNode) -> bool:
 
 def runnable_for(now: Stepping, place: Place) -> Runnable[Any, Any]:
     task = place.task
-    if (node := _node_of(place.visit.graph, task)) is None:
+    if (node := _node_of(place.invocation.graph, task)) is None:
         return task.proc
     body: Runnable[Any, Any]
     if tool := action_at(now.catalog, task.name, node):

@@ -25,7 +25,7 @@ from langgraph.types import PregelExecutableTask, _interrupt_id
 
 from pinfold.adapters.langgraph.deeds import TaskDeeds
 from pinfold.adapters.langgraph.endings import BAD_ANSWER, INTERRUPT, Asked, kind_of
-from pinfold.adapters.langgraph.places import VISIT
+from pinfold.adapters.langgraph.places import INVOCATION, PLACE
 from pinfold.adapters.langgraph.values import read, written
 from pinfold.model.errors import Invalid
 
@@ -149,9 +149,16 @@ class Pauses:
         return self._taken.get(self._task.id)
 
 
+def task_known_as(task: PregelExecutableTask) -> str:
+    """A `@task`, to its caller."""
+    return f"task {task.path[2]} {task.name}"
+
+
 def accept_push(native: Callable[..., Any], loop: PregelLoop, *args: Any, **kwargs: Any) -> Any:
     """A `@task` that ended in an earlier try gets its result from the journal, which also knows what it did."""
-    pushed, visit = native(loop, *args, **kwargs), VISIT.get()
-    if pushed and visit and visit.clock is not None and pushed.id in loop._written_task_ids:
+    pushed, invocation = native(loop, *args, **kwargs), INVOCATION.get()
+    if pushed and invocation and invocation.clock is not None and pushed.id in loop._written_task_ids:
         pushed.writes.clear()
+    if pushed and (caller := PLACE.get()) and caller.deeds:
+        caller.deeds.come_to(task_known_as(pushed))
     return pushed

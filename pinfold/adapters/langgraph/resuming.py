@@ -10,11 +10,12 @@ from langgraph._internal._constants import (
 )
 
 from pinfold.adapters.langgraph.deeds import TaskDeeds
-from pinfold.adapters.langgraph.pauses import Pauses
-from pinfold.adapters.langgraph.places import PLACE, Place
+from pinfold.adapters.langgraph.pauses import Pauses, task_known_as
+from pinfold.adapters.langgraph.places import PLACE, Place, in_graph
 from pinfold.adapters.langgraph.saver import TurnSaver
-from pinfold.adapters.langgraph.tool_nodes import tool_node_at
+from pinfold.adapters.langgraph.tool_nodes import call_ids, tool_node_at
 from pinfold.model.canonical import fingerprint
+from pinfold.swarm.in_run import InRun
 
 _TASK_ID = re.compile(r":[^|]*")
 
@@ -31,7 +32,12 @@ def join_thread(place: Place) -> None:
     step = task.config["metadata"]["langgraph_step"] - saver.origin_of(checkpoints[-1])[1]
     around = outer.deeds.task if (outer := PLACE.get()) and outer.deeds else None
     node = fingerprint(around, _TASK_ID.sub("", settings[CONFIG_KEY_CHECKPOINT_NS]), step)
-    own, has_call_ids = fingerprint(node, task.path), tool_node_at(place) is not None
+    own, ids = fingerprint(node, task.path), call_ids(place) if tool_node_at(place) else None
+    via = {}
+    if outer and outer.deeds and isinstance(in_graph(), InRun):  # Inside a tool, its call is the task's effect.
+        known_as = task_known_as(task) if task.path[-1] is True else place.invocation.known_as
+        via = {**outer.deeds.via, outer.deeds.task: known_as}
     origin = saver.origin_of(checkpoints[0])[0]
-    place.deeds = TaskDeeds(saver.deeds, origin, node if has_call_ids else own, own, has_call_ids)
+    place.deeds = TaskDeeds(saver.deeds, origin, own if ids is None else node, own, ids, via)
+    place.deeds.owe(in_graph())
     place.pauses = Pauses(task, place.deeds, saver.taken)

@@ -20,7 +20,7 @@ from langgraph.pregel._checkpoint import put_writes_accepts_task_path
 from pinfold.adapters.langgraph.checkpoint_ids import moment_after
 from pinfold.adapters.langgraph.context import without_fields
 from pinfold.adapters.langgraph.deeds import Deeds
-from pinfold.adapters.langgraph.places import VISIT, in_graph
+from pinfold.adapters.langgraph.places import INVOCATION, first_value, in_graph
 from pinfold.app.threads import blocking, invoke
 from pinfold.model.errors import RunFailed
 from pinfold.model.runs import RunStatus
@@ -34,14 +34,14 @@ _RANDOM_PART = re.compile(r"(?<=^\d{32}\.)[\d.e-]+$")
 class TurnSaver(BaseCheckpointSaver[Any]):
     def __init__(self, saver: BaseCheckpointSaver[Any], now: InRun) -> None:
         self.serde = saver.serde
-        self.deeds = Deeds(now.direct.core, str(now.caller.run), str(now.caller.session))
+        self.deeds = Deeds(now)
         self.origins: dict[str, tuple[str, int]] = {}
         """For a checkpoint that `update_state` made: the one at which the graph stopped, and how many steps back."""
         self.taken: dict[str, Any] = {}
         """The value of `Command(resume=...)`, by the id of each task that it has gone to."""
         self.began_in_format_1 = False
         self._saver = saver
-        self._pacer = now.pacer
+        self._live = now.live
         self._database, self._run = now.direct.core.database, now.caller.run
         self._salt = int(str(now.caller.run)[:12], 16)
         self._opened: list[tuple[CheckpointTuple | None, int]] = []
@@ -50,7 +50,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         """The checkpoint at which the turn begins. The loop's first read gets the same."""
         self._opened.append(await self._read(config))
         if head := self._opened[0][0]:
-            await self.deeds.load(in_graph(), self.origin_of(head.checkpoint["id"])[0])
+            await self.deeds.load(self.origin_of(head.checkpoint["id"])[0])
         return head
 
     def origin_of(self, checkpoint: str) -> tuple[str, int]:
@@ -58,8 +58,8 @@ class TurnSaver(BaseCheckpointSaver[Any]):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found, moment = self._opened.pop() if self._opened else await self._read(config)
-        if visit := VISIT.get():
-            visit.clock = max(visit.clock or 0, moment)
+        if invocation := INVOCATION.get():
+            invocation.clock = max(invocation.clock or 0, moment)
         return found
 
     async def aput(self, config: RunnableConfig, *args: Any) -> RunnableConfig:
@@ -79,7 +79,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
             yield each
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if asyncio._get_running_loop() is self._pacer.loop:
+        if asyncio._get_running_loop() is self._live.loop:
             # An async checkpointer raises here. On another thread it would wait for ever for this blocked loop.
             self._saver.get_tuple(without_fields(config))
         return blocking(self.aget_tuple(config))
@@ -117,10 +117,10 @@ class TurnSaver(BaseCheckpointSaver[Any]):
         namespace, seen["reader"] = config[CONF].get(CONFIG_KEY_CHECKPOINT_NS, ""), now.steps.name("checkpoint")
         # A task's subgraph starts from the same place in each of the task's tries, even with another input.
         is_a_tasks = NS_END in namespace and not config[CONF].get(CONFIG_KEY_CHECKPOINT_ID)
-        first = await now.remember(namespace if is_a_tasks else seen["reader"], seen)
+        first = await first_value(now, namespace if is_a_tasks else seen["reader"], seen)
         self.began_in_format_1 |= "format" not in first
         if first["reader"] != seen["reader"]:
-            first = first | {"moment": await now.remember(seen["reader"], seen["moment"])}
+            first = first | {"moment": await first_value(now, seen["reader"], seen["moment"])}
         if first["id"] is None:
             return None, first["moment"]
         if first["id"] != seen["id"]:
@@ -149,14 +149,15 @@ class TurnSaver(BaseCheckpointSaver[Any]):
     async def _write(self, method: str, config: RunnableConfig, *args: Any) -> Any:
         # A loop that is let go cancels its nodes, and would write that down as their failure.
         # One whose run was cancelled hears of it late, when the thread may be the next turn's.
-        if self._pacer.outcome is not None or not await self._is_running():
+        if self._live.outcome is not None or self._live.journal.is_dry or not await self._is_running():
             return None
+        await self._live.flush()  # The thread must hold nothing that a replay would not write again.
         return await asyncio.shield(self._call(method, without_fields(config), *args))
 
     async def _is_running(self) -> bool:
         run = await patiently(partial(self._database.read, partial(tables.runs.get, id=self._run)))
         if run.status not in (RunStatus.RUNNING, RunStatus.COMPLETED):
-            self._pacer.end(RunFailed(f"the run has ended as {run.status}, and its thread may have moved on"))
+            self._live.end(RunFailed(f"the run has ended as {run.status}, and its thread may have moved on"))
         return run.status is RunStatus.RUNNING
 
     async def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -173,7 +174,7 @@ class TurnSaver(BaseCheckpointSaver[Any]):
 
     async def _either(self, when_async: Callable[[], Any], when_sync: Callable[[], Any]) -> Any:
         """A checkpointer may have only one kind of method, and its async ones are tied to the worker's loop."""
-        at_home = asyncio.get_running_loop() is self._pacer.loop
+        at_home = asyncio.get_running_loop() is self._live.loop
         first, second = (when_async, when_sync) if at_home else (when_sync, when_async)
         try:
             return await invoke(first)

@@ -49,10 +49,10 @@ def is_silent(options: dict[str, Any]) -> bool:
 def is_guarded(place: Place | None) -> bool:
     """Whether middleware gets to judge the answer, which is how LangChain's agents have output guardrails."""
     while place:
-        for name, node in place.visit.graph.nodes.items():
+        for name, node in place.invocation.graph.nodes.items():
             if name.endswith(_AFTERWARDS) and _may_judge(node.bound):
                 return True
-        place = place.visit.outer
+        place = place.invocation.outer
     return False
 
 

@@ -29,7 +29,7 @@ _ASKING_NAMES = {"invoke", "ainvoke", MESSAGES}
 
 
 def tool_node_at(place: Place) -> ToolNode | None:
-    node = None if place.is_step else place.visit.graph.nodes.get(place.task.name)
+    node = None if place.is_plain else place.invocation.graph.nodes.get(place.task.name)
     return body if node and isinstance(body := unwrapped(node.bound), ToolNode) else None
 
 
@@ -44,24 +44,24 @@ def call_ids(place: Place) -> list[str | None]:
 
 def twin_among_tasks(place: Place) -> int | None:
     """Where each call is sent to a task of its own, and several have this task's id: which of those it is."""
-    task, visit, node = place.task, place.visit, tool_node_at(place)
+    task, invocation, node = place.task, place.invocation, tool_node_at(place)
     if node is None or not isinstance(index := task.path[1], int):
         return None
     step = task.config["metadata"]["langgraph_step"]
-    if visit.sent_calls is None or visit.sent_calls[0] != step:
+    if invocation.sent_calls is None or invocation.sent_calls[0] != step:
         sends = enumerate(task.config[CONF][CONFIG_KEY_READ](TASKS, False))
-        sent = {at: (send.node, _first_id(visit.graph, send)) for at, send in sends}
+        sent = {at: (send.node, _first_id(invocation.graph, send)) for at, send in sends}
         met, ranks = Counter[Any](), {}
         for at, key in sent.items():
             ranks[at] = met[key]
             met[key] += 1
-        visit.sent_calls = step, {at: rank for at, rank in ranks.items() if met[sent[at]] > 1}
-    return visit.sent_calls[1].get(index)
+        invocation.sent_calls = step, {at: rank for at, rank in ranks.items() if met[sent[at]] > 1}
+    return invocation.sent_calls[1].get(index)
 
 
 def sight_of(place: Place, tool: str) -> Sight | None:
     """None unless the answer goes straight to the model. Any code on the way may be there to mask it."""
-    node, graph = tool_node_at(place), place.visit.graph
+    node, graph = tool_node_at(place), place.invocation.graph
     if type(node) is not ToolNode or node._messages_key != MESSAGES or not _leads_back(graph, place.task.name):
         return None
     if not _ends_up_in_thread(place):
@@ -111,10 +111,10 @@ def _cannot_mask(value: object) -> bool:
 
 def _ends_up_in_thread(place: Place) -> bool:
     """A subgraph's messages do if it is a bare agent loop, and the last node of each graph around it."""
-    if place.visit.outer and len(place.visit.graph.nodes.keys() - {START}) > 2:
+    if place.invocation.outer and len(place.invocation.graph.nodes.keys() - {START}) > 2:
         return False
-    while outer := place.visit.outer:
-        inner, around = place.visit.graph, outer.visit.graph
+    while outer := place.invocation.outer:
+        inner, around = place.invocation.graph, outer.invocation.graph
         is_its_node = getattr(around.nodes.get(outer.task.name), "bound", None) is inner
         if not (is_its_node and MESSAGES in inner.output_channels and isinstance(around, CompiledStateGraph)):
             return False

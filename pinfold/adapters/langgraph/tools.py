@@ -14,7 +14,6 @@ from langchain_core.utils.pydantic import model_json_schema
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from pinfold.adapters.langgraph.calls import Prepared
-from pinfold.adapters.langgraph.context import renewed_argument
 from pinfold.adapters.langgraph.values import Unwritable, read, shown, written
 from pinfold.app.adapter import Adapter
 from pinfold.app.argument_patterns import check_pattern_time
@@ -109,8 +108,7 @@ async def _run(tool: BaseTool, args: Any, kwargs: dict[str, Any], config: Runnab
         extras["run_manager"] = manager.get_sync() if on_thread else manager
     if parameter := _get_runnable_config_param(method):
         extras[parameter] = config
-    given = {name: renewed_argument(each) for name, each in kwargs.items()}
-    return await invoke(method, *args, **given | extras)
+    return await invoke(method, *args, **kwargs | extras)
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:

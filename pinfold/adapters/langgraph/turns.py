@@ -16,13 +16,14 @@ from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
 from langgraph.types import Command
 
-from pinfold.adapters.langgraph.carrying import carrying
 from pinfold.adapters.langgraph.context import first_fields
 from pinfold.adapters.langgraph.inputs import as_declared, fitted, read_input
 from pinfold.adapters.langgraph.leftovers import with_leftovers
 from pinfold.adapters.langgraph.places import Graph
 from pinfold.adapters.langgraph.saver import TurnSaver
-from pinfold.adapters.langgraph.visits import INPUT_NAME, input_name
+from pinfold.adapters.langgraph.invocations import INPUT_NAME
+from pinfold.adapters.langgraph.tasks import CALLS_STAND_ALONE
+from pinfold.adapters.langgraph.values import digest
 from pinfold.app.acting import acting
 from pinfold.app.catalog import Catalog
 from pinfold.model.errors import Invalid
@@ -40,6 +41,8 @@ async def take_turn(name: str, graph: Graph, input: Any) -> Any:
     caller, catalog = now.caller, cast(Catalog, now.catalog)
     input = read_input(now, input)
     could_have_no_types = caller.message is not None or isinstance(input, str)
+    nodes = now.note("first nodes", list(graph.nodes))
+    now.note(CALLS_STAND_ALONE, bool(now.live.journal.recorded))
     # What a node cache holds could be gone, or be different, on a replay.
     settings = {CONFIG_KEY_CHECKPOINTER: None, CONFIG_KEY_CACHE: None, "thread_id": caller.session or caller.run}
     config = RunnableConfig(configurable=first_fields() | settings)
@@ -48,7 +51,7 @@ async def take_turn(name: str, graph: Graph, input: Any) -> Any:
 
     async def invoke(input: Any) -> Any:
         # A typed input is not used for this, since an object's digest need not be the same in every process.
-        config[CONF][INPUT_NAME] = "typed" if caller.is_typed else input_name(graph, input)
+        config[CONF][INPUT_NAME] = "typed" if caller.is_typed else digest([nodes, input])
         if could_have_no_types:
             input = await as_declared(now, name, graph, input)
         return await graph.ainvoke(input, config, context=caller.context)
@@ -64,16 +67,15 @@ async def take_turn(name: str, graph: Graph, input: Any) -> Any:
     saver = TurnSaver(graph._apply_checkpointer_allowlist(own), now)  # type: ignore[arg-type]
     # No node starts before its checkpoint is saved, so the thread knows of every call that was asked for.
     config[CONF] |= {CONFIG_KEY_CHECKPOINTER: saver, CONFIG_KEY_DURABILITY: "sync"}
-    with carrying(now).entered():
-        head = await saver.open(ensure_config(graph.config, config))
-        if isinstance(input, Command):
-            if head is None and input.resume is not None:
-                raise Invalid(f"the thread {caller.session!r} of {name} is empty, so there is nothing to resume")
-        elif head is None:
-            input = fitted(name, graph, input)
-        elif input is not None:
-            input = await with_leftovers(graph, saver, head, fitted(name, graph, input))
-        return await invoke(input)
+    head = await saver.open(ensure_config(graph.config, config))
+    if isinstance(input, Command):
+        if head is None and input.resume is not None:
+            raise Invalid(f"the thread {caller.session!r} of {name} is empty, so there is nothing to resume")
+    elif head is None:
+        input = fitted(name, graph, input)
+    elif input is not None:
+        input = await with_leftovers(graph, saver, head, fitted(name, graph, input))
+    return await invoke(input)
 
 
 def _supplied(catalog: Catalog, name: str, kind: type[Any]) -> Any:

@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 from pinfold.model.canonical import fingerprint
 from pinfold.model.values import TAG, Codec, Unwritable
 
-__all__ = ["TAG", "InputCodec", "Unwritable", "digest", "is_record", "read", "shown", "written"]
+__all__ = ["TAG", "InputCodec", "Unwritable", "digest", "essence", "is_record", "read", "shown", "written"]
 
 _LEAVES = JsonPlusSerializer(allowed_msgpack_modules=True)
 
@@ -61,7 +61,7 @@ def shown(value: Any) -> Any:
 
 def digest(value: Any) -> str:
     """For the name of a step, so the same in every process: without ids, addresses or the order of a set."""
-    return fingerprint(_essence(value))
+    return fingerprint(essence(value))
 
 
 def is_record(value: Any) -> bool:
@@ -70,17 +70,20 @@ def is_record(value: Any) -> bool:
     return is_data and hasattr(value, "__dict__") and not isinstance(value, BaseMessage)
 
 
-def _essence(value: Any) -> Any:
+def essence(value: Any) -> Any:
+    """The JSON that a digest is made of."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, BaseMessage):
-        return _essence([value.type, value.content])
+        return essence([value.type, value.content])
     if isinstance(value, type):
         return value.__name__
     if is_record(value):
-        return _essence(vars(value))
+        return essence(vars(value))
     if isinstance(value, dict):
-        return {str(key): _essence(item) for key, item in value.items()}
+        return {str(key): essence(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(digest, value))
     if isinstance(value, list | tuple):
-        return [_essence(item) for item in value]
+        return [essence(item) for item in value]
     return to_jsonable_python(value, fallback=lambda each: type(each).__name__, bytes_mode="base64")

@@ -10,10 +10,14 @@ from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINTER, CONFIG
 
 from pinfold.adapters.langgraph.handoffs import enter, passport_of
 from pinfold.adapters.langgraph.message_ids import input_with_ids, keep_ids
-from pinfold.adapters.langgraph.places import PLACE, VISIT, Graph, Visit
+from pinfold.adapters.langgraph.places import PLACE, INVOCATION, Graph, Invocation
 from pinfold.adapters.langgraph.refusals import check_breakpoints, check_channels, check_graph, own_name
 from pinfold.adapters.langgraph.saver import TurnSaver
-from pinfold.adapters.langgraph.values import digest
+from pinfold.adapters.langgraph.deploys import first_nodes, with_removed_nodes
+from pinfold.adapters.langgraph.steps import for_graph
+from pinfold.adapters.langgraph.values import essence
+from pinfold.model.canonical import fingerprint
+from pinfold.swarm.in_run import InRun
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking
@@ -23,19 +27,15 @@ INPUT_NAME = "__pinfold_input"
 _END = object()
 
 
-def input_name(graph: Graph, input: Any) -> str:
-    return digest([list(graph.nodes), input])
-
-
 def stream(native: Callable[..., Any], graph: Graph, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
     if (now := stepping()) is None:
         yield from native(graph, input, config, **kwargs)
         return
     config = _checked(graph, config, kwargs)
-    inner, visit, input = blocking(_begin(now, graph, input, config))
-    with closing(native(graph, input, config, **kwargs)) as chunks:
+    inner, invocation, input = blocking(_begin(now, graph, input, config))
+    with closing(native(invocation.graph, input, config, **kwargs)) as chunks:
         while True:
-            with _inside(inner, visit):  # Not across the yield, where the caller's own code runs.
+            with _inside(inner, invocation):  # Not across the yield, where the caller's own code runs.
                 chunk = next(chunks, _END)
             if chunk is _END:
                 return
@@ -51,10 +51,10 @@ async def astream(
                 yield chunk
         return
     config = _checked(graph, config, kwargs)
-    inner, visit, input = await _begin(now, graph, input, config)
-    async with aclosing(native(graph, input, config, **kwargs)) as chunks:
+    inner, invocation, input = await _begin(now, graph, input, config)
+    async with aclosing(native(invocation.graph, input, config, **kwargs)) as chunks:
         while True:
-            with _inside(inner, visit):
+            with _inside(inner, invocation):
                 chunk = await anext(chunks, _END)
             if chunk is _END:
                 return
@@ -75,20 +75,24 @@ def _checked(graph: Graph, config: RunnableConfig | None, options: dict[str, Any
     return config
 
 
-async def _begin(now: Stepping, graph: Graph, input: Any, config: Any) -> tuple[Stepping, Visit, Any]:
-    outer = PLACE.get()
-    # A node may start several graphs at once, and only their names, nodes and inputs tell them apart.
-    is_node = outer is not None and getattr(outer.visit.graph.nodes.get(outer.task.name), "bound", None) is graph
-    known_as = (config or {}).get(CONF, {}).get(INPUT_NAME) if outer is None else None
-    scope = now.within("graph", graph.name, None if is_node else known_as or input_name(graph, input))
-    inner = await enter(scope, graph, outer)
-    speaker = passport_of(now, graph) or own_name(graph) or (outer.visit.speaker if outer else now.caller.agent)
+async def _begin(now: Stepping, graph: Graph, input: Any, config: Any) -> tuple[Stepping, Invocation, Any]:
+    now, outer = for_graph(now), PLACE.get()
+    is_node = outer is not None and getattr(outer.invocation.graph.nodes.get(outer.task.name), "bound", None) is graph
+    name = (config or {}).get(CONF, {}).get(INPUT_NAME) if outer is None else None
+    if not (is_node or name):
+        # A node may start several graphs at once, and only their names, nodes and inputs tell them apart.
+        given = essence(input)
+        name = fingerprint([first_nodes(now, graph, fingerprint(graph.name, given)), given])
+    known_as = outer.deeds.come_to_graph(graph.name) if outer and outer.deeds and isinstance(now, InRun) else ""
+    inner = await enter(now.within("graph", graph.name, name), graph, outer)
+    speaker = passport_of(now, graph) or own_name(graph) or (outer.invocation.speaker if outer else now.caller.agent)
     if not is_node:
         await keep_ids(inner, input)
-    return inner, Visit(graph, speaker, outer), input_with_ids(inner, graph, input)
+    invocation = Invocation(with_removed_nodes(inner, graph), speaker, outer, known_as)
+    return inner, invocation, input_with_ids(inner, graph, input)
 
 
 @contextmanager
-def _inside(now: Stepping, visit: Visit) -> Iterator[None]:
-    with now.entered(), holding(VISIT, visit):
+def _inside(now: Stepping, invocation: Invocation) -> Iterator[None]:
+    with now.entered(), holding(INVOCATION, invocation):
         yield
