@@ -18,7 +18,7 @@ from pinfold.model.retries import SET_ASIDE
 from pinfold.model.runs import RETRIABLE, Ending, RunRetry, RunStatus
 from pinfold.model.steps import Divergence
 from pinfold.model.verdict import DenyReason
-from pinfold.store import lines, resumed, search, steps, streams, tables
+from pinfold.store import lines, resumed, search, sessions, steps, streams, tables
 from pinfold.store.records import AnswerRow, CallRow, RunRow
 from pinfold.store.transaction import Transaction
 
@@ -35,6 +35,10 @@ class RetryRun(Procedure[RunRetry]):
         agent = self.ledger.lock_agent(tables.runs.get(tx, id=request.retried).agent)
         run = tables.runs.get(tx, id=request.retried)
         check_retriable(run)
+        if sessions.is_history_erased(tx, run.id):
+            raise Erased(
+                "an earlier turn of the session has been erased, so this one cannot go on", "Start a new turn."
+            )
         if denial := standing_denial(tx, agent, run.end_user):
             raise denial.error()
         if run.place and not lines.rejoin(tx, run.place):

@@ -1,16 +1,14 @@
-"""How far a retry sets an agent's own code back: to the step that the run's error quotes, and no further."""
+"""A retry takes again the step whose error ended the run, of whatever kind, and the steps around it. No other."""
 
 import asyncio
 import itertools
-import threading
 
 import agents
 import pytest
 
 import pinfold
-from pinfold.model.retries import quotes
-from tests.operations.retries import ended, lost, retried, serving
-from tests.provider import failing
+from tests.operations.retries import ended, retried, serving
+from tests.provider import calling, failing
 
 WRITER = agents.Agent("writer", model="gpt-4.1")
 
@@ -40,22 +38,6 @@ async def write():
     return (await agents.Runner.run(WRITER, "Write.")).final_output
 
 
-@pytest.mark.parametrize(
-    ("ending", "error", "expected"),
-    [
-        ("RunFailed: TimeoutError (shop.py:3)", "TimeoutError", True),
-        ("TimeoutError: slow", "TimeoutError", False),
-        ("no such order: A12", "no such order: A1", False),
-        ("ReadTimeoutError", "TimeoutError", False),
-        ("we gave up: " + "x" * 300, "x" * 4000, True),
-        ("anything", "", False),
-    ],
-    ids=range(6),
-)
-def test_an_error_is_quoted_only_whole(ending, error, expected):
-    assert quotes(ending, error) is expected
-
-
 async def test_a_models_error_is_taken_again_though_the_run_undid_its_work(shop, provider):
     @shop.app.agent
     async def boss() -> str:
@@ -69,7 +51,9 @@ async def test_a_models_error_is_taken_again_though_the_run_undid_its_work(shop,
     async with serving(shop.app) as client:
         run = await ended(await client.start(boss), "401")
 
-        assert (await retried(client, run), shop.paid) == ("Written.", ["back"])
+        await ended(await client.retry(run.id), "ended before it came again to 'boss calls pay'")
+
+        assert (await retried(client, run, skip_recorded=True), shop.paid) == ("Written.", ["back"])
 
 
 async def test_a_models_error_that_the_run_got_past_stands(shop, provider):
@@ -113,29 +97,12 @@ async def test_a_tools_error_is_taken_again_though_a_model_spoke_after_it(shop, 
         assert await retried(client, run) == "found"
 
 
-@pytest.mark.parametrize("earlier", [TimeoutError(), TimeoutError("slow")], ids=["bare", "shorter"])
-async def test_an_error_that_is_only_part_of_the_last_one_stands(shop, earlier):
-    @shop.app.agent
-    async def boss() -> str:
-        try:
-            await pinfold.call("fetch", what="card")
-            await pinfold.call("pay", how="card")
-        except pinfold.ToolFailed:
-            await pinfold.call("pay", how="voucher")
-        return await pinfold.call("fetch", what="address")
-
-    shop.errors.update(card=earlier, address=TimeoutError("slow again"))
-    async with serving(shop.app) as client:
-        run = await ended(await client.start(boss), "slow again")
-        shop.errors.clear()
-
-        assert (await retried(client, run), shop.paid) == ("found", ["voucher"])
-
-
-async def test_a_retry_is_refused_if_a_reply_that_the_run_did_without_could_now_be_found(shop):
+async def test_the_lack_of_a_reply_that_the_run_acted_on_stands(shop):
     @shop.app.agent(listens=True)
     async def expert(question: str) -> str:
-        raise ValueError
+        if shop.errors:
+            raise ValueError
+        return "card"
 
     @shop.app.agent
     async def boss() -> str:
@@ -151,32 +118,46 @@ async def test_a_retry_is_refused_if_a_reply_that_the_run_did_without_could_now_
         client.swarm.add_agent("audit")
         run = await ended(await client.start(boss), "is down")
 
-        with pytest.raises(pinfold.Invalid, match="has acted on the lack of a reply"):
-            await client.retry(run.id)
+        shop.errors.clear()
+        await retried(client, client.swarm.runs()[-1])
+
+        assert await retried(client, run) == "found"
+        assert [each.payload for each in client.swarm.inbox("audit")] == ["Pay by voucher."]
 
 
-async def test_the_retry_of_a_retry_that_never_began_goes_no_further_back(shop, provider):
-    worker_is_free, numbers = threading.Event(), itertools.count()
+async def test_a_models_answer_that_another_branch_acted_on_stands(shop, provider):
+    numbers = itertools.count()
 
     @shop.app.agent
     async def boss() -> None:
-        worker_is_free.wait()
         calls = pinfold.call("pay", how=await write()), pinfold.call("fetch", what="address")
         for each in await asyncio.gather(*calls, return_exceptions=True):
             if isinstance(each, Exception):
                 raise each
 
     shop.errors["address"], provider.script = ConnectionError("it is down"), lambda _: f"way {next(numbers)}"
-    worker_is_free.set()
     async with serving(shop.app) as client:
         run = await ended(await client.start(boss), "is down")
         shop.errors.clear()
-        worker_is_free.clear()
-        try:
-            await lost(client, await client.retry(run.id))
-        finally:
-            worker_is_free.set()
 
         await retried(client, run)
 
     assert shop.paid == ["way 0"]
+
+
+async def test_the_error_of_a_sub_agents_model_is_taken_again_and_its_calls_are_not(provider, temporal, project):
+    paid = []
+
+    @agents.function_tool
+    def pay() -> str:
+        """Pays."""
+        paid.append(1)
+        return "paid"
+
+    payer = agents.Agent("payer", model="gpt-4.1", tools=[pay])
+    boss = agents.Agent("boss", model="gpt-4.1", tools=[payer.as_tool("settle", "Pays.", failure_error_function=None)])
+    provider.answers += [calling("settle", input="A1"), calling("pay"), failing(401), "Paid.", "Done."]
+    async with serving(pinfold.App("shop", [boss], constitution=None)) as client:
+        run = await ended(await client.start("boss", "Settle A1."), "401")
+
+        assert ((await retried(client, run)).final_output, paid) == ("Done.", [1])

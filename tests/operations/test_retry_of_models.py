@@ -1,4 +1,4 @@
-"""Retries of OpenAI agents, whose models' answers are in Temporal's history alone, and of crews."""
+"""Retries of OpenAI agents and of crews."""
 
 import asyncio
 
@@ -103,15 +103,14 @@ async def test_a_turn_that_the_users_store_did_not_take_is_added_by_a_retry(prov
     assert (bank.paid, len(provider.requests), len(store.items)) == (["A1"], 2, 4)
 
 
-@pytest.mark.parametrize("has_paid", [True, False])
-async def test_a_retry_is_refused_if_it_would_lose_an_answer_that_another_branch_acted_on(provider, bank, has_paid):
+async def test_a_retry_keeps_the_answers_that_another_branch_acted_on(provider, bank):
     writer, slow_failure = agents.Agent("writer", model=MODEL), Held(failing(401))
     app, other_is_done = pinfold.App("shop", helpers=[bank.clerk, writer], constitution=None), []
 
     @app.agent
     async def boss() -> str:
         async def other():
-            await agents.Runner.run(bank.clerk, "pay" if has_paid else "chat")
+            await agents.Runner.run(bank.clerk, "pay")
             other_is_done.append(True)
 
         await asyncio.gather(agents.Runner.run(writer, "write"), other())
@@ -129,13 +128,9 @@ async def test_a_retry_is_refused_if_it_would_lose_an_answer_that_another_branch
         slow_failure.release()
         await ended(run, "401")
 
-        if has_paid:
-            with pytest.raises(pinfold.Invalid, match="could act twice"):
-                await client.retry(run.id)
-        else:
-            assert await retried(client, run) == "done"
+        assert await retried(client, run) == "done"
 
-        assert (client.swarm.runs()[0].status, bank.paid) == (("failed", ["A1"]) if has_paid else ("completed", []))
+    assert (bank.paid, [each.prompt for each in provider.requests].count("pay")) == (["A1"], 2)
 
 
 async def test_a_crews_handoff_that_was_refused_is_judged_anew(provider):
