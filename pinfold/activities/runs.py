@@ -26,7 +26,7 @@ from pinfold.swarm.core import Core
 from pinfold.swarm.in_run import StartingOver
 from pinfold.swarm.journal import Dropped, Opening, RunJournal
 from pinfold.swarm.live import LiveRun, News, Suspended, Waiting
-from pinfold.swarm.running import next_opening, start_agent
+from pinfold.swarm.running import Wrap, next_opening, start_agent
 
 IDLE_SECONDS = 30.0
 """After this long with no activity, as in a long wait, the agent is let go. The journal can bring it back."""
@@ -61,9 +61,10 @@ class _Kept:
 
 
 class RunActivities:
-    def __init__(self, core: Core, catalog: Catalog) -> None:
+    def __init__(self, core: Core, catalog: Catalog, wrap: Wrap) -> None:
         self._core = core
         self._catalog = catalog
+        self._wrap = wrap
         self._runs: dict[str, _Kept] = {}
         self._loading: dict[str, asyncio.Task[_Kept | Ended]] = {}
         self._signals: set[asyncio.Task[None]] = set()
@@ -154,7 +155,7 @@ class RunActivities:
         if journal.run.status is not RunStatus.RUNNING:
             return await ended(self._core, journal)
         live = LiveRun(self._core, journal, on_news)
-        kept = self._runs[take.run] = _Kept(live, await start_agent(live, self._catalog))
+        kept = self._runs[take.run] = _Kept(live, await start_agent(live, self._catalog, self._wrap))
         self._let_go_later(take.run, kept, None)
         return kept
 

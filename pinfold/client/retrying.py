@@ -3,7 +3,9 @@
 from temporalio.client import Client as TemporalClient
 
 from pinfold.activities.binding import confirm
+from pinfold.client.connection import reaching_temporal
 from pinfold.gate.retrying import check_retriable
+from pinfold.migrations.format_1.workflows import carry_over_ended_run
 from pinfold.model.errors import Invalid
 from pinfold.model.runs import RunRetry
 from pinfold.store.records import RunRow
@@ -20,6 +22,8 @@ async def retry(
         raise Invalid("a recorded step cannot be both used and skipped", "Give one of the two options.")
     check_retriable(run)
     await confirm(core, temporal)
+    with reaching_temporal():
+        await carry_over_ended_run(core, temporal, run)
     recorded = "use" if use_recorded else "skip" if skip_recorded else None
     fields = {"retried": run.id, "rerun_tool": rerun_tool or None, "recorded": recorded}
     await on_thread(lambda: core.gate.submit(orders.order(core, RunRetry, **fields)))

@@ -160,9 +160,10 @@ class Reopening:
     def _answer_to(self, step: str) -> AnswerRow | None:
         """None for a step that asked nothing of the gate."""
         for signer in self._signers:
-            request_id = latest_request(self._tx, signer, step)
-            if answer := tables.answers.find(self._tx, signer=signer, request_id=request_id):
-                return answer
+            # The record of a run that was carried over names a step by its request.
+            for request_id in (latest_request(self._tx, signer, step), step):
+                if answer := tables.answers.find(self._tx, signer=signer, request_id=request_id):
+                    return answer
         return None
 
     def _call_of(self, answer: AnswerRow) -> CallRow | None:

@@ -15,7 +15,7 @@ from pinfold.model.receipt import Receipt
 from pinfold.model.runs import Ending, RunStatus, session_key
 from pinfold.model.verdict import Verdict
 
-ResumeReason = Literal["retried", "restored", "format_1", "carried_over"]
+ResumeReason = Literal["retried", "restored", "format_1"]
 """Why an open run waits for a new workflow. With `format_1` it gets none until its journal has been carried over."""
 
 

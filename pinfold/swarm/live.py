@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from pinfold.app.acting import Acting
 from pinfold.app.adapter import Finished
@@ -151,6 +151,12 @@ class LiveRun:
         if self.cancellation is None:
             self.cancellation = error
             self._is_cancel_due = all(event.kind != "cancel" for event in self.journal.recorded)
+
+    def cancel_now(self, error: RunCancelled) -> None:
+        """For a caller who knows that the agent is back where it was."""
+        self.cancellation, self._is_cancel_due = self.cancellation or error, False
+        self.replay.record(Step(CANCEL, ""), "cancel")
+        self._cancel_body()
 
     def leave(self) -> None:
         """The worker is stopping. No step starts any more, and the activity leaves once none is running."""
@@ -375,9 +381,7 @@ class LiveRun:
 
     def _deliver_cancellation(self) -> None:
         if self._is_cancel_due and self._has_begun and (self.replay.is_over or self._waits or self.replay.is_holding):
-            self._is_cancel_due = False
-            self.replay.record(Step(CANCEL, ""), "cancel")
-            self._cancel_body()
+            self.cancel_now(cast(RunCancelled, self.cancellation))
 
     def _cancel_body(self) -> None:
         assert self._body is not None

@@ -1,5 +1,6 @@
 """Runs an agent of any framework from its journal's opening: to go on with a run, or to see whether it could."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -24,13 +25,16 @@ from pinfold.swarm.journal import Opening, RunJournal
 from pinfold.swarm.live import LiveRun
 from pinfold.swarm.patience import patiently
 
+Wrap = Callable[[InRun], InRun]
+"""Gives what the agent's code acts through, once its replay has begun. A migration answers old steps so."""
 
-async def start_agent(live: LiveRun, catalog: Catalog) -> Opening:
+
+async def start_agent(live: LiveRun, catalog: Catalog, wrap: Wrap = lambda now: now) -> Opening:
     """Any error from here on is the live run's outcome. Raises `RunFailed` for a journal that has no opening."""
     if (entry := await live.journal.find(OPENING)) is None:
         raise RunFailed(f"the run {live.journal.run.id[:12]} has no journal to go on from", "Start a new run.")
     opening = Opening(**entry.value)
-    live.start(partial(_body, live, catalog, opening))
+    live.start(partial(_body, live, catalog, opening, wrap))
     return opening
 
 
@@ -54,13 +58,14 @@ async def rehearse(core: Core, catalog: Catalog, run: str) -> BaseException | st
     return blocked and blocked.what
 
 
-async def _body(live: LiveRun, catalog: Catalog, opening: Opening) -> Finished:
+async def _body(live: LiveRun, catalog: Catalog, opening: Opening, wrap: Wrap) -> Finished:
     core, caller, input = live.core, opening.caller, opening.input
     if heading := caller.message:
         message = await patiently(partial(core.database.read, partial(_whole, heading)))
         caller, input = caller.model_copy(update={"message": message}), input if opening.position else message.payload
     now = InRun.of(Direct.of(core, caller, opening.root, catalog), live)
     live.begin_replay(now, opening.position)
+    now = wrap(now)
     if opening.continues_with_last_agent:
         last = await patiently(
             partial(core.database.read, lambda tx: lines.last(tx, live.journal.run.session_key or ""))

@@ -23,6 +23,8 @@ from pinfold.activities.heartbeat import heartbeating
 from pinfold.activities.lifecycle import LifecycleActivities, WorkerAddress
 from pinfold.activities.runs import IDLE_SECONDS, RunActivities, TakeSteps, show_step
 from pinfold.app.catalog import Catalog
+from pinfold.migrations.format_1.answers import with_old_record
+from pinfold.migrations.format_1.workflows import carry_over_open_runs
 from pinfold.model.documents import fresh_id
 from pinfold.swarm.attempts import let_tools_finish, tell_of_running_tools, tools_of_run_done
 from pinfold.swarm.core import Core
@@ -99,7 +101,8 @@ async def app_worker(
     catalog.records()  # A server that cannot list its tools stops the worker now, and not in a run.
     config = temporal.config()
     config["data_converter"] = converter_for(core)
-    client, runs = Client(**config), RunActivities(core, catalog)
+    client, runs = Client(**config), RunActivities(core, catalog, with_old_record)
+    await carry_over_open_runs(core, client, catalog.app)
     address = WorkerAddress(
         queue=f"{catalog.app[:100]}-worker-{name or fresh_id()[:12]}",
         heartbeat_timeout=core.settings.heartbeat_timeout,

@@ -1,0 +1,1 @@
+"""Carries open runs over from earlier formats. The tables' own migrations are in `store/migrations`."""
