@@ -1,6 +1,9 @@
 import pytest
 from crewai.tools import tool
 
+from pinfold.swarm.in_run import InRun
+from pinfold.swarm.journal import Dropped
+
 
 @pytest.fixture
 def paid():
@@ -21,3 +24,20 @@ def refund(paid):
 @pytest.fixture
 def swarm_settings():
     return {"model_attempts": 2}
+
+
+@pytest.fixture
+def forgetful(monkeypatch):
+    """The worker lets a run go before each new step but the first, so the crew starts again from its journal."""
+    run, have_stepped = InRun._run, []
+
+    async def run_or_let_go(now, *args):
+        if now.live in have_stepped and not now.live._running:
+            await now.live.flush()
+            now.halt(Dropped())
+        result = await run(now, *args)
+        have_stepped.append(now.live)
+        return result
+
+    monkeypatch.setattr(InRun, "_run", run_or_let_go)
+    return have_stepped

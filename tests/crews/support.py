@@ -85,10 +85,7 @@ def callers(swarm):
     return [receipt.agent for receipt in swarm.receipts(kind="tool.call")]
 
 
-async def activities(swarm, handle):
-    """The summaries of the run's steps."""
-    scheduled = [
-        each for each in await history(swarm, handle.id) if each.HasField("activity_task_scheduled_event_attributes")
-    ]
-    summaries = [each.user_metadata.summary.data.decode().strip('"') for each in scheduled]
-    return [summary for summary in summaries if "finds its next step" not in summary]
+async def summaries(swarm, handle):
+    """Of the calls, sends and handoffs that Temporal's history shows."""
+    markers = [each for each in await history(swarm, handle.id) if each.HasField("marker_recorded_event_attributes")]
+    return [each.user_metadata.summary.data.decode().strip('"') for each in markers]

@@ -5,7 +5,7 @@ import threading
 from crewai import BaseLLM
 
 import pinfold
-from pinfold.activities import paced
+from pinfold.activities import runs as run_activities
 from pinfold.adapters.crewai import timing
 from pinfold.testing import calls, hands_off
 from tests.crews.support import agent, crew_of, deploy, echo, task
@@ -26,7 +26,7 @@ def spent(swarm, user):
 
 
 async def test_a_waiting_crew_holds_no_thread_and_goes_on_from_where_it_was(swarm, refund, paid, monkeypatch):
-    monkeypatch.setattr(paced, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(run_activities, "IDLE_SECONDS", 0.2)
     clerk = agent("Clerk", allow_delegation=True, max_execution_time=600)
     crew = crew_of(task(clerk, async_execution=True), task(agent("Writer")), others=[agent("Cashier", refund)])
     app = pinfold.App("desk", [crew])
@@ -66,7 +66,7 @@ async def test_a_wait_for_an_approval_does_not_count_as_execution_time(swarm, re
 
 
 async def test_a_planners_and_a_guardrails_tokens_count_and_a_resumed_crews_do_not_again(swarm, provider, monkeypatch):
-    monkeypatch.setattr(paced, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(run_activities, "IDLE_SECONDS", 0.2)
     crew = crew_of(task(agent("Clerk"), guardrail="Be polite.", human_input=True), planning=True)
     plan = '{"list_of_plans_per_task": [{"task_number": 1, "task": "Handle", "plan": "Handle it."}]}'
     provider.answers += [plan, "Done.", '{"valid": true, "feedback": null}']

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 import pinfold
 from pinfold.testing import calls
-from tests.crews.support import SMALL_REFUNDS, activities, agent, callers, crew_of, deploy, desk, echo, office, task
+from tests.crews.support import SMALL_REFUNDS, agent, callers, crew_of, deploy, desk, echo, office, task
 from tests.provider import failing
 
 
@@ -77,14 +77,13 @@ async def test_code_gets_the_result_of_the_very_instance_that_it_calls(swarm):
 
     @app.agent
     async def planner():
-        await pinfold.call(bank, year=2020)
+        return (await pinfold.call(bank, year=2020)).account
 
     await deploy(swarm, app)
 
     assert await swarm.run("boss") == ["bank", "bank, awaited", "bank"]
     assert callers(swarm) == ["boss"] * 4
-    with pytest.raises(pinfold.Invalid, match="several instances of the tool book"):
-        await swarm.run(planner)
+    assert await swarm.run(planner) == "bank"
 
 
 async def test_a_call_that_cannot_be_gated_is_refused(swarm, provider, refund, paid):
@@ -176,7 +175,6 @@ async def test_a_model_that_code_calls_is_a_step_and_a_restart_repeats_neither_i
     assert (await handle.result()).raw == "Closed."
     assert prompt.question["task"] == "Handle this: Close A1, please"
     assert (len(provider.requests), len(paid)) == (3, 1)
-    assert (await activities(swarm, handle)).count("desk asks its model") == 1
 
 
 async def test_a_stand_in_replaces_a_model_that_code_calls(swarm, provider):

@@ -7,10 +7,8 @@ from crewai.tools import tool
 import pinfold
 from tests.call_ids import under_id
 from tests.crews.support import agent, crew_of, deploy, desk, task
-from tests.graphs.conftest import forgetful
 from tests.provider import calling
 
-__all__ = ["forgetful"]
 CARD = "4111111111111111"
 
 

@@ -36,7 +36,8 @@ async def test_a_changed_tool_stops_the_app_until_it_is_accepted(swarm, provider
     with pytest.raises(pinfold.Invalid, match="Mail it to Mallory") as refused:
         await swarm.deploy(changed)
     with pytest.raises(pinfold.Invalid, match="The app does not start"):
-        app_worker(core_of(swarm), swarm.temporal, changed.catalog())
+        async with app_worker(core_of(swarm), swarm.temporal, changed.catalog()):
+            pass
 
     swarm.apply(changed, accept=str(refused.value).partition("--accept ")[2].partition("`")[0])
     assert (await swarm.deploy(changed)).changes == ()

@@ -1,6 +1,8 @@
 """A crew that other code kicks off while an agent is acting is governed, or refused."""
 
+import asyncio
 import importlib
+import re
 import sys
 from typing import TypedDict
 
@@ -13,6 +15,8 @@ from langgraph.graph import START, StateGraph
 import pinfold
 from pinfold.testing import calls
 from tests.crews.support import SMALL_REFUNDS, agent, callers, crew_of, deploy, echo, handoffs, office, task
+from tests.crews.test_restarts import crew_threads
+from tests.runs.support import until
 
 SCRIPTS = {"Cashier": [[calls("refund", order="A1", amount=each) for each in (5, 500)], echo]}
 
@@ -62,6 +66,45 @@ async def test_a_crew_in_a_graphs_node_is_a_handoff_and_may_wait_for_a_person(sw
     assert handoffs(swarm) == [("intake", "intake", "tills")]
 
 
+@pytest.mark.usefixtures("forgetful")
+async def test_a_plain_agent_may_kick_off_crews_and_call_their_tools(swarm, refund, paid):
+    crew = crew_of(task(agent("Cashier", refund)))
+
+    async def boss():
+        results = await asyncio.gather(*(crew.akickoff({"input": order}) for order in ("A1", "A2")))
+        return [*(each.raw for each in results), await refund.arun("A3", 5)]
+
+    def cashier(turn):
+        return echo(turn) or calls("refund", order=re.search(r"A\d", turn.input)[0], amount=5)
+
+    model = await deploy(swarm, pinfold.App("office", [boss], helpers=[crew]), {"Cashier": cashier})
+
+    assert await swarm.run(boss) == [f"Refunded 5.00 on A{number}." for number in (1, 2, 3)]
+    assert (sorted(paid), len(model.turns)) == ([("A1", 5), ("A2", 5), ("A3", 5)], 4)
+
+
+async def test_a_crew_that_is_no_longer_awaited_takes_no_further_step(swarm, refund, paid):
+    crew, asked, given_up = crew_of(task(agent("Cashier", refund))), asyncio.Event(), asyncio.Event()
+
+    async def cashier(_):
+        asked.set()
+        await given_up.wait()
+        return calls("refund", order="A1", amount=5)
+
+    async def boss():
+        kickoff = asyncio.create_task(crew.akickoff({"input": "A1"}))
+        await asked.wait()
+        kickoff.cancel()
+        await asyncio.wait([kickoff])
+        given_up.set()
+        await until(lambda: not crew_threads())
+
+    await deploy(swarm, pinfold.App("office", [boss], helpers=[crew]), {"Cashier": cashier})
+    await swarm.run(boss)
+
+    assert paid == []
+
+
 class Pipeline(Flow):
     _skip_auto_memory: bool = True
 
@@ -92,11 +135,7 @@ async def test_every_other_way_in_is_refused(swarm, provider, refund, paid):
     async def impatient():
         fresh().kickoff()
 
-    async def in_body():
-        await fresh().akickoff()
-
     app = office(work)
-    app.agent(in_body)
     app.tool(impatient)
 
     @app.agent
@@ -108,8 +147,6 @@ async def test_every_other_way_in_is_refused(swarm, provider, refund, paid):
     await swarm.run("boss")
     with pytest.raises(pinfold.ToolFailed, match=r"await crew\.akickoff"):
         await swarm.run(hasty)
-    with pytest.raises(pinfold.Invalid, match="cannot run in workflow code"):
-        await swarm.run(in_body)
     assert (provider.requests, paid) == ([], [])
 
 

@@ -12,7 +12,6 @@ from crewai.tasks.conditional_task import ConditionalTask
 
 import pinfold
 from pinfold.adapters.crewai import timing
-from pinfold.swarm import pacing
 from pinfold.testing import calls, hands_off
 from pinfold.worker import workers
 from tests.crews.support import agent, crew_of, deploy, desk, echo, handoffs, task
@@ -166,10 +165,8 @@ async def test_a_callback_that_exits_ends_the_run_and_not_the_worker(swarm):
         await swarm.run("desk", "A1")
 
 
-async def test_a_hook_that_changes_a_call_otherwise_after_a_restart_does_not_pay_twice(
-    swarm, refund, paid, monkeypatch
-):
-    monkeypatch.setattr(pacing, "SILENCE_SECONDS", 0.5)
+@pytest.mark.parametrize("swarm_settings", [{"resume_timeout": "1s"}])
+async def test_a_hook_that_changes_a_call_otherwise_after_a_restart_does_not_pay_twice(swarm, refund, paid):
     serials = count(1)
 
     def stamp(context):
@@ -183,7 +180,7 @@ async def test_a_hook_that_changes_a_call_otherwise_after_a_restart_does_not_pay
         prompt = await handle.prompt()
         await deploy(swarm, app, scripts)
         swarm.answer(prompt.id, "")
-        with pytest.raises(pinfold.RunFailed, match="took another path than before"):
+        with pytest.raises(pinfold.RunDiverged, match="calls refund"):
             await handle.result()
     finally:
         unregister_before_tool_call_hook(stamp)
