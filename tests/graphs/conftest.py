@@ -49,3 +49,8 @@ def forgetful(monkeypatch):
 
     monkeypatch.setattr(LiveRun, "running", running_its_last)
     monkeypatch.setattr(LiveRun, "attend", attend_and_let_go)
+
+
+@pytest.fixture
+def swarm_settings():
+    return {"resume_timeout": "2s"}

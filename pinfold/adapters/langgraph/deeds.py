@@ -151,7 +151,13 @@ class TaskDeeds:
     """One task's share of the records."""
 
     def __init__(
-        self, deeds: Deeds, origin: str, calls_as: str, task: str, call_ids: list[str | None] | None, via: dict[str, str]
+        self,
+        deeds: Deeds,
+        origin: str,
+        calls_as: str,
+        task: str,
+        call_ids: list[str | None] | None,
+        via: dict[str, str],
     ) -> None:
         """A tool node has `call_ids`. Each call stands for itself, whichever of the node's tasks makes it."""
         self.task, self.via = task, via
@@ -201,7 +207,12 @@ class TaskDeeds:
         Raises `Invalid` for a new effect that comes too soon, where the run cannot hold it: inside a tool.
         """
         after = [id for id, failed in self._failed.items() if self._may_follow(failed, key) and failed.within == within]
-        place = {"task": self._calls_as, "within": within, "occurrence": self._count(within, what, key), "via": self.via}
+        place = {
+            "task": self._calls_as,
+            "within": within,
+            "occurrence": self._count(within, what, key),
+            "via": self.via,
+        }
         new = Record(kind=kind, what=what, key=key, after=after, details={**details, "by": self.task}, **place)
         same = [each for each in self._earlier if each.outcome and each.stands_for(new)]
         if done := next((each for each in same if each.took_effect), None):

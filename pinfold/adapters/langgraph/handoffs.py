@@ -3,7 +3,7 @@
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Send
 
-from pinfold.adapters.langgraph.places import Graph, Place, Invocation
+from pinfold.adapters.langgraph.places import Graph, Invocation, Place
 from pinfold.app.stepping import Stepping
 
 HANDOFF_TAG = "langgraph_handoff"

@@ -12,7 +12,17 @@ from langgraph.pregel import Pregel, _loop, _retry, _runner
 from langgraph.pregel.remote import RemoteGraph
 
 from pinfold.adapters import internals
-from pinfold.adapters.langgraph import checkpoint_ids, flags, gating, models, nodes, pauses, tasks, timeouts, invocations
+from pinfold.adapters.langgraph import (
+    checkpoint_ids,
+    flags,
+    gating,
+    invocations,
+    models,
+    nodes,
+    pauses,
+    tasks,
+    timeouts,
+)
 from pinfold.adapters.langgraph.refusals import refuse
 from pinfold.app.hooking import hooked
 from pinfold.app.strays import follow_threads

@@ -8,19 +8,19 @@ from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config, patch_configurable
 from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_DURABILITY
 
+from pinfold.adapters.langgraph.deploys import first_nodes, with_removed_nodes
 from pinfold.adapters.langgraph.handoffs import enter, passport_of
 from pinfold.adapters.langgraph.message_ids import input_with_ids, keep_ids
-from pinfold.adapters.langgraph.places import PLACE, INVOCATION, Graph, Invocation
+from pinfold.adapters.langgraph.places import INVOCATION, PLACE, Graph, Invocation
 from pinfold.adapters.langgraph.refusals import check_breakpoints, check_channels, check_graph, own_name
 from pinfold.adapters.langgraph.saver import TurnSaver
-from pinfold.adapters.langgraph.deploys import first_nodes, with_removed_nodes
 from pinfold.adapters.langgraph.steps import for_graph
 from pinfold.adapters.langgraph.values import essence
-from pinfold.model.canonical import fingerprint
-from pinfold.swarm.in_run import InRun
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import blocking
+from pinfold.model.canonical import fingerprint
+from pinfold.swarm.in_run import InRun
 
 INPUT_NAME = "__pinfold_input"
 """In the config of a run's own graph: what stands for its input in the names of steps."""

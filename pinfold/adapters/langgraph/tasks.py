@@ -30,15 +30,24 @@ from langgraph.types import Command, PregelExecutableTask
 from pinfold.adapters.langgraph.checkpoint_ids import moment_after
 from pinfold.adapters.langgraph.context import with_present_fields
 from pinfold.adapters.langgraph.deploys import follow_route, is_route
-from pinfold.adapters.langgraph.tries import Tries
 from pinfold.adapters.langgraph.edits import Edits, MessageEdits, apply_edits, apply_message_edits
 from pinfold.adapters.langgraph.endings import COMMAND, INTERRUPT, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
 from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
 from pinfold.adapters.langgraph.nodes import is_entry_or_subgraph, is_plain_task, runnable_for
-from pinfold.adapters.langgraph.places import PLACE, INVOCATION, Place, Invocation, WatchedSteps, first_value, in_graph, named
+from pinfold.adapters.langgraph.places import (
+    INVOCATION,
+    PLACE,
+    Invocation,
+    Place,
+    WatchedSteps,
+    first_value,
+    in_graph,
+    named,
+)
 from pinfold.adapters.langgraph.resuming import join_thread
 from pinfold.adapters.langgraph.timeouts import leaving_out_waits
+from pinfold.adapters.langgraph.tries import Tries
 from pinfold.adapters.langgraph.values import read, written
 from pinfold.app.acting import holding
 from pinfold.app.stepping import Stepping, stepping
@@ -102,7 +111,9 @@ class _Task:
 
     async def _as_step(self) -> Any:
         now, place = self._now, self._place
-        earlier = [named(now, self._name, "try", each).steps.name(now.caller.agent, "step") for each in range(self._renewals)]
+        earlier = [
+            named(now, self._name, "try", each).steps.name(now.caller.agent, "step") for each in range(self._renewals)
+        ]
         try:
             with place.tries.taking_over(now, earlier):
                 entry = await now.step(f"{place.invocation.speaker} runs {self._task.name}", (), self._work)
@@ -207,7 +218,11 @@ class _Task:
                     command = raised
                 except Exception as error:
                     # The answer may be what the node choked on, and nothing has acted on it.
-                    if place.last_answer and place.last_answer[1] == steps.latest and not isinstance(error, GraphBubbleUp):
+                    if (
+                        place.last_answer
+                        and place.last_answer[1] == steps.latest
+                        and not isinstance(error, GraphBubbleUp)
+                    ):
                         place.tries.fail(place.last_answer[0])
                     raise
         if command:

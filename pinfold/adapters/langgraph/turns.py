@@ -18,10 +18,10 @@ from langgraph.types import Command
 
 from pinfold.adapters.langgraph.context import first_fields
 from pinfold.adapters.langgraph.inputs import as_declared, fitted, read_input
+from pinfold.adapters.langgraph.invocations import INPUT_NAME
 from pinfold.adapters.langgraph.leftovers import with_leftovers
 from pinfold.adapters.langgraph.places import Graph
 from pinfold.adapters.langgraph.saver import TurnSaver
-from pinfold.adapters.langgraph.invocations import INPUT_NAME
 from pinfold.adapters.langgraph.tasks import CALLS_STAND_ALONE
 from pinfold.adapters.langgraph.values import digest
 from pinfold.app.acting import acting
