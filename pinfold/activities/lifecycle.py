@@ -254,7 +254,9 @@ def _complete(core: Core, run: RunRow, finished: Finished, cargo: Cargo) -> Verd
 
 def _fail(core: Core, run: RunRow, raised: BaseException, cargo: Cargo) -> Verdict:
     error = (
-        RunFailed("the agent's task was cancelled") if isinstance(raised, asyncio.CancelledError) else explain(raised)
+        RunFailed("CancelledError: the agent's own code cancelled its task")
+        if isinstance(raised, asyncio.CancelledError)
+        else explain(raised)
     )
     # A class that is not Pinfold's own cannot be made again by the reader.
     kept = KeptError.of(error if type(error).__name__ in KINDS else RunFailed(error_text(error))).content()

@@ -22,6 +22,7 @@ from pinfold.model.errors import ApprovalPending, PinfoldError
 from pinfold.model.events import Happening
 from pinfold.model.prompting import request_content
 from pinfold.model.raised import Raised, blame, place, steps_of
+from pinfold.model.retries import next_name
 from pinfold.model.runs import InputRequest
 from pinfold.model.steps import Entry, Event, ShownAs, deadline_name, note_id
 from pinfold.model.times import format_duration
@@ -61,6 +62,8 @@ class InRun(Stepping):
     inside: Step | None = None
     """The step whose work this code is."""
     visits: tuple[Visit, ...] = ()
+    repeats: bool = False
+    """In an idempotent sub-agent that is called again after a timeout, and whose steps have their earlier names."""
 
     @classmethod
     def of(cls, direct: Direct, live: LiveRun) -> "InRun":
@@ -79,6 +82,8 @@ class InRun(Stepping):
                 return await work()
 
         step = self._step(self.steps.name(self.caller.agent, "step", *intent), what, encloses=not is_model)
+        while self.repeats and self.noted(f"ended {step.id}") not in (None, *step.parents):
+            step.id = next_name(step.id)  # Its error ended an earlier call, and would end this one too.
         return await self._take(step, entered, is_durable=not is_model)
 
     async def remember(self, name: str, value: Any) -> Any:
@@ -221,9 +226,12 @@ class InRun(Stepping):
         if (claimed := await self._at_gate(claim)).outcome:
             return dict(claimed.outcome)
         scope = replace(self.with_caller(stream=False), steps=Steps(claimed.step or use.step), chosen=use.capability)
-        with scope.entered():
+        with replace(scope, repeats=self.repeats or claimed.step not in (None, use.step)).entered():
             end = await run_to_end(tool.name, body, self.settings)
         self.live.check()
+        for failed in steps_of(end.error) if end.error and claimed.step else ():
+            self.note(f"ended {failed}", use.step)
+        await self.live.flush()
         await self._keep_context_now()
         inner = {"inner": steps} if end.error and (steps := steps_of(end.error)) else {}
         repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)

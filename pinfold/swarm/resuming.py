@@ -268,7 +268,7 @@ class Replay:
     def record(self, step: Step, kind: Any, always: bool = True, **fields: Any) -> Event | None:
         """Adds an event to the journal, with the changes to the context. Without any, only if `always`."""
         with self._lock:
-            changes = () if self._queue else self._changes(kind)
+            changes = () if self._queue else self._changes(step, kind)
             if not (always or changes):
                 return None
             self._journal.add(event := self.event(step, kind, changes=changes, **fields))
@@ -470,7 +470,7 @@ class Replay:
             waiter.on_turn()
             waiter.wake()
 
-    def _changes(self, kind: str) -> Changes:
+    def _changes(self, step: Step, kind: str) -> Changes:
         if self._state is None:
             return ()
         try:
@@ -479,7 +479,8 @@ class Replay:
                 self._root.check_context(now)
         except Invalid as error:
             if kind != "context":  # The run ends only once the step's own outcome is on record.
-                self._on_fault(error)
+                when = "before" if kind == "begin" else "after"
+                self._on_fault(Invalid(f"{when} the step '{step.what}', {error.message}", error.advice))
             return ()
         self._state = now
         return changes

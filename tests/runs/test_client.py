@@ -117,7 +117,7 @@ async def test_a_reset_run_repeats_nothing(client, paid):
     )
 
     again = await client._temporal.get_workflow_handle(run.id, run_id=reset.run_id).result()
-    assert (again["output"], paid, kinds(client.swarm)) == (1, [5], before)
+    assert (again["run"], await run.result(), paid, kinds(client.swarm)) == (run.run_id, 1, [5], before)
 
 
 async def test_a_terminated_run_is_closed_as_lost(client):
@@ -252,7 +252,7 @@ async def test_an_agent_that_takes_another_path_after_a_restart_gets_no_other_ca
             await pinfold.call("pay", amount=amount)
             await pinfold.ask("clerk", "next?")
 
-    with pinfold.Swarm.create(tmp_path / "home", **QUICK) as swarm:
+    with pinfold.Swarm.create(tmp_path / "home", resume_timeout="1s", **QUICK) as swarm:
         async with pinfold.up(app, swarm=swarm) as client:
             run = await client.start(batch)
             (question,) = await until(lambda: swarm.inbox("clerk"))
@@ -260,7 +260,7 @@ async def test_an_agent_that_takes_another_path_after_a_restart_gets_no_other_ca
         await swarm.agent("clerk").send("batch", "yes", in_reply_to=question.id)
 
         async with pinfold.up(app, swarm=swarm) as client:
-            with pytest.raises(pinfold.RunFailed, match="Nondeterminism"):
+            with pytest.raises(pinfold.RunDiverged, match="amount was 1, and is 2"):
                 await (await client.attach(run.id)).result()
             await until(lambda: swarm.runs()[0].status == "failed")
     assert paid == [1]

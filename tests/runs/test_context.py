@@ -19,6 +19,7 @@ from pinfold.app.resources import Resources
 from pinfold.model.changes import changes_between, with_changes
 from pinfold.model.documents import fresh_id
 from pinfold.swarm.direct import Direct
+from pinfold.swarm.journal import Dropped
 from pinfold.swarm.swarm import core_of
 from pinfold.worker.workers import replayer
 from tests.runs.support import PERMIT, history
@@ -85,7 +86,7 @@ async def test_a_typed_context_and_its_changes_reach_tools_and_survive_a_restart
     left = await handle.context()
     assert (type(left), left.cart, mine.cart) == (kind, Cart(["tea", "a bag", "milk"], Decimal(7)), Cart())
     recorded = await governed.temporal.get_workflow_handle(handle.id).fetch_history()
-    await replayer(core_of(governed), app.catalog()).replay_workflow(recorded)
+    await replayer(core_of(governed)).replay_workflow(recorded)
 
 
 @dataclass
@@ -130,13 +131,13 @@ async def test_tools_that_run_at_once_each_keep_their_changes(governed):
     assert (sorted(left.pop("log")), left) == (["a", "b"], {"a": True, "b": True, "kept": 1})
 
 
-async def test_a_call_whose_activity_is_lost_after_its_outcome_still_gives_its_changes(governed, monkeypatch):
+async def test_a_call_whose_worker_is_lost_after_its_outcome_still_gives_its_changes(governed, monkeypatch):
     ran, run_tool = [], Direct.run_tool
 
     async def lost_once(*args):
         first, outcome = not ran, await run_tool(*args)
         if first:
-            raise pinfold.Unavailable("the worker is gone")
+            raise Dropped
         return outcome
 
     def count() -> None:
@@ -204,14 +205,14 @@ async def test_no_class_is_built_from_a_context_without_one(governed):
         await pinfold.call(fill)
 
     await governed.deploy(pinfold.App("notes", [clerk], tools=[fill]))
-    with pytest.raises(pinfold.PinfoldError, match=r"fill ran, so do not call it again, but .* read back its Cart"):
+    with pytest.raises(pinfold.PinfoldError, match=r"after the step 'clerk calls fill', .* read back its Cart"):
         await governed.run(clerk, context={})
     named = {"$pinfold": '{"$type": "tests.runs.test_context:Cart", "value": {}}'}
     with pytest.raises(pinfold.Invalid, match="Pinfold's own"):
         await pinfold.Client(governed, governed.temporal, None).run("clerk", context={"cart": named})
 
 
-async def test_a_tool_that_fails_keeps_its_changes_and_one_that_spoils_the_context_is_told(governed):
+async def test_a_tool_that_fails_keeps_its_changes_and_one_that_spoils_the_context_stops_the_run(governed):
     def spoil() -> None:
         pinfold.current().context.total = "a lot"
 
@@ -219,24 +220,21 @@ async def test_a_tool_that_fails_keeps_its_changes_and_one_that_spoils_the_conte
         pinfold.current().context.items.append("tried")
         raise ValueError("no")
 
-    async def clumsy() -> list[str]:
-        errors = []
-        for tool in (spoil, give_up):
-            try:
-                await pinfold.call(tool)
-            except pinfold.ToolFailed as error:
-                errors.append(str(error))
-        return errors
+    async def clumsy(tool: str) -> None:
+        with suppress(pinfold.ToolFailed):
+            await pinfold.call(tool)
 
     await governed.deploy(pinfold.App("clumsy", [clumsy], tools=[spoil, give_up], context=Cart))
-    handle = await governed.start(clumsy, context={})
 
-    spoilt, _ = await handle.result()
-    assert spoilt.startswith("spoil ran, so do not call it again, but the context does not fit Cart: total")
-    assert await handle.context() == Cart(["tried"])
+    assert await (await governed.start(clumsy, "give_up", context={})).context() == Cart(["tried"])
+    with pytest.raises(
+        pinfold.Invalid, match="after the step 'clumsy calls spoil', the context does not fit Cart: total"
+    ):
+        await governed.run(clumsy, "spoil", context={})
+    assert governed.unknown_outcomes() == []
 
 
-async def test_resources_are_opened_once_closed_in_reverse_and_kept_from_workflow_code_and_the_history(governed):
+async def test_resources_are_opened_once_closed_in_reverse_and_kept_from_the_history(governed):
     log = []
 
     async def pool():
@@ -260,8 +258,7 @@ async def test_resources_are_opened_once_closed_in_reverse_and_kept_from_workflo
 
     assert [await handle.result(), await governed.run(user, False)] == [1, 2]
     assert "the-secret-pool" not in str(await history(governed, handle.id))
-    with pytest.raises(pinfold.Invalid, match="the resource 'cache' cannot be used here"):
-        await governed.run(user, True)
+    assert await governed.run(user, True) == 2
     await governed.deploy(pinfold.App("lent", [user], tools=[hit]))
     assert log == ["pool opens", "cache closes", "pool closes"]
 

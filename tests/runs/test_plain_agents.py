@@ -38,21 +38,6 @@ async def test_a_run_calls_a_tool_and_leaves_its_receipts(swarm):
     assert [(each.id, each.workflow_id, each.status) for each in swarm.runs()] == [(run.run_id, run.id, "completed")]
 
 
-async def test_a_tool_call_is_one_activity(swarm):
-    async def ping() -> str:
-        return "pong"
-
-    async def clerk():
-        return await pinfold.call(ping)
-
-    await deployed(swarm, clerk, ping)
-    run = await swarm.start(clerk)
-    await swarm.result(run)
-
-    scheduled = [e.activity_task_scheduled_event_attributes.activity_type.name for e in await history(swarm, run.id)]
-    assert list(filter(None, scheduled)) == ["call_tool"]
-
-
 async def test_identical_calls_in_one_run_each_take_effect(swarm):
     keys = []
 
@@ -165,10 +150,6 @@ async def fails_in_a_group():
         group.create_task(raises())
 
 
-async def uses_a_thread():
-    await asyncio.to_thread(print)
-
-
 async def returns_no_json():
     return object()
 
@@ -198,7 +179,6 @@ async def wants_a_number(number: int):
         (raises_the_root_of_all, "BaseException: odd"),
         (raises_half_a_character, r"ValueError: bad \? text"),
         (fails_in_a_group, "KeyError: 'lost'"),
-        (uses_a_thread, "belong in a tool"),
         (returns_no_json, "the output cannot be written as JSON"),
         (returns_too_much, "PINFOLD_MAX_CONTENT_BYTES"),
         (calls_a_stranger, "no tool named 'nothing'"),

@@ -109,7 +109,7 @@ async def test_a_send_inside_a_tool_returns_its_receipts_with_the_tools_own(swar
 
     assert await swarm.result(run) == [True]
     results = [e.activity_task_completed_event_attributes.result.payloads for e in await history(swarm, run.id)]
-    (returned,) = (json.loads(payloads[0].data) for payloads in results if payloads)
+    (returned,) = (step for payloads in results if payloads for step in json.loads(payloads[0].data)["taken"])
     expected = ["tool.call", "constitution.evaluate.pass", "envelope.send", "envelope.deliver", "tool.result"]
     assert [receipt["kind"] for receipt in returned["receipts"]] == expected
 
