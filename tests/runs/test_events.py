@@ -104,14 +104,14 @@ async def test_an_outage_is_waited_out_even_as_the_run_ends_and_its_own_error_is
     handle = await swarm.start(needy)
     with pytest.raises(pinfold.Unavailable, match="warehouse"):
         await handle.result()
-    outages, output = [RPCError("connection refused", RPCStatusCode.UNAVAILABLE, b"")], handle._output
+    outages, output = [RPCError("connection refused", RPCStatusCode.UNAVAILABLE, b"")], handle._end_of
 
-    async def once_down():
+    async def once_down(execution):
         if outages:
             raise outages.pop()
-        return await output()
+        return await output(execution)
 
-    monkeypatch.setattr(handle, "_output", once_down)
+    monkeypatch.setattr(handle, "_end_of", once_down)
     [end] = await all_of(handle.events())
 
     assert (outages, end.data["status"], end.text) == ([], "failed", "the warehouse is down")
