@@ -394,7 +394,8 @@ def block_abandoned(ledger: Ledger, agent: str, step: str) -> None:
     call = tables.calls.find(tx, id=provenance.call_id_of(signer, latest_request(tx, signer, step)))
     if call is None or call.on_retry == "read_only":
         return
-    is_resolved = tables.receipts.get(tx, id=call.receipt_id).kind == ReceiptKind.TOOL_RESOLVE
+    of_run = {"run": call.run} if call.run else {}  # Receipts have no index by id.
+    is_resolved = tables.receipts.find(tx, **of_run, id=call.receipt_id, kind=ReceiptKind.TOOL_RESOLVE.value)
     if call.state is CallState.CLAIMED or (call.result_status == "returned" and not is_resolved):
         mark_unknown(ledger, call)
 

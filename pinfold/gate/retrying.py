@@ -88,7 +88,7 @@ class Reopening:
             self._ask_again(answer, rerun_tool)
             undone += self._blockers_that_happened(answer)
         if undone:
-            steps.set_aside(self._tx, self._run.id, undone)
+            steps.set_aside(self._tx, self._run.id, {*undone, *self._unheard_failures(failed)})
 
     def set_aside_lost_calls(self) -> None:
         """Those that were cut off before the run heard of them, and that were resolved as not having happened."""
@@ -134,13 +134,28 @@ class Reopening:
             if inner and inner.intent != SET_ASIDE:
                 self._ask_again(inner, rerun_tool)
 
+    def _unheard_failures(self, failed: Sequence[str]) -> Iterator[str]:
+        """Of the steps beside the failed one that the run's end cut off, those that failed and are safe to take again.
+
+        The run's code never got their errors. Were they kept, one outage would take a retry for each.
+        """
+        for step, entry in steps.unheard(self._tx, self._run.id, failed):
+            if answer := self._answer_to(step):
+                call = self._call_of(answer)
+                is_safe = call and call.state is CallState.DONE and call.on_retry != "refuse"
+                has_failed = call.result_status != "returned" if call and is_safe else answer.verdict.denial
+                if has_failed and not _is_blocked(answer):
+                    self._set_aside(answer)
+                    yield step
+            elif entry and entry.raised:
+                yield step
+
     def _blockers_that_happened(self, answer: AnswerRow) -> list[str]:
         """For a call that was refused since an earlier one had an unknown outcome: that one's step, if it took effect.
 
         The run then hears that it did, and so does not make up for it. Raises `Invalid` while nobody knows.
         """
-        denial = answer.verdict.denial
-        if denial is None or denial.deny_reason is not DenyReason.OUTCOME_UNKNOWN:
+        if not _is_blocked(answer):
             return []
         tool = next(each.evidence["tool"] for each in answer.verdict.receipts if "deny_reason" in each.evidence)
         for call in tables.calls.all(self._tx, state=CallState.UNKNOWN, tool=tool):
@@ -205,6 +220,10 @@ def _is_to_run_again(call: CallRow, is_safe: bool) -> bool:
             "If it is safe to call it again, add `--rerun-tool` (in Python, `rerun_tool=True`).",
         )
     return True
+
+
+def _is_blocked(answer: AnswerRow) -> bool:
+    return answer.verdict.denial is not None and answer.verdict.denial.deny_reason is DenyReason.OUTCOME_UNKNOWN
 
 
 def _unresolved(call: CallRow) -> Invalid:

@@ -1,6 +1,6 @@
 """Reading receipts."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,9 @@ from pinfold.store.tables import deliveries, receipts
 
 _PAGE = 500
 last_seq = Query(lambda seq: int(seq or 0), select(func.max(receipts.c.seq)))
+_numbers_in_run = Query(
+    lambda id, seq: (id, seq), select(receipts.c.id, receipts.c.seq).where(receipts.c.run == bindparam("run"))
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,12 @@ def latest(tx: Executor, only: ReceiptFilter, end: int, limit: int) -> list[log.
 def of_run_backwards(tx: Executor, run: str, kind: str | None = None) -> list[Receipt]:
     found = receipts.query(receipts.select(*ReceiptFilter(kind, run=run).conditions()).order_by(receipts.c.seq.desc()))
     return [row.document for row in found.all(tx)]
+
+
+def of_run_by_id(tx: Executor, run: str, ids: Collection[str]) -> list[ReceiptRow]:
+    """Receipts have no index by id, so these are found among their run's."""
+    numbers = dict(_numbers_in_run.all(tx, run=run))
+    return [receipts.get(tx, seq=numbers[id]) for id in ids if id in numbers]
 
 
 def counts(tx: Executor, only: ReceiptFilter) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """The rows of a run's journal: an entry for each step, batches of events, and the lease of the worker that writes."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import dropwhile
 
 from pydantic import TypeAdapter
@@ -57,10 +57,24 @@ def events_of(tx: Transaction, run: str) -> list[Event]:
     return _in_order(_batches(tx, run))
 
 
+def unheard(tx: Transaction, run: str, failed: Collection[str]) -> Iterator[tuple[str, Entry | None]]:
+    """The steps with an entry or an effect whose ends the run's code did not wait for, because others had `failed`.
+
+    Notes are among them.
+    """
+    entries, events = read(tx, run)
+    if (ended := _first_end(events, failed)) is None:
+        return
+    given_up = (each.step for each in events if each.kind == "abandoned" and each.position < ended)
+    heard = {*given_up, *(each.step for each in events if each.kind == "end")}
+    for step in {*entries, *(each.step for each in events if each.kind == "effect")} - heard:
+        yield step, entry_of(tx, StepRow(run, step, entries[step])) if step in entries else None
+
+
 def set_aside(tx: Transaction, run: str, steps: Collection[str]) -> None:
     """Has these steps taken again. An effect among them is still owed, unless it is excused as well."""
     events = events_of(tx, run)
-    ended = min((each.position for each in events if each.kind == "end" and each.step in steps), default=None)
+    ended = _first_end(events, steps)
 
     def is_undone(event: Event) -> bool:
         # The failure is why the steps beside it were abandoned.
@@ -109,6 +123,10 @@ def forget(tx: Transaction, run: str, token: str) -> None:
     """Everything but the lease."""
     tables.steps.delete(tx, run=run)
     take_lease(tx, run, token)
+
+
+def _first_end(events: Iterable[Event], steps: Collection[str]) -> int | None:
+    return min((each.position for each in events if each.kind == "end" and each.step in steps), default=None)
 
 
 def _amend_each(tx: Transaction, run: str, events: Iterable[Event], **fields: object) -> None:

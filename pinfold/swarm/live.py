@@ -23,7 +23,7 @@ from pinfold.model.base import Frozen
 from pinfold.model.errors import RunCancelled
 from pinfold.model.receipt import Stub
 from pinfold.model.steps import Entry, Event, Taken
-from pinfold.store import tables
+from pinfold.store import search
 from pinfold.store.transaction import Transaction
 from pinfold.swarm.core import Core
 from pinfold.swarm.journal import Dropped, RunJournal
@@ -352,8 +352,8 @@ class LiveRun:
 
     async def _taken(self, events: list[tuple[Event, dict[str, Stub] | None]]) -> tuple[Taken, ...]:
         def read(tx: Transaction) -> dict[str, Stub]:
-            found = (tables.receipts.find(tx, id=id) for id in missing)
-            return {row.id: Stub(id=row.id, **row.document.model_dump(include=_STUB)) for row in found if row}
+            found = search.of_run_by_id(tx, self.journal.run.id, missing)
+            return {row.id: Stub(id=row.id, **row.document.model_dump(include=_STUB)) for row in found}
 
         missing = [id for event, receipts in events if receipts is None for id in event.receipts]
         stored = await patiently(partial(self.core.database.read, read)) if missing else {}

@@ -66,6 +66,8 @@ def timers_if_idle(history: WorkflowHistory) -> list[datetime] | None:
     for event in history.events:
         if event.event_type in _ENDS_WORKFLOW:
             return []
+        if event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW:
+            return None  # Just now, and the next execution is starting.
         under_way += (event.event_type in _BEGINS_WORK) - (event.event_type in _ENDS_WORK)
         if event.event_type == EventType.EVENT_TYPE_TIMER_STARTED:
             timer = event.timer_started_event_attributes
