@@ -47,6 +47,7 @@ def then_reviewed(*tasks, **options):
 async def waiting(swarm, app, scripts=None, name="desk", **options):
     await deploy(swarm, app, scripts, restartable=True)
     handle = await swarm.start(name, "A1", **options)
+    await swarm.settle()
     return handle, await handle.prompt()
 
 

@@ -72,7 +72,7 @@ async def test_a_plain_agent_may_kick_off_crews_and_call_their_tools(swarm, refu
 
     async def boss():
         results = await asyncio.gather(*(crew.akickoff({"input": order}) for order in ("A1", "A2")))
-        return [*(each.raw for each in results), await refund.arun("A3", 5)]
+        return [*(each.raw for each in results), await asyncio.to_thread(refund.run, "A3", 5)]
 
     def cashier(turn):
         return echo(turn) or calls("refund", order=re.search(r"A\d", turn.input)[0], amount=5)

@@ -133,6 +133,50 @@ async def test_a_coworker_that_runs_out_of_time_ends_the_run_and_does_no_more(sw
     await until(lambda: not crew_threads())
 
 
+@pytest.mark.parametrize("swarm_settings", [{"resume_timeout": "2s"}])
+async def test_a_crew_that_ran_out_of_time_does_so_again_at_the_same_step_until_it_is_retried(
+    swarm, refund, paid, monkeypatch
+):
+    seconds, is_slow = 0, True
+    monkeypatch.setattr(timing, "monotonic", lambda: seconds)
+    monkeypatch.setattr(timing, "_LOOK_EVERY_SECONDS", 0.01)
+    crew, review = (
+        crew_of(task(agent("Clerk", refund, max_execution_time=100))),
+        crew_of(task(agent("Reviewer"), human_input=True)),
+    )
+
+    async def slowly(_):
+        nonlocal seconds
+        if is_slow:
+            seconds += 1000
+            await asyncio.Event().wait()
+        return calls("refund", order="A2", amount=5)
+
+    async def boss():
+        try:
+            return (await crew.akickoff({"input": "A1"})).raw
+        except TimeoutError:
+            await review.akickoff({"input": "A1"})
+            raise
+
+    app = pinfold.App("office", [boss], helpers=[crew, review])
+    scripts = {"Clerk": [calls("refund", order="A1", amount=5), slowly, echo], "Reviewer": ["Fine."]}
+    await deploy(swarm, app, scripts, restartable=True)
+    handle = await swarm.start(boss)
+    prompt = await handle.prompt()
+    await swarm.settle()
+
+    is_slow = False
+    await deploy(swarm, app, scripts)
+    swarm.answer(prompt.id, "")
+    with pytest.raises(pinfold.RunFailed, match="timed out after 100 seconds"):
+        await handle.result()
+    assert paid == [("A1", 5)]
+
+    again = await swarm.client(boss).retry(handle.id)
+    assert await again.result() == "Refunded 5.00 on A1. | Refunded 5.00 on A2."
+
+
 async def test_a_wait_for_a_person_does_not_count_as_execution_time(swarm, monkeypatch):
     seconds = 0
     monkeypatch.setattr(timing, "monotonic", lambda: seconds)

@@ -99,7 +99,7 @@ class GovernedAgent(Agent):
     def _execute_with_timeout(self, task_prompt: str, task: Task, timeout: int) -> Any:
         late = TimeoutError(f"the task of {self._seat.name} timed out after {timeout} seconds (`max_execution_time`)")
         work = partial(self._execute_without_timeout, task_prompt, task)
-        return within_time(timeout, work, partial(current_work().kickoff.abandon, late))
+        return within_time(timeout, work, late)
 
 
 @overriding

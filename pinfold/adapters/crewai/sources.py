@@ -30,7 +30,7 @@ def subject_of(source: Any) -> Subject:
 def flow_refusal(flow: type) -> Invalid:
     return Invalid(
         f"{flow.__name__} is a CrewAI Flow, whose steps Pinfold cannot make durable",
-        "List its crews in the app, and join them with a plain agent's `pinfold.ask` or as nodes of a LangGraph graph.",
+        "List its crews in the app, and kick them off from a plain agent or from the nodes of a LangGraph graph.",
     )
 
 

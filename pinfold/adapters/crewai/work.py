@@ -1,10 +1,9 @@
 """One task in progress, and the way from CrewAI's threads to the run's steps."""
 
 import asyncio
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar, cast
@@ -155,7 +154,7 @@ class Work:
 
 
 _WORK: ContextVar[Work] = ContextVar("pinfold_crew_work")
-_CANCELLATIONS: ContextVar[tuple[threading.Event, ...]] = ContextVar("pinfold_crew_cancellations", default=())
+_CHECKS: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("pinfold_crew_checks", default=())
 
 
 @contextmanager
@@ -214,32 +213,45 @@ def now() -> Stepping:
 def settle(step: Coroutine[Any, Any, T]) -> T:
     """Waits for a step. If it fails, so does the crew."""
     kickoff = current_work().kickoff
-    if any(each.is_set() for each in _CANCELLATIONS.get()):
+    try:
+        if kickoff.failure:
+            kickoff.abandon(kickoff.failure)
+        for check in _CHECKS.get():
+            check()
+    except BaseException:
         step.close()
-        raise asyncio.CancelledError
-    if kickoff.failure:
-        step.close()
-        kickoff.abandon(kickoff.failure)
+        raise
     try:
         return blocking(step)
     except Exception as error:
         kickoff.abandon(error)
 
 
+def before_each_step(check: Callable[[], None]) -> AbstractContextManager[None]:
+    """A thread cannot be stopped, but `check` can raise before it takes another step."""
+    return holding(_CHECKS, (*_CHECKS.get(), check))
+
+
 def keep_context(*point: str) -> None:
     """After one of the user's functions that runs again when the run resumes."""
-    if now().caller.context is not None and not current_work().kickoff.failure:
-        settle(now().keep_context(*point))
+    if now().caller.context is not None:
+        blocking(now().keep_context(*point))
 
 
 async def on_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Awaits a crew. A thread cannot be cancelled, so one that is no longer awaited stops at its next step."""
-    with holding(_CANCELLATIONS, (*_CANCELLATIONS.get(), cancelled := threading.Event())):
-        try:
+    """Awaits a crew, which stops at its next step if it is no longer awaited."""
+    is_cancelled = False
+
+    def check() -> None:
+        if is_cancelled:
+            raise asyncio.CancelledError
+
+    try:
+        with before_each_step(check):
             return await invoke(function, *args, **kwargs)
-        except asyncio.CancelledError:
-            cancelled.set()
-            raise
+    except asyncio.CancelledError:
+        is_cancelled = True
+        raise
 
 
 async def handed(giver: Stepping, source: str, target: Seat, arguments: str, about: str = "") -> Stepping:
