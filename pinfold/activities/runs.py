@@ -98,8 +98,11 @@ class RunActivities:
                     kept.live.leave()
                 if take.cancel:
                     kept.live.cancel(RunCancelled(take.cancel))
+                await kept.live.journal.mark_waiting(False)
                 news = await kept.live.attend(take.shown, take.now)
-                return await self._progress(take.run, kept, news)
+                progress = await self._progress(take.run, kept, news)
+                await kept.live.journal.mark_waiting(progress.waiting is not None)
+                return progress
             except Dropped:
                 self._let_go(take.run, kept)
                 return Progress(is_live=False)

@@ -13,6 +13,8 @@ from pinfold.store.records import StepRow
 from pinfold.store.transaction import Transaction
 
 OPENING = "opening"
+WAITING = "waiting"
+"""A row that is there while a run that mail started does nothing but wait."""
 _LEASE = "lease"
 _EVENTS = fingerprint("events")[:32]
 _BATCH = TypeAdapter(list[Event])

@@ -160,6 +160,7 @@ class RunJournal:
         self._large: dict[str, Encoded] = {}
         """The entries whose chunks are not in the store yet."""
         self._added = self._written = 0
+        self._is_waiting = steps.WAITING in entries
         self._loop, self._flushing = asyncio.get_running_loop(), asyncio.Lock()
 
     @classmethod
@@ -232,6 +233,20 @@ class RunJournal:
         if len(self._unwritten) > _MOST_CARRIED:
             await self.flush()
         return Cargo(self, self._added, effect, on_effect)
+
+    async def mark_waiting(self, is_waiting: bool) -> None:
+        """Tells the store whether a run that mail started only waits, and so leaves room for its agent's next mail."""
+
+        def write(tx: Transaction) -> None:
+            self.write(tx, 0)
+            if is_waiting:
+                tables.steps.insert(tx, StepRow(self.run.id, steps.WAITING, b"{}"))
+            else:
+                tables.steps.delete(tx, run=self.run.id, id=steps.WAITING)
+
+        if self.run.envelope_id and is_waiting != self._is_waiting:
+            self._is_waiting = is_waiting
+            await patiently(partial(self._core.database.write, write), run=self._core.lane(self.run.agent))
 
     async def start_over(self, opening: Opening) -> None:
         """Replaces the whole journal. This object is of no more use then."""

@@ -50,9 +50,7 @@ class Wakeups:
         self._core = core
         self._temporal = temporal
         self._draining = asyncio.Lock()
-        self._backpressure = Backpressure(temporal, core.settings.max_backlog)
-        self._held_for: dict[str | None, str] = {}
-        """The app of each agent whose mail has been held back."""
+        self._backpressure = Backpressure(core.database, temporal, core.settings.max_backlog)
         self._passed_over, self._look_back_at = 0, 0.0
 
     async def run(self) -> None:
@@ -120,8 +118,7 @@ class Wakeups:
 
         delivery = await self._core.database.aread(if_due)
         if delivery and delivery.waiting_for_app:
-            if not await self._backpressure.admits(delivery.waiting_for_app):
-                self._held_for[delivery.agent] = delivery.waiting_for_app
+            if not await self._backpressure.admits(delivery.waiting_for_app, delivery.agent):
                 return False
             with suppress(WorkflowAlreadyStartedError):
                 await self._temporal.start_workflow(
@@ -157,7 +154,7 @@ class Wakeups:
 
     def is_held(self, agent: str | None) -> bool:
         """Whether mail for this agent is known to be held back just now."""
-        return self._backpressure.is_full(self._held_for.get(agent, ""))
+        return self._backpressure.is_full(agent or "")
 
     async def _hand_over(self, wakeup: WakeupRow) -> bool:
         read = self._core.database.aread
