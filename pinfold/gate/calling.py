@@ -38,7 +38,7 @@ from pinfold.model.times import format_duration
 from pinfold.model.verdict import Denial, DenyReason, Verdict, deny
 from pinfold.rules.capabilities import check_held
 from pinfold.rules.constitution import Question, argument_names, tool_question
-from pinfold.store import steps, tables
+from pinfold.store import search, steps, tables
 from pinfold.store.records import CallRow
 from pinfold.store.transaction import Transaction
 
@@ -394,8 +394,7 @@ def block_abandoned(ledger: Ledger, agent: str, step: str) -> None:
     call = tables.calls.find(tx, id=provenance.call_id_of(signer, latest_request(tx, signer, step)))
     if call is None or call.on_retry == "read_only":
         return
-    of_run = {"run": call.run} if call.run else {}  # Receipts have no index by id.
-    is_resolved = tables.receipts.find(tx, **of_run, id=call.receipt_id, kind=ReceiptKind.TOOL_RESOLVE.value)
+    is_resolved = (latest := search.by_id(tx, call.receipt_id)) and latest.kind == ReceiptKind.TOOL_RESOLVE
     if call.state is CallState.CLAIMED or (call.result_status == "returned" and not is_resolved):
         mark_unknown(ledger, call)
 

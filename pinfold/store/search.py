@@ -1,6 +1,6 @@
 """Reading receipts."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,8 +15,8 @@ from pinfold.store.tables import deliveries, receipts
 
 _PAGE = 500
 last_seq = Query(lambda seq: int(seq or 0), select(func.max(receipts.c.seq)))
-_numbers_in_run = Query(
-    lambda id, seq: (id, seq), select(receipts.c.id, receipts.c.seq).where(receipts.c.run == bindparam("run"))
+_newest_with_id = receipts.query(
+    receipts.select(receipts.c.id == bindparam("id")).order_by(receipts.c.seq.desc()).limit(1)
 )
 
 
@@ -71,10 +71,12 @@ def of_run_backwards(tx: Executor, run: str, kind: str | None = None) -> list[Re
     return [row.document for row in found.all(tx)]
 
 
-def of_run_by_id(tx: Executor, run: str, ids: Collection[str]) -> list[ReceiptRow]:
-    """Receipts have no index by id, so these are found among their run's."""
-    numbers = dict(_numbers_in_run.all(tx, run=run))
-    return [receipts.get(tx, seq=numbers[id]) for id in ids if id in numbers]
+def by_id(tx: Executor, receipt_id: str) -> Receipt | None:
+    """Through the log's index, since the receipts have none by id. Those that it lacks so far are among the newest."""
+    if entries := log.with_id(tx, receipt_id):
+        return Receipt.model_validate_json(entries[0].document)
+    row = _newest_with_id.first(tx, id=receipt_id)
+    return row.document if row else None
 
 
 def counts(tx: Executor, only: ReceiptFilter) -> dict[str, int]:

@@ -279,6 +279,7 @@ class InRun(Stepping):
                 await replay.until_cancelled(step)
                 if entry := await live.journal.find(step.id):
                     self.adopt(entry.changes or ())
+                    await asyncio.sleep(0)  # Or a long replay would keep the worker's loop from all other runs.
                 else:
                     entry, error = await self._run(step, work, is_durable)
                 await replay.end(step, partial(record, "end"))

@@ -352,8 +352,8 @@ class LiveRun:
 
     async def _taken(self, events: list[tuple[Event, dict[str, Stub] | None]]) -> tuple[Taken, ...]:
         def read(tx: Transaction) -> dict[str, Stub]:
-            found = search.of_run_by_id(tx, self.journal.run.id, missing)
-            return {row.id: Stub(id=row.id, **row.document.model_dump(include=_STUB)) for row in found}
+            found = ((id, search.by_id(tx, id)) for id in missing)
+            return {id: Stub(id=id, **receipt.model_dump(include=_STUB)) for id, receipt in found if receipt}
 
         missing = [id for event, receipts in events if receipts is None for id in event.receipts]
         stored = await patiently(partial(self.core.database.read, read)) if missing else {}
