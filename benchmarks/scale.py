@@ -1,4 +1,4 @@
-"""A very long run and a very wide one, each beside a smaller one. A ratio of 1 means that the cost is linear."""
+"""A very long run and a very wide one, each beside a smaller one."""
 
 import asyncio
 import os
@@ -15,6 +15,8 @@ from benchmarks.timing import Row
 SAMPLES, QUICK_SAMPLES = 50_000, 2_000
 """The steps of the long run. The wide one has a tenth as many calls."""
 TARGET_RATIO = 1.5
+# For twice the steps. Linear is 2, and quadratic 4.
+RESUME_RATIO = 2.5
 CONTEXT = {"notes": "n" * 30_000}
 app = pinfold.App("scale")
 
@@ -53,14 +55,14 @@ def long(folder: Path, steps: int) -> list[Row]:
     return [
         Row("long", steps, stepping[-1], stepping[0], TARGET_RATIO, "µs"),
         *(
-            Row(f"resume_{length}", length, cost, resuming[0], TARGET_RATIO, "µs")
-            for length, cost in zip(lengths[1:], resuming[1:], strict=True)
+            Row(f"resume_{length}", length, cost, at_half, RESUME_RATIO)
+            for length, cost, at_half in zip(lengths[1:], resuming[1:], resuming, strict=False)
         ),
     ]
 
 
 async def _kill_at(folder: Path, swarm: pinfold.Swarm, lengths: list[int]) -> tuple[list[float], list[float]]:
-    """Processor microseconds a step: for taking the steps up to each length, and for resuming at each length."""
+    """Processor time: microseconds a step on the way to each length, and milliseconds for resuming there."""
     async with server_without_eagerness(folder):
         server, stepping, resuming = server_process(folder), [], []
         handle = await (await pinfold.connect(swarm=swarm)).start("in_turn", lengths)
@@ -78,7 +80,7 @@ async def _kill_at(folder: Path, swarm: pinfold.Swarm, lengths: list[int]) -> tu
                 start = processor_seconds(psutil.Process(worker["pid"]))
                 if taken:
                     ready, start = start, await worker_seconds_at(f"resumed-{taken}")
-                    resuming.append((start - ready) * 1e6 / taken)
+                    resuming.append((start - ready) * 1000)
                 if length:
                     start += processor_seconds(server)
                     end = await worker_seconds_at(f"killed-{length}") + processor_seconds(server)

@@ -7,7 +7,7 @@ import pytest
 
 import pinfold
 from benchmarks import __main__ as command
-from benchmarks import first_token, send
+from benchmarks import first_token, runs, send
 
 
 @pytest.mark.parametrize(("target", "exit_code"), [(1000, 0), (0.001, 1)])
@@ -33,3 +33,13 @@ def test_both_first_tokens_wait_for_the_model(tmp_path, monkeypatch):
     assert min(row.figure, row.compared) >= 300
     with pinfold.Swarm.open(tmp_path / ".pinfold") as swarm:
         assert [run.status for run in swarm.runs()] == ["completed"] * 2
+
+
+def test_a_kind_of_agent_is_measured_alone_and_under_load(tmp_path, monkeypatch):
+    for name, value in {"WARM_UP": 0, "AT_ONCE": 2, "MODEL_SECONDS": 0.01, "AFTERMATH_SECONDS": 0}.items():
+        monkeypatch.setattr(runs, name, value)
+
+    rows = runs.plain(tmp_path, 1)
+
+    assert [(row.name, row.samples) for row in rows] == [("plain", 1), ("plain_2", 42)]
+    assert all(row.figure > 0 and row.compared > 0 for row in rows)
