@@ -86,7 +86,9 @@ def ending(tx: Transaction, run_id: str, workflow_id: str, told: End | None) -> 
     result = tables.get_content(tx, run.result_digest).value
     if run.ending and run.status is RunStatus.COMPLETED:
         return Completed(run.ending.agent, result, run.ending.details)
-    return told or _from_result_alone(tx, run, result)
+    # Only the workflow that ended it knows more than the store.
+    is_first_hand = run.resumed_as is None and isinstance(told, Completed) == (run.status is RunStatus.COMPLETED)
+    return told if told and is_first_hand else _from_result_alone(tx, run, result)
 
 
 def only_output(run_id: str, wanted: str) -> Invalid:

@@ -100,10 +100,12 @@ async def test_the_open_runs_of_a_release_finish_with_each_effect_once(release, 
     }
 
 
-@each_release
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_each_kept_run_has_its_history_and_nothing_names_a_machine(release, database):
-    kept = release / database
+@pytest.mark.parametrize(
+    "kept",
+    [each.parent for each in sorted(snapshot.KEPT.parent.rglob("manifest.json"))],
+    ids=lambda kept: f"{kept.parent.name}-{kept.name}",
+)
+def test_each_kept_run_has_its_history_and_nothing_names_a_machine(kept):
     assert snapshot.histories(kept).keys() == snapshot.manifest(kept)["workflows"].keys()
 
     for file in kept.glob("*.xz"):

@@ -57,7 +57,7 @@ class _Order:
     def __init__(self, live: LiveRun, due: Iterable[int], bring_about: Callable[[int, bool], bool]) -> None:
         """`bring_about` is for what happens to the agent: a timer of its own fires, or its run is cancelled.
 
-        It is given the number whose turn it is, and whether any step waits. It says whether that has now happened.
+        It is given the number whose turn it is, and whether the agent waits. It says whether that has now happened.
         """
         self.patience = live.core.settings.resume_timeout.total_seconds() * _SHARE_OF_TIMEOUT_FOR_ORDER
         self._live, self._bring_about = live, bring_about
@@ -81,8 +81,9 @@ class _Order:
         silence = 0.0
         while self._due and self._live.outcome is None:
             number = self._due[0]
+            has_arrived = bool(self._waiting) or self._live.own_timers.seconds_to_next() is not None
             self._changed.clear()
-            if number in self._passed or self._bring_about(number, bool(self._waiting)):
+            if number in self._passed or self._bring_about(number, has_arrived):
                 self._due.popleft()
                 silence = 0
                 await asyncio.sleep(0 if number in self._passed else _TICK_SECONDS)
@@ -181,6 +182,8 @@ class _OldRecord:
         self._handing[step.id] = number
         await self._order.turn(number)
         self._note(_used(number), True)
+        if _has_failed(step, entry):
+            self._note(_used(step.id), True)
         return entry
 
     async def _from_journal(self, step: Step) -> Entry | None:
@@ -203,13 +206,11 @@ class _OldRecord:
 
     def _is_retried(self, step: Step, entry: Entry) -> bool:
         """An old failure is given once. If its step runs again after that, a retry has set it aside."""
-        has_failed = entry.raised or (
-            step.shown_as and entry.value.get("status", entry.value.get("outcome")) not in ("returned", "allow")
-        )
-        if not has_failed or self._journal.has(note_id(_used(step.id))):
-            return bool(has_failed)
+        if not _has_failed(step, entry):
+            return False
+        was_given = self._journal.has(note_id(_used(step.id)))
         self._note(_used(step.id), True)
-        return False
+        return was_given
 
     def _turns(self, step: str) -> list[str]:
         turns = [turn_id(step, 0)]
@@ -238,12 +239,13 @@ class _OldRecord:
                 self._journal.add(event)
                 replay.note_effect(event)
 
-    def _bring_about(self, number: int, is_any_waiting: bool) -> bool:
+    def _bring_about(self, number: int, has_arrived: bool) -> bool:
         old = self._index.steps[number]
         if old.key == history.OWN_TIMER:
             seconds = cast(Entry, self._journal.peek(old.answer)).value
             has_happened = self._live.own_timers.hurry({seconds: sys.maxsize})
-        elif has_happened := old.key == history.CANCELLATION and is_any_waiting:
+        # With no step on record, as for a graph or a crew, there is no place to come back to.
+        elif has_happened := old.key == history.CANCELLATION and (has_arrived or len(self._index.steps) == 1):
             self._live.cancel_now(RunCancelled(cast(Entry, self._journal.peek(old.answer)).value))
         if has_happened:
             self._note(_used(number), True)
@@ -308,6 +310,12 @@ class _CarriedOver(InRun):
 def _used(old: int | str) -> str:
     """The name of the note that an old step's answer has been given."""
     return f"{INDEX} {old}"
+
+
+def _has_failed(step: Step, entry: Entry) -> bool:
+    if entry.raised or not step.shown_as:
+        return entry.raised is not None
+    return bool(entry.value["status"] != "returned" if step.shown_as == "call_tool" else entry.value.get("denial"))
 
 
 def _reply_in(look: Entry, waited_in_vain: timedelta | None) -> Entry | None:

@@ -27,8 +27,10 @@ from pinfold.activities.binding import confirm
 from pinfold.migrations.format_1 import history, journal
 from pinfold.migrations.format_1.failure import failed_steps
 from pinfold.model.binding import Binding
+from pinfold.model.erasure import ERASED
 from pinfold.model.errors import Invalid, RunFailed, Unavailable, error_text
-from pinfold.model.runs import Ending, RunStatus
+from pinfold.model.guests import host_execution
+from pinfold.model.runs import RETRIABLE, Ending, RunStatus
 from pinfold.store import resumed, tables
 from pinfold.store.records import RunRow
 from pinfold.store.stalls import on_thread
@@ -41,6 +43,7 @@ _LOOK_SECONDS = 0.5
 _NUDGE_SECONDS = 15.0
 # A task that an old worker died with comes back after its timeout, which Temporal lets be two minutes at most.
 _GIVE_UP_SECONDS = 150.0
+_MOST_ENDING_AT_ONCE = 100
 
 
 async def carry_over_open_runs(core: Core, temporal: Client, app: str) -> None:
@@ -61,15 +64,7 @@ async def carry_over_ended_run(core: Core, temporal: Client, run: RunRow) -> Non
         return
     workflow = await _workflow_of(temporal, run)
     past = await history.read(await _events(workflow[0]), temporal.data_converter) if workflow else None
-
-    def write(tx: Transaction) -> None:
-        tx.lock([run.agent])
-        if not journal.is_carried_over(tx, run.id):
-            failures = journal.carry_over(tx, run, past, datetime.now(UTC))
-            ending = run.ending or Ending(steps=tuple(failed_steps(tx, run, failures)) or None)
-            tables.runs.update(tx, {"id": run.id}, ending=ending)
-
-    await core.database.awrite(write)
+    await core.database.awrite(partial(_write_journal, run=run, past=past, now=datetime.now(UTC)))
 
 
 class _Carrier:
@@ -102,7 +97,7 @@ class _Carrier:
                         continue
                 # Another worker may have been given their tasks.
                 left, before = await self.left(), len(waiting)
-                waiting = {workflow: run for workflow, run in waiting.items() if run.id in left}
+                waiting = {workflow: run for workflow, run in waiting.items() if run.id in left or run.finished_at}
                 if len(waiting) < before:
                     moved_at = nudged_at = time.monotonic()
                 elif time.monotonic() - moved_at > _GIVE_UP_SECONDS:
@@ -118,7 +113,8 @@ class _Carrier:
 
     async def _nudge_all(self) -> dict[str, RunRow]:
         """Gives the runs whose workflows now have a task, by workflow id."""
-        return {run.workflow_id: run for run in (await self.left()).values() if await self._nudge(run)}
+        runs = [*await self._core.database.aread(partial(_last_to_end, app=self._app)), *(await self.left()).values()]
+        return {run.workflow_id: run for run in runs if await self._nudge(run)}
 
     async def _nudge(self, run: RunRow) -> bool:
         database = self._core.database
@@ -135,7 +131,8 @@ class _Carrier:
                 await workflow.signal("wake")
             return True
         # The reconciler closes a run that has lost its workflow, and a retry can then carry it over.
-        await self._unmark(run)
+        if not run.finished_at:
+            await self._unmark(run)
         return False
 
     async def _next_task(self) -> PollWorkflowTaskQueueResponse:
@@ -171,6 +168,10 @@ class _Carrier:
                 logger.info("The run %s is to be carried over with its next task: %s", run.id[:12], error)
                 return False
             await self._unmark(run)
+            if run.finished_at:  # So that a client asks the store how it ended, and not the new workflow.
+                await self._core.database.awrite(
+                    lambda tx: tables.runs.update(tx, {"id": run.id}, resumed_as=run.execution)
+                )
         del waiting[execution.workflow_id]
         return True
 
@@ -179,16 +180,7 @@ class _Carrier:
             return
         workflow = self._temporal.get_workflow_handle(execution.workflow_id, run_id=execution.run_id)
         past = await history.read(await _events(workflow), self._temporal.data_converter)
-
-        def write(tx: Transaction) -> None:
-            tx.lock([run.agent])
-            # It is to reach the agent once that is back where it was, so that its handlers are there.
-            if not past.cancellation and tables.wakeups.find(tx, kind="cancel", target=run.id):
-                tables.wakeups.delete(tx, kind="cancel", target=run.id)
-                past.activities.append(history.cancelled("", now))
-            journal.carry_over(tx, run, past, now)
-
-        await self._core.database.awrite(write)
+        await self._core.database.awrite(partial(_write_journal, run=run, past=past, now=now))
 
     async def _continue_as_new(self, run: RunRow, task: PollWorkflowTaskQueueResponse) -> None:
         old = task.history.events[0].workflow_execution_started_event_attributes
@@ -243,6 +235,27 @@ class _Carrier:
             workflow = self._temporal.get_workflow_handle(run.workflow_id, first_execution_run_id=run.execution)
             await workflow.terminate(reason="It could not be carried over from an earlier Pinfold")
         await on_thread(partial(self._core.gate.close_orphan, run.id, RunStatus.FAILED, error))
+
+
+def _write_journal(tx: Transaction, run: RunRow, past: history.History | None, now: datetime) -> None:
+    tx.lock([run.agent])
+    if journal.is_carried_over(tx, run.id):
+        return
+    # A cancellation is to reach the agent once that is back where it was, so that its handlers are there.
+    if past and not past.cancellation and tables.wakeups.find(tx, kind="cancel", target=run.id):
+        tables.wakeups.delete(tx, kind="cancel", target=run.id)
+        past.activities.append(history.cancelled("", now))
+    failures = journal.carry_over(tx, run, past, now)
+    if run.status in RETRIABLE and run.ending is None:
+        tables.runs.update(tx, {"id": run.id}, ending=Ending(steps=tuple(failed_steps(tx, run, failures)) or None))
+
+
+def _last_to_end(tx: Transaction, app: str) -> list[RunRow]:
+    """Their worker may have been killed before it could tell Temporal."""
+    runs = tables.runs.c
+    ended = tables.runs.select(runs.app == app, runs.finished_at.is_not(None), runs.ending.is_(None))
+    latest = tables.runs.query(ended.order_by(runs.finished_at.desc()).limit(_MOST_ENDING_AT_ONCE)).all(tx)
+    return [run for run in latest if run.intent != ERASED and not host_execution(run.execution)]
 
 
 def _carry_over_restored(tx: Transaction, run: RunRow) -> None:
