@@ -34,7 +34,7 @@ def isolated(folder, provider):
         **provider.environment,
         "TEMPORAL_CONFIG_FILE": folder / "no-temporal.toml",
         "XDG_DATA_HOME": folder / "data",
-        "PYTHONPATH": Path(__file__).with_name("watch"),
+        "PYTHONPATH": os.pathsep.join(map(str, [Path(__file__).with_name("watch"), ROOT])),
         "OUTSIDE_LOG": folder / "outside.log",
     }
 
