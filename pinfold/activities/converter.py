@@ -1,4 +1,4 @@
-"""Pinfold's data converter: plain JSON, encrypted if the swarm has a key, and by reference if Temporal would refuse it."""
+"""Pinfold's data converter: JSON, encrypted if the swarm has a key, and by reference if too large for Temporal."""
 
 from collections.abc import Sequence
 

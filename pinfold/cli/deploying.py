@@ -1,10 +1,12 @@
 """`pinfold apply`, `up` and `worker`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import pinfold
+from pinfold.cli import failures
 from pinfold.cli.console import As
 from pinfold.cli.listening import (
     LOOPBACK,
@@ -17,6 +19,10 @@ from pinfold.cli.listening import (
 )
 from pinfold.cli.options import AppReference, Json
 from pinfold.cli.output import Output
+from pinfold.model.showing import counted, short
+
+if TYPE_CHECKING:
+    from pinfold.swarm.open_runs import RunsChecked
 
 _UNDECLARED = (
     "After a timeout such a tool may have taken effect, so it is blocked until `pinfold resolve`. "
@@ -24,6 +30,7 @@ _UNDECLARED = (
     'or a server\'s with `app.action(server, ["search"], read_only=True)`. '
     "`read_only=False` says that a tool has effects, and takes it off this list."
 )
+_STOPPING = "Let those runs end on the old code, or mend the new. A plain `pinfold apply` applies it all the same."
 
 
 def apply(
@@ -34,6 +41,14 @@ def apply(
             "--accept", metavar="ID", help="Accept a change to an MCP tool, by the id that was shown with it."
         ),
     ] = None,
+    check_runs: Annotated[
+        bool,
+        typer.Option(
+            "--check-runs",
+            help="First replay the open runs against this code, and apply nothing if one would stop. "
+            "No step is taken, but I/O outside steps is repeated.",
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Bring the swarm into line with an app.
@@ -41,6 +56,8 @@ def apply(
     Admits its agents, records its tools, issues its capabilities, and activates its constitution if the files changed.
     What was revoked or evicted stays so. What an MCP server has changed is shown, and waits for --accept.
     """
+    import asyncio
+
     from pinfold.worker.loading import load_app
 
     out = Output(as_json)
@@ -48,14 +65,33 @@ def apply(
         loaded = load_app(app)
         if loaded is None:
             raise pinfold.Invalid("there is no app.py here", "Name the app: `pinfold apply APP`.")
+        checked = asyncio.run(swarm.check_runs(loaded, accept=accept or ())) if check_runs else None
+        runs = {"runs": checked.model_dump(mode="json")} if checked else {}
+        if checked and checked.stopping:
+            error = f"{counted(len(checked.stopping), 'open run')} would stop, so nothing was applied"
+            for line in () if as_json else _lines(checked):
+                out.say(line)
+            raise typer.Exit(failures.report(out, pinfold.Invalid(error, _STOPPING), **runs))
         applied = swarm.apply(loaded, accept=accept or ())
     for warning in applied.warnings:
         out.warn(warning)
     lines = [*(applied.changes or ["nothing to change"]), *applied.notes]
-    out.result(applied.model_dump(mode="json"), *(f"{applied.app}: {line}" for line in lines))
+    lines = [*(_lines(checked) if checked else ()), *(f"{applied.app}: {line}" for line in lines)]
+    out.result(applied.model_dump(mode="json") | runs, *lines)
+    if applied.open_runs and not checked:
+        out.note(
+            f"{applied.app} has {counted(applied.open_runs, 'open run')}. Before you restart its workers, "
+            "`pinfold apply --check-runs` tells whether any would stop on this code."
+        )
     if applied.undeclared:
         out.note(f"{applied.app}: not declared read-only or idempotent: {', '.join(applied.undeclared)}")
         out.note(_UNDECLARED)
+
+
+def _lines(checked: "RunsChecked") -> Iterator[str]:
+    for runs, finding in ((checked.stopping, "would stop"), (checked.unchecked, "cannot be checked")):
+        yield from (f"{checked.app}: run {short(run.id)} of {run.agent} {finding}: {run.why}" for run in runs)
+    yield f"{checked.app}: {counted(checked.going_on, 'open run')} would go on"
 
 
 def up(

@@ -20,6 +20,7 @@ from pinfold.store.records import AgentRow, CapabilityRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import orders
 from pinfold.swarm.core import Core
+from pinfold.swarm.open_runs import open_runs
 from pinfold.swarm.pinning import ToolChange, review
 
 _TURN_SECONDS = 4
@@ -36,6 +37,8 @@ class Applied(Frozen):
     """What the app's MCP servers have changed, and the operator has not accepted. The warnings show these too."""
     undeclared: tuple[str, ...]
     """The tools of which nobody has said whether they have effects. After a timeout, each is blocked until resolved."""
+    open_runs: int
+    """How many of the app's runs have yet to end. `Swarm.check_runs` tells whether they can follow its code."""
 
 
 def apply(core: Core, app: App, catalog: Catalog, accept: Collection[str] = ()) -> Applied:
@@ -64,6 +67,7 @@ def apply(core: Core, app: App, catalog: Catalog, accept: Collection[str] = ()) 
         notes=tuple(note for adapter in catalog.adapters for note in adapter.notes(catalog)),
         unaccepted=tuple(found.unaccepted),
         undeclared=tuple(catalog.undeclared()),
+        open_runs=len(core.database.read(lambda tx: open_runs(tx, app.name))),
     )
 
 

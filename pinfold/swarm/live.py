@@ -41,6 +41,7 @@ _LOOK_SECONDS = 0.1
 # Code that has just been handed a step is usually this close to its next.
 _REST_SECONDS = 0.02
 _FLUSH_SECONDS = 0.05
+_SHARE_FOR_ERRORS = 0.1
 _LEAST_OWN_TIMER = timedelta(seconds=1)
 
 WHILE_A_PERSON_DECIDES: contextvars.ContextVar[Callable[[], AbstractContextManager[None]]] = contextvars.ContextVar(
@@ -188,23 +189,31 @@ class LiveRun:
             await self.flush()
         return News(taken=await self._taken(events), doing=self._told, waiting=waiting)
 
-    async def rehearse(self) -> Step | None:
-        """For a dry journal: runs the agent as far as its record goes, and ends it unless it has ended by itself.
+    async def rehearse(self) -> str | None:
+        """For a dry journal: runs the agent until it would take a step, and ends it unless it has ended by itself.
 
-        Returns the step at which it stands, if only taking that could show whether it comes to its recorded effects.
+        Returns why it cannot be told whether the agent comes to its recorded effects, if that is so.
         """
-        silence, seen = 0.0, None
-        while self.outcome is None and silence < 2 * self.core.settings.resume_timeout.total_seconds():
-            await asyncio.sleep(_REST_SECONDS)
-            if not self._has_begun:
-                continue
-            if not self.replay.debt.owed and (self._unstarted or self.replay.is_over):
-                break
-            state = len(self.replay.debt.owed), self._last_step
-            silence, seen = silence + _REST_SECONDS if state == seen else 0, state
-        blocked = next(iter(self._unstarted), None) if self.outcome is None and self.replay.debt.owed else None
-        self.end(Dropped())
-        return blocked
+        timeout, silence, seen = self.core.settings.resume_timeout.total_seconds(), 0.0, None
+        try:
+            while self.outcome is None:
+                await asyncio.sleep(_REST_SECONDS)
+                owed = self.replay.debt.first() if self._has_begun else None
+                # Where nothing is owed, only an error can still stop the run, so slow code is not waited for long.
+                if self._has_begun and not owed and (self._unstarted or silence > timeout * _SHARE_FOR_ERRORS):
+                    return None
+                if silence > 2 * timeout:
+                    due = f"it came again to '{owed.what}'" if owed else "it began"
+                    if step := next(iter(self._unstarted), None):
+                        return f"it would take the new step '{step.what}' before {due}"
+                    return f"its code did nothing for {silence:.0f}s before {due}"
+                state = owed, self._last_step
+                silence, seen = silence + _REST_SECONDS if state == seen else 0, state
+            return None
+        finally:
+            self.end(Dropped())
+            if self._body:  # Its `finally` blocks may need the app's resources.
+                await asyncio.wait([self._body], timeout=timeout)
 
     @contextmanager
     def in_step(self) -> Iterator[None]:

@@ -12,8 +12,8 @@ from pinfold.app.threads import without_exit
 from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
 from pinfold.model.envelope import Draft, Message, Purpose, Recipient
-from pinfold.model.errors import RunFailed
-from pinfold.model.raised import blame, steps_of
+from pinfold.model.errors import RunDiverged, RunFailed
+from pinfold.model.raised import blame, full_text, steps_of
 from pinfold.store import lines, tables
 from pinfold.store.steps import OPENING
 from pinfold.store.transaction import Transaction
@@ -44,18 +44,23 @@ def next_opening(opening: Opening, live: LiveRun, again: StartingOver) -> Openin
     return opening.model_copy(update={"caller": caller, "input": again.input, "root": root, "position": position})
 
 
-async def rehearse(core: Core, catalog: Catalog, run: str) -> BaseException | str | None:
+class Undecided(Exception):
+    """Why a rehearsal cannot tell whether the run would go on."""
+
+
+async def rehearse(core: Core, catalog: Catalog, run: str) -> str | None:
     """Replays an open run as far as its record goes. It takes no step and writes nothing.
 
-    Returns the error with which the run would stop, the step that it would have to take before that can be told, or
-    None if it would go on.
+    Returns why the run would stop, or None if it would go on. Raises `Undecided`.
     """
     live = LiveRun(core, await RunJournal.load(core, run, dry=True))
     await start_agent(live, catalog)
-    blocked = await live.rehearse()
-    if isinstance(live.outcome, Exception):
-        return live.outcome
-    return blocked and blocked.what
+    undecided = await live.rehearse()
+    if isinstance(error := live.outcome, Exception) and not live.cancellation:
+        return error.message if isinstance(error, RunDiverged) else f"its code would end with {full_text(error)}"
+    if undecided:
+        raise Undecided(undecided)
+    return None
 
 
 async def _body(live: LiveRun, catalog: Catalog, opening: Opening, wrap: Wrap) -> Finished:
@@ -90,7 +95,8 @@ async def _body(live: LiveRun, catalog: Catalog, opening: Opening, wrap: Wrap) -
             await _check_all_reached(live, error)
         raise
     await _check_all_reached(live)
-    if caller.session:  # The next turn must not repeat a call of whose end this one never heard.
+    if caller.session and not live.journal.is_dry:
+        # The next turn must not repeat a call of whose end this one never heard.
         await now.direct.block_abandoned()
     return replace(finished, output=output, context=now.snapshot())
 

@@ -62,6 +62,7 @@ async def session_of(now: InRun, own: OwnStores, input: str | list[Any]) -> Asyn
         intent = ("keep turn", fingerprint(turn))
         await _to_the_end(now.step("The session keeps this turn", intent, partial(add, turn, compaction)))
 
+    now.note(sessions.GIVEN_HISTORY, True)
     if is_own:
         history = await own.read(now, run)
     else:
