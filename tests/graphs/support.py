@@ -1,5 +1,6 @@
 """What the tests of graphs share."""
 
+import json
 import operator
 from itertools import pairwise
 from typing import Annotated, TypedDict
@@ -9,7 +10,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 import pinfold
 from pinfold.testing import ScriptedModel
-from tests.runs.support import PERMIT
+from tests.runs.support import PERMIT, history
 
 
 class Log(TypedDict, total=False):
@@ -61,7 +62,7 @@ async def deployed(swarm, app, lines=None, policy=PERMIT, restartable=False):
 async def restart(swarm, app):
     """A new worker, which has only the journal. A task that the old one's last poll took would wait out its timeout."""
     await swarm.settle()
-    await swarm.deploy(app)
+    await swarm.deploy(app, restartable=True)
 
 
 async def answer(swarm, run, data):
@@ -72,14 +73,10 @@ async def answer(swarm, run, data):
     return prompt.question
 
 
-async def activities(swarm, run):
-    """The summaries of the steps that the workflow scheduled."""
-    events = (await swarm.temporal.get_workflow_handle(run.id).fetch_history()).events
-    return [
-        event.user_metadata.summary.data.decode().strip('"')
-        for event in events
-        if event.activity_task_scheduled_event_attributes.activity_type.name == "take_step"
-    ]
+async def shown(swarm, run):
+    """The summaries of the steps in the run's history, after its start."""
+    markers = [each for each in await history(swarm, run.id) if each.HasField("marker_recorded_event_attributes")]
+    return [json.loads(each.user_metadata.summary.data) for each in markers][1:]
 
 
 def report(turn):

@@ -25,7 +25,7 @@ from pydantic import BaseModel
 
 import pinfold
 from pinfold.testing import ScriptedModel, TestSwarm, calls
-from tests.graphs.support import Log, activities, answer, at_most_100, chain, deployed, report, said, tool_loop
+from tests.graphs.support import Log, answer, at_most_100, chain, deployed, report, said, shown, tool_loop
 from tests.provider import calling, failing, saying
 from tests.runs.support import NO_SECRETS, engine, kinds, offend, until
 
@@ -55,19 +55,14 @@ async def test_the_model_hears_of_a_denial_and_its_other_call_runs(swarm, provid
     assert swarm.agent_info("desk").framework == "langgraph"
 
 
-async def test_each_node_and_each_tool_call_is_an_activity(swarm, llm, refund):
+async def test_each_tool_call_is_in_the_history(swarm, llm, refund):
     lines = [[calls("refund", order="A1"), calls("refund", order="A1")], report]
     await deployed(swarm, tool_loop(llm, [refund]), lines)
 
     run = await swarm.start("desk", "Twice.")
 
     assert said(await swarm.result(run)) == "refunded 10 | refunded 10"
-    assert await activities(swarm, run) == [
-        "desk runs chatbot",
-        "desk calls refund",
-        "desk calls refund",
-        "desk runs chatbot",
-    ]
+    assert await shown(swarm, run) == ["desk calls refund"] * 2
     assert kinds(swarm, run=run.run_id).count("tool.result") == 2
 
 

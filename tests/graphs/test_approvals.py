@@ -14,11 +14,10 @@ from langgraph.types import Command, TimeoutPolicy, interrupt
 from pydantic import BaseModel, Field
 
 import pinfold
-from pinfold.adapters.langgraph import timeouts
 from pinfold.testing import calls
 from tests.graphs.support import Log, answer, chain, deployed, report, restart, said, tool_loop
 from tests.graphs.threads import turn
-from tests.runs.support import PERMIT, until
+from tests.runs.support import PERMIT
 
 BOTH = [[calls("refund", order="A"), calls("refund", order="B")], report]
 REJECTED = "A person rejected this call of refund."
@@ -136,27 +135,25 @@ async def test_a_handoff_and_an_action_wait_for_days(swarm, dana, paid):
 
 
 @pytest.mark.parametrize("limit", ["run_timeout", "idle_timeout"])
-async def test_a_nodes_timeout_leaves_out_the_wait_and_then_applies(swarm, dana, monkeypatch, limit):
-    outlasted, released, until_none_for = asyncio.Event(), asyncio.Event(), timeouts._Waits.until_none_for
+async def test_a_nodes_timeout_leaves_out_its_waits_and_then_applies(swarm, dana, monkeypatch, limit):
+    released = asyncio.Event()
 
-    async def once_asked(waits, seconds):
-        await until(lambda: waits._open)
-        outlasted.set()
-        await until_none_for(waits, seconds)
-
-    async def pay(state):
+    async def stall() -> None:
         await released.wait()
 
-    monkeypatch.setattr(timeouts._Waits, "until_none_for", once_asked)
-    app = pinfold.App("desk", [graph := chain(Log, pay, timeout=TimeoutPolicy(**{limit: 0.01}))])
-    app.action(graph, "pay")
-    await deployed(swarm, app, policy=asking("tool:pay"))
-    run = await swarm.start("desk", {"amount": 5})
-    await outlasted.wait()
+    async def pay(state):
+        await pinfold.sleep("1h")
+        await pinfold.call(stall)
+
+    graph = chain(Log, pay, timeout=TimeoutPolicy(**{limit: 0.5}))
+    await deployed(swarm, pinfold.App("desk", [graph], tools=[stall]), policy=asking("tool:stall"))
+    run = await swarm.start("desk")
     try:
-        (approval,) = await waiting(swarm)
-        assert not list(swarm.receipts(kind="run.finish"))
-        dana.approve(approval)
+        for span in ("0s", "1h"):
+            await swarm.advance(span)
+            await asyncio.sleep(0.6)  # The limit runs on the real clock.
+            assert not list(swarm.receipts(kind="run.finish"))
+        dana.approve(*await waiting(swarm))
 
         with pytest.raises(pinfold.RunFailed, match="exceeded its"):
             await run.result()
@@ -239,7 +236,7 @@ async def test_a_default_that_varies_keeps_the_value_that_was_approved(swarm, da
     assert (await waiting(swarm), paid) == ([], [approval.content])
 
 
-async def test_a_node_that_proposes_something_else_each_time_fails_rather_than_ask_for_ever(swarm, dana, paid):
+async def test_a_node_that_proposes_something_else_after_a_restart_needs_a_new_approval(swarm, dana, paid):
     def post(reference: str) -> None:
         paid.append(reference)
 
@@ -248,10 +245,14 @@ async def test_a_node_that_proposes_something_else_each_time_fails_rather_than_a
 
     app = pinfold.App("desk", [chain(Log, node, name="desk")])
     app.tool(post, idempotent=True)
-    await deployed(swarm, app, policy=asking("tool:post"))
+    await deployed(swarm, app, policy=asking("tool:post"), restartable=True)
     run = await swarm.start("desk", {"log": []})
-    dana.approve(*await waiting(swarm))
+    (first,) = await waiting(swarm)
+    await restart(swarm, app)
+    dana.approve(first)
 
-    assert (await waiting(swarm), paid) == ([], [])
-    with pytest.raises(pinfold.PinfoldError, match="in an earlier step"):
-        await run.result()
+    (second,) = await waiting(swarm)
+    assert (second.content != first.content, paid) == (True, [])
+    dana.approve(second)
+    await run.result()
+    assert paid == [second.content["reference"]]

@@ -1,20 +1,24 @@
 """The run's context, in each of the ways in which LangGraph hands one to a user's code."""
 
+import asyncio
 from dataclasses import dataclass, field
 
+import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import dynamic_prompt, wrap_tool_call
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.func import task
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import Runtime, get_runtime
+from langgraph.types import RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
 import pinfold
 from pinfold.testing import ScriptedModel, calls
-from tests.graphs.support import Log, chain, deployed, said
+from tests.graphs.support import Log, answer, chain, deployed, restart, said
 
 
 @dataclass
@@ -114,3 +118,53 @@ async def test_a_graph_that_is_invoked_with_a_context_or_settings_of_its_own_kee
     await deployed(swarm, pinfold.App("desk", [chain(Log, both)], context=Plan))
 
     assert await swarm.run("desk", context=Plan(plan="gold")) == {"log": [["other", "trial"], ["gold", "gold"]]}
+
+
+@pytest.mark.parametrize("at_once", ["nodes", "tools"])
+async def test_steps_that_run_at_once_share_the_context_also_after_a_restart(swarm, llm, at_once):
+    async def spend(_=None):
+        await asyncio.sleep(0)
+        get_runtime(Customer).context.refunds += 100
+
+    @tool
+    async def refund() -> None:
+        """Spends."""
+        await spend()
+
+    fan = (
+        StateGraph(MessagesState)
+        .add_node("spend", spend)
+        .add_conditional_edges(START, lambda _: [Send("spend", 1)] * 5)
+    )
+    inner = fan.compile() if at_once == "nodes" else create_agent(llm, [refund])
+    graph = chain(MessagesState, ("first", inner), ("ask", lambda _: interrupt("Go on?")), ("last", spend))
+    model = ScriptedModel({"desk": [[calls("refund")] * 5, "Done."]})
+    app = await deployed(swarm, pinfold.App("desk", [graph], model=model, context=Customer), restartable=True)
+    run = await swarm.start("desk", "Go.", context=Customer("Ann"))
+    await restart(swarm, app)
+    await answer(swarm, run, None)
+    await swarm.result(run)
+
+    assert (await run.context()).refunds == 600
+
+
+@pytest.mark.parametrize("inside", ["a task", "a graph", "a subgraph"])
+async def test_a_change_inside_a_node_that_is_retried_counts_once(swarm, inside):
+    failures = [ConnectionError()]
+
+    def spend(_=None):
+        pinfold.current().context["spent"] += 100
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+
+    def work(state):
+        task(spend)().result() if inside == "a task" else chain(Log, spend).invoke({})
+        flaky(state)
+
+    node = chain(Log, spend, flaky) if inside == "a subgraph" else work
+    await deployed(swarm, chain(Log, ("work", node), retry_policy=RetryPolicy(initial_interval=0, jitter=False)))
+    await swarm.result(run := await swarm.start("desk", {"log": []}, context={"spent": 0}))
+
+    assert await run.context() == {"spent": 100}

@@ -189,19 +189,13 @@ async def test_whoever_reaches_temporal_can_give_json_and_no_object(swarm):
     seen = []
     await deployed(swarm, chain(Anything, ("look", lambda state: seen.append(state["value"]))))
     crafted = {"$type": f"{__name__}:Order", "value": {"amount": 1}}
-    honest = await swarm.start("desk", {"value": (1,)})
-    await swarm.result(honest)
-    (started, *_) = (await swarm.temporal.get_workflow_handle(honest.id).fetch_history()).events
-    (real,) = await swarm.temporal.data_converter.decode(
-        started.workflow_execution_started_event_attributes.input.payloads
-    )
+    await swarm.run("desk", {"value": (1,)})
 
     await from_temporal(swarm, "json", input={"value": crafted})
     await from_temporal(swarm, "claimed", input={"value": crafted}, is_written=True)
     message = {"$langgraph": "message", "value": message_to_dict(HumanMessage("Hi."))}
     await from_temporal(swarm, "format-1", input={"value": message}, is_written=True)
-    for number, seal in enumerate([None, real["seal"]]):
-        with pytest.raises(pinfold.Invalid, match="not from a client of this swarm"):
-            await from_temporal(swarm, f"forged-{number}", typed={"value": crafted}, seal=seal)
+    with pytest.raises(pinfold.Invalid, match="not from a client of this swarm"):
+        await from_temporal(swarm, "forged", typed={"value": crafted})
 
     assert plain(seen) == [[1], crafted, crafted, ("human", "Hi.")]

@@ -14,7 +14,7 @@ from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.types import interrupt
 
 import pinfold
-from pinfold.swarm.journal import Journal
+from pinfold.swarm.in_run import InRun
 from tests.graphs.support import answer, chain, deployed, restart, tool_loop
 from tests.graphs.threads import turn
 from tests.provider import calling
@@ -260,13 +260,13 @@ async def test_a_turn_that_began_in_format_1_keeps_the_messages_that_name_its_st
     provider.answers += [[calling("charge"), calling("check")], "It is paid."]
     with pytest.raises(pinfold.RunFailed):
         await turn(swarm, "Pay.")
-    remember = Journal.remember
+    note = InRun.note
 
-    def as_in_format_1(journal, name, value):
+    def as_in_format_1(now, name, value):
         old = {key: each for key, each in value.items() if key != "format"} if isinstance(value, dict) else value
-        return remember(journal, name, old)
+        return note(now, name, old)
 
-    monkeypatch.setattr(Journal, "remember", as_in_format_1)
+    monkeypatch.setattr(InRun, "note", as_in_format_1)
     await turn(swarm, "Well?")
 
     assert provider.requests[-1].results == [f"charged {CARD}", f"LookupError: no card {CARD}"]

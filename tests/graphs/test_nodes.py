@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 import pinfold
 from pinfold.testing import calls
-from tests.graphs.support import Log, activities, answer, chain, deployed, report, restart, said, tool_loop
+from tests.graphs.support import Log, answer, chain, deployed, report, restart, said, tool_loop
 from tests.provider import saying
 
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False, retry_on=(ConnectionError, ValueError))
@@ -126,13 +126,9 @@ async def test_a_graph_gives_what_it_gives_by_itself(swarm, build):
     assert await swarm.run("desk", input) == await graph.ainvoke(input)
 
 
-async def test_a_subgraphs_nodes_are_activities_too(swarm):
-    graph, input = subgraphs()
-    applied = await swarm.deploy(pinfold.App("desk", [graph]))
+async def test_applying_names_the_ungated_nodes_of_subgraphs_too(swarm):
+    applied = await swarm.deploy(pinfold.App("desk", [subgraphs()[0]]))
 
-    await swarm.result(run := await swarm.start("desk", input))
-
-    assert await activities(swarm, run) == ["desk runs one", "desk runs wrapper", "desk runs leave", "desk runs last"]
     assert "after a crash: shared/one, wrapper, wrapper/shout, leaving/leave, last." in applied.notes[0]
 
 

@@ -65,7 +65,7 @@ async def test_a_resumed_node_that_would_pay_with_other_arguments_is_stopped(swa
     await deployed(swarm, saved(chain(Log, ("pay", lambda state: {"log": [refund.invoke(uuid4().hex), interrupt(1)]}))))
     await turn(swarm, {"log": []})
 
-    with pytest.raises(pinfold.Invalid, match="calls refund, and not with what it gave in an earlier turn"):
+    with pytest.raises(pinfold.RunDiverged, match="'desk calls refund' has changed: order was"):
         await turn(swarm, Command(resume="yes"))
     assert len(paid) == 1
 

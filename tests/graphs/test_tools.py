@@ -260,10 +260,8 @@ async def test_a_plain_agent_calls_a_tool_only_through_the_gate(swarm, refund, p
 
     await deployed(swarm, app)
 
-    assert await swarm.run(clerk, False) == "refunded 10"
-    with pytest.raises(pinfold.PinfoldError, match="cannot run in workflow code"):
-        await swarm.run(clerk, True)
-    assert paid == [("A1", 10)]
+    assert await swarm.run(clerk, False) == await swarm.run(clerk, True) == "refunded 10"
+    assert (paid, swarm.receipt_counts(kind="tool.call")) == ([("A1", 10), ("A2", 10)], {"tool.call": 2})
 
 
 async def test_arguments_are_validated_strictly(swarm, llm, paid):

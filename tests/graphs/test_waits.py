@@ -173,7 +173,7 @@ async def test_a_node_that_would_pay_again_with_other_arguments_is_stopped(swarm
     run = await swarm.start("desk")
     await answer(swarm, run, "yes")
 
-    with pytest.raises(pinfold.PinfoldError, match="calls refund in a step that is running again"):
+    with pytest.raises(pinfold.RunDiverged, match="'desk calls refund' has changed: order was"):
         await swarm.result(run)
     assert len(paid) == 1
 
@@ -237,3 +237,16 @@ async def test_messages_made_outside_a_step_keep_their_ids_on_a_replay(swarm, ll
     await answer(swarm, run, None)
 
     assert [each.content for each in (await swarm.result(run))["messages"]] == ["refunded 10"]
+
+
+async def test_a_node_can_stop_waiting_for_a_reply(swarm):
+    async def impatient(state):
+        try:
+            await asyncio.wait_for(pinfold.ask("oracle", "well?"), 0.3)
+        except TimeoutError:
+            return {"log": ["gave up"]}
+
+    await deployed(swarm, chain(Log, impatient))
+    swarm.add_agent("oracle")
+
+    assert await (await swarm.start("desk")).result() == {"log": ["gave up"]}

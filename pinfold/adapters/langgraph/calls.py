@@ -19,7 +19,7 @@ from pinfold.adapters.langgraph.places import PLACE, Place, named, renewals
 from pinfold.adapters.langgraph.steps import ABOUT
 from pinfold.adapters.langgraph.tool_nodes import call_ids, calls_at, tool_node_at, twin_among_tasks
 from pinfold.adapters.langgraph.values import digest, read
-from pinfold.app.acting import holding
+from pinfold.app.acting import Steps, acting, holding
 from pinfold.app.stepping import Stepping
 from pinfold.app.tools import BadArguments, BoundCall, Tool, as_received
 from pinfold.model.calls import Outcome
@@ -58,6 +58,8 @@ class Call:
         self._config = config
         self._place = PLACE.get()
         self._error: Exception | None = None
+        self._first_step: str | None = None
+        """A tool that asked is called anew, and its own calls and sends then keep the names that they had."""
 
     async def make(
         self,
@@ -87,6 +89,7 @@ class Call:
         async def attempt(config: RunnableConfig) -> Any:
             tool = replace(self._tool, validate=partial(self._bind, config))
             outcome = await scope.call(tool, text, intent=name, needs_approval=is_flagged)
+            self._first_step = self._first_step or getattr(outcome, "step", None)
             if outcome.status == "failed":
                 raise outcome.raised_as(await self._failure(scope, name, call_id, fingerprint(text), outcome))
             return outcome.result()
@@ -110,7 +113,8 @@ class Call:
 
     async def _run(self, prepared: Prepared, config: RunnableConfig, place: Place | None) -> Any:
         config = with_present_fields(config)
-        with holding(PLACE, place), holding(var_child_runnable_config, config):
+        now = replace(acting(), steps=Steps(self._first_step)) if self._first_step else acting()
+        with now.entered(), holding(PLACE, place), holding(var_child_runnable_config, config):
             try:
                 return await ending_of(prepared.run(config), in_thread=bool(place and place.pauses))
             except Exception as error:

@@ -302,7 +302,7 @@ class TaskDeeds:
 
     def _is_own(self, record: Record) -> bool:
         """A tool node's other tasks may have finished, and then do not run again."""
-        if self._call_ids is not None and record.details.get("id"):
+        if self._call_ids is not None and record.details.get("id") and record.details.get("twin") is None:
             return record.details["id"] in self._call_ids
         return bool(record.details["by"] == self.task)
 

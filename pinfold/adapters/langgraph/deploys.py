@@ -73,7 +73,8 @@ def as_recorded(now: Stepping, key: str, own: Any, fits: Callable[[Any], bool]) 
 
 def first_nodes(now: Stepping, graph: Graph, key: str) -> list[str]:
     """The nodes that a graph had when it was first invoked here. One that shares none is another graph."""
-    nodes: list[str] = as_recorded(now, key, list(graph.nodes), lambda each: bool(graph.nodes.keys() & each - {START}))
+    own = graph.nodes.keys() - {START}
+    nodes: list[str] = as_recorded(now, key, list(graph.nodes), lambda each: not own.isdisjoint(each))
     return nodes
 
 
