@@ -6,13 +6,14 @@ A kept history stands for a run in flight during an upgrade. If one stops replay
 import asyncio
 import json
 import re
+import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-
-from agents import Agent, GuardrailFunctionOutput, function_tool, input_guardrail
+from unittest import mock
 
 import pinfold
-from pinfold.testing import ScriptedModel, TestSwarm, calls, hands_off
+from pinfold.testing import TestSwarm
 from tests.runs.support import NO_SECRETS, engine, offend
 
 HISTORIES = Path(__file__).with_name("histories")
@@ -28,77 +29,76 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
+@app.tool
+def wire(amount: int) -> None:
+    pass
+
+
 @app.agent(listens=True)
 async def clerk(question: str) -> str:
     return question.upper()
 
 
 @app.agent
-async def planner() -> list:
-    sums = await asyncio.gather(pinfold.call(add, a=1, b=2), pinfold.call(add, a=3, b=4))
+async def planner() -> str:
+    await asyncio.gather(pinfold.call(add, a=1, b=2), pinfold.call(add, a=3, b=4))
     await pinfold.sleep("1d")
-    try:
-        await pinfold.send("clerk", "psst", tags=["secret"])
-    except pinfold.Denied as denied:
-        return [*sums, denied.deny_reason, (await pinfold.ask("clerk", "ready?")).payload]
+    return (await pinfold.ask("clerk", "ready?")).payload
 
 
-@app.tool
-def wire(amount: int) -> None:
-    pinfold.current().context["sent"].append(amount)
-
-
-@app.agent(roles=["checker"])
-async def treasurer(amount: int) -> list[int]:
-    await pinfold.attest("sound", "checked")
-    await pinfold.sleep("1h")
+@app.agent
+async def treasurer(amount: int) -> None:
     await pinfold.call(wire, amount=amount)
-    return pinfold.current().context["sent"]
 
 
-@function_tool
-def refund(amount: int) -> str:
-    return f"refunded {amount}"
+@app.agent
+async def sleeper() -> None:
+    try:
+        await pinfold.sleep("30d")
+    finally:
+        await pinfold.call(add, a=0, b=0)
 
 
-@input_guardrail
-def polite(context, agent, input):
-    return GuardrailFunctionOutput(None, tripwire_triggered=False)
+@app.agent
+async def gossip() -> None:
+    await pinfold.send("clerk", "psst", tags=["secret"])
 
 
-billing = app.agent(Agent(name="billing", tools=[refund, Agent(name="auditor").as_tool("audit", "Audit")]))
-triage = app.agent(Agent(name="triage", handoffs=[billing], input_guardrails=[polite]))
-SCRIPT = ScriptedModel(
-    {
-        "triage": [hands_off("billing")],
-        "billing": [[calls("refund", amount=5), calls("refund", amount=6)], calls("audit", input="fine?"), "done"],
-        "auditor": ["fine"],
-    }
-)
+@app.agent
+async def counter() -> None:
+    for number in range(2):
+        await pinfold.call(add, a=number, b=1)
+        await pinfold.sleep("1h")
 
 
 async def record(swarm):
-    await swarm.deploy(app, model=SCRIPT)
-    swarm.govern(ASK_FIRST + NO_SECRETS, engine(STAGES, threshold=2) + "\ntags: {checked: {attested_by: checker}}")
+    await swarm.deploy(app)
+    swarm.govern(ASK_FIRST + NO_SECRETS, engine(STAGES, threshold=2))
     swarm.add_person("finance-lead", ["finance"])
     for amount in (1, 2):  # The second, which is kept, waits for its turn.
-        await swarm.start(treasurer, amount, context={"sent": []}, session="books", stream=True)
+        turn = await swarm.start(treasurer, amount, session="books")
         await swarm.settle()
     for _ in range(2):
-        await swarm.advance("2h")
         swarm.person("finance-lead").approve(swarm.approvals()[0])
-    await swarm.run(planner)
-    await swarm.run(triage, "a refund, please", session="chat")
-    await offend(swarm, "clerk")
-    await offend(swarm, "clerk")
-    workflows = {f"run-of-{run.agent}": run.workflow_id for run in swarm.runs()}
-    workflows["chain"] = swarm.agent_info("clerk").chains[0].workflow_id
+        await swarm.settle()
+    waiting, cancelled, denied = [await swarm.start(agent) for agent in (planner, sleeper, gossip)]
+    await swarm.result(waiting)
+    await cancelled.cancel()
+    with suppress(pinfold.RunCancelled):
+        await cancelled.result()
+    with mock.patch("pinfold.workflows.agent_run.MOST_EVENTS", 0):
+        await swarm.result(continued := await swarm.start(counter))
+    for _ in range(2):
+        await offend(swarm, "clerk")
+    chain = swarm.agent_info("clerk").chains[0].workflow_id
     await swarm.advance("1d")
     await swarm.add_agent("warden", tier="supervisor").countersign("clerk")
     await swarm.advance("30d")
-    for name, workflow_id in workflows.items():
-        handle = swarm.temporal.get_workflow_handle(workflow_id)
-        await handle.result()
+
+    runs = {"turn-and-approval": turn, "waits": waiting, "cancelled": cancelled, "denied": denied, "resumed": continued}
+    handles = {f"run-{name}": swarm.temporal.get_workflow_handle(run.id) for name, run in runs.items()}
+    handles["run-continued"] = swarm.temporal.get_workflow_handle(continued.id, run_id=continued._execution)
+    for name, handle in (handles | {"chain": swarm.temporal.get_workflow_handle(chain)}).items():
         text = json.dumps((await handle.fetch_history()).to_json_dict(), separators=(",", ":"))
         if not (file := HISTORIES / f"{name}.json").exists():
             # Identities name the machine that made the recording.
@@ -106,6 +106,7 @@ async def record(swarm):
 
 
 async def main():
+    sys.tracebacklimit = 0  # A stack trace would name this machine's files.
     with tempfile.TemporaryDirectory() as home:
         async with TestSwarm.running(Path(home)) as swarm:
             await record(swarm)

@@ -1,12 +1,15 @@
 import pytest
+from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.workflow import NondeterminismError
 
 import pinfold
-from pinfold.app.acting import Steps
 from pinfold.swarm.swarm import core_of
 from pinfold.worker.workers import replayer
-from tests.replay.recorded import HISTORIES, SCRIPT, add, app
+from pinfold.workflows import agent_run
+from tests.replay.recorded import HISTORIES
+
+RUNS = ["waits", "turn-and-approval", "cancelled", "denied", "continued", "resumed"]
 
 
 @pytest.fixture
@@ -19,26 +22,16 @@ def history(name):
     return WorkflowHistory.from_json(name, (HISTORIES / f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["run-of-planner", "run-of-clerk", "run-of-triage", "run-of-treasurer", "chain"])
-async def test_a_recorded_history_replays(core, name):
-    await replayer(core, app.catalog(SCRIPT)).replay_workflow(history(name))
+@pytest.mark.parametrize("name", ["chain", *(f"run-{each}" for each in RUNS)])
+async def test_a_recorded_history_replays(core, name, monkeypatch):
+    if name == "run-continued":  # It was recorded so, to keep it short.
+        monkeypatch.setattr(agent_run, "MOST_EVENTS", 0)
 
-    assert SCRIPT.turns == []
-
-
-async def test_a_history_does_not_replay_if_steps_get_other_names(core, monkeypatch):
-    name_step = Steps.name
-    monkeypatch.setattr(Steps, "name", lambda steps, *intent: name_step(steps, "changed", *intent))
-
-    with pytest.raises(NondeterminismError):
-        await replayer(core, app.catalog(SCRIPT)).replay_workflow(history("run-of-planner"))
+    await replayer(core).replay_workflow(history(name))
 
 
-async def test_a_changed_agent_does_not_replay(core):
-    async def planner():
-        await pinfold.sleep("1d")
+async def test_a_history_does_not_replay_on_a_changed_workflow(core, monkeypatch):
+    monkeypatch.setattr(agent_run.AgentRun, "_take_steps", lambda *_: workflow.sleep(1))
 
     with pytest.raises(NondeterminismError):
-        await replayer(core, pinfold.App("recorded", [planner], tools=[add]).catalog()).replay_workflow(
-            history("run-of-planner")
-        )
+        await replayer(core).replay_workflow(history("run-waits"))

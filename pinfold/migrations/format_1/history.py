@@ -178,13 +178,13 @@ class _Reader:
             if turn := self._turns.get(number):
                 turn.receipts += _receipts(result)
                 turn.has_all_receipts = number not in self._repeated
-        elif name == "call_tool" and result["pending"]:  # It was made again after the approval, or is yet to be.
+        elif name == "call_tool" and result.get("pending"):  # It was made again after the approval, or is yet to be.
             self._open.pop(number, None)
         elif name == "call_tool":
-            self._end(number, Entry(value=result["outcome"], changes=result["changes"] or None), time, result)
+            self._end(number, Entry(value=result["outcome"], changes=result.get("changes") or None), time, result)
         elif name == "check_guardrail":
-            verdict = {"tripped": result["tripped"], "info": result["info"], "edit": None}
-            self._end(number, Entry(value=verdict, changes=result["changes"] or None), time)
+            verdict = {"tripped": result["tripped"], "info": result.get("info"), "edit": None}
+            self._end(number, Entry(value=verdict, changes=result.get("changes") or None), time)
         else:
             self._end(number, Entry(value=result), time)
 
@@ -205,7 +205,7 @@ class _Reader:
             return
         result = await self._value(details["result"].payloads)
         if name == "start_run":
-            history.defaults = result["defaults"]
+            history.defaults = result.get("defaults")
         elif name == "read_session":
             history.session = result
         elif result.get("outcome") != "pending":

@@ -1,14 +1,6 @@
-"""The graph and the crew whose runs are kept in `runs/`. `python -m tests.paced.recorded` records any that is missing.
+"""The graph and the crew of `graph.json` and `crew.json`. They stand for a user's code: leave them as they are."""
 
-A kept run stands for one in flight during an upgrade. If it stops resuming, mend the adapter, not the file.
-"""
-
-import asyncio
-import json
 import operator
-import re
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 import crewai.tools
@@ -20,12 +12,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send, interrupt
 
 import pinfold
-from pinfold.store import tables
-from pinfold.swarm.swarm import core_of
-from pinfold.testing import ScriptedModel, TestSwarm, calls, hands_off
-from tests.runs.support import PERMIT
+from pinfold.testing import ScriptedModel, calls, hands_off
 
-RUNS = Path(__file__).with_name("runs")
 effects = []
 
 
@@ -81,8 +69,6 @@ crew = Crew(name="crew", agents=[writer, finder], tasks=[task])
 app = pinfold.App("recorded", [graph, crew])
 app.action(graph, "pay")
 app.member(crew, "finder")
-ANSWERS = {"graph": 4, "crew": ""}
-OUTPUTS = {"graph": "paid 7", "crew": "written"}
 SCRIPT = ScriptedModel(
     {
         "clerk": [[calls("look_up", order="A1"), calls("look_up", order="A2")], "both are open"],
@@ -90,31 +76,3 @@ SCRIPT = ScriptedModel(
         "finder": [calls("search", words="owls"), "found"],
     }
 )
-
-
-async def record(swarm, name):
-    handle = await swarm.start(name, "owls")
-    await swarm.advance("1d")
-    swarm.answer((await handle.prompt()).id, ANSWERS[name])
-    await swarm.result(handle)
-    steps = core_of(swarm).database.read(lambda tx: tables.steps.all(tx, run=handle.run_id))
-    history = await swarm.temporal.get_workflow_handle(handle.id).fetch_history()
-    journal = {step.id: step.entry.decode() for step in steps}
-    text = json.dumps({"run": handle.run_id, "journal": journal, "history": history.to_json_dict()})
-    # Identities name the machine that made the recording.
-    (RUNS / f"{name}.json").write_text(re.sub(r"\d+@[\w.-]+", "worker", text) + "\n")
-
-
-async def main():
-    RUNS.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as home:
-        async with TestSwarm.running(Path(home)) as swarm:
-            await swarm.deploy(app, model=SCRIPT)
-            swarm.govern(PERMIT)
-            for name in OUTPUTS:
-                if not (RUNS / f"{name}.json").exists():
-                    await record(swarm, name)
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
