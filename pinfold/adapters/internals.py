@@ -81,7 +81,6 @@ LANGGRAPH = (
             "langgraph.pregel._retry": "_checkpoint_ns_for_parent_command _run_timeout_watchdog",
             "langgraph.pregel._retry:_TimedAttemptScope": "_last_progress wait_for_idle_timeout",
             "langgraph.pregel._runner": "arun_with_retry run_with_retry",
-            "langgraph.pregel._write": "ChannelWrite",
             "langgraph.types": "_interrupt_id",
         },
     ),
@@ -131,19 +130,21 @@ CREWAI = (
             # With the public fields that a governed copy replaces. To set one that is gone would raise no error.
             "crewai:Agent": (
                 "_check_execution_error _execute_and_build_output _execute_with_timeout _execute_without_timeout "
-                "_last_messages _original_role _rpm_controller _times_executed _token_process _tool_failures "
-                "cache cache_handler tools_handler use_better_compaction"
+                "_guard_kickoff_output _last_messages _original_role _rpm_controller _times_executed _token_process "
+                "_tool_failures cache cache_handler tools_handler use_better_compaction"
             ),
             "crewai:BaseLLM": "_token_usage _track_token_usage_internal",
             "crewai:Crew": (
                 "_create_manager_agent _task_output_handler before_kickoff_callbacks cache stream task_callback"
             ),
             "crewai:Task": (
-                "_execute_task_async _guardrail _guardrail_retry_counts _guardrails _invoke_guardrail_function"
+                "_execute_task_async _guardrail _guardrail_retry_counts _guardrails _invoke_guardrail_function "
+                "_post_agent_execution"
             ),
             "crewai.agents.agent_executor:AgentExecutor": "_format_feedback_message _invoke_loop",
             "crewai.core.providers.human_input:SyncHumanInputProvider": "_get_output_string handle_feedback",
             "crewai.tools:BaseTool": "_arun _claim_usage _run",
+            "crewai.tools.agent_tools.base_agent_tools:BaseAgentTool": "_execute",
             "crewai.tools.structured_tool:CrewStructuredTool": "_original_tool _parse_args",
             "crewai.utilities.converter:Converter": "_build_messages _coerce_response_to_pydantic _create_instructor",
         },

@@ -207,7 +207,8 @@ async def test_a_tool_that_is_switched_off_while_the_model_thinks_is_not_called(
     assert shop.done == []
 
 
-async def test_what_callbacks_draw_and_count_is_the_same_after_a_restart(shop):
+@pytest.mark.parametrize("whose", ["the run's", "a body's"])
+async def test_what_callbacks_draw_and_count_in_a_context_is_the_same_after_a_restart(shop, whose):
     seen = []
 
     def draw(run):
@@ -235,9 +236,14 @@ async def test_what_callbacks_draw_and_count_is_the_same_after_a_restart(shop):
     clerk = Agent[Job]("clerk", tools=[reserve, pay], hooks=Hooks())
     onward = handoff(clerk, on_handoff=draw, is_enabled=lambda run, _: draw(run), input_filter=with_references)
     front = Agent[Job]("front", instructions=lambda run, _: str(draw(run)), handoffs=[onward])
-    await shop.start(front, context=Job())
 
-    assert (await shop.finish(front), len(shop.model.turns)) == ("Done.", 4)
+    async def desk(text: str) -> str:
+        return (await Runner.run(front, text, context=Job())).final_output
+
+    agents = [front] if whose == "the run's" else [desk, front]
+    await shop.start(*agents, context=Job() if whose == "the run's" else None)
+
+    assert (await shop.finish(*agents), len(shop.model.turns)) == ("Done.", 4)
     assert (seen[0], len(seen[0][0]), seen[0][1]) == (seen[1], 5, 5)
 
 

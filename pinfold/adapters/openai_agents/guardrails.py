@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
+from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
 from agents import (
@@ -33,14 +34,16 @@ from pinfold.app.acting import Steps, acting, holding
 from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
 from pinfold.model.changes import Change, changes_between, with_changes
-from pinfold.model.errors import PinfoldError
+from pinfold.model.errors import Invalid, PinfoldError
 from pinfold.model.raised import ascribe, steps_of
 from pinfold.model.times import format_duration
+from pinfold.model.values import Codec, is_json
 from pinfold.swarm.live import WHILE_A_PERSON_DECIDES
 from pinfold.swarm.resuming import Visit
 
 Stage = Literal["input", "output", "tool input", "tool output"]
 logger = logging.getLogger("pinfold")
+_CODEC = Codec()
 _LONGEST_PAUSE_SECONDS = 30
 
 
@@ -111,7 +114,7 @@ class Checkpoint:
 
         async def check(guard: Guard, context: RunContextWrapper[Any], agent: Any, value: Any) -> Any:
             verdict = await self._verdict(guard, context.context, value, context, guard.agent or agent, value)
-            return GuardrailFunctionOutput(verdict.get("info"), verdict["tripped"])
+            return GuardrailFunctionOutput(_info(verdict), verdict["tripped"])
 
         # Left to run in parallel, an input guardrail can trip after a tool has already run.
         kind = partial(InputGuardrail, run_in_parallel=False) if self.stage == "input" else OutputGuardrail
@@ -120,14 +123,14 @@ class Checkpoint:
     async def judge_call(self, guard: Guard, data: Any) -> ToolGuardrailFunctionOutput:
         verdict = await self._verdict(guard, data.context.context, getattr(data, "output", None), data)
         if verdict["tripped"]:
-            return ToolGuardrailFunctionOutput.raise_exception(verdict.get("info"))
+            return ToolGuardrailFunctionOutput.raise_exception(_info(verdict))
         if "message" in verdict or (self.stage == "tool output" and guard is self.guards[-1]):
             self.passed()
         if "message" in verdict:
             self.has_rejected = True
             self.on_rejection()
-            return ToolGuardrailFunctionOutput.reject_content(verdict["message"], verdict.get("info"))
-        return ToolGuardrailFunctionOutput.allow(verdict.get("info"))
+            return ToolGuardrailFunctionOutput.reject_content(verdict["message"], _info(verdict))
+        return ToolGuardrailFunctionOutput.allow(_info(verdict))
 
     async def _verdict(self, guard: Guard, context: Any, value: Any, *args: Any) -> dict[str, Any]:
         label, now, has_run = guard.label, guard.now.with_context(context), False
@@ -198,7 +201,7 @@ def for_tool(stage: Stage, by_call: dict[str, Checkpoint]) -> list[Any]:
 
 
 def _as_noted(labels: Iterable[Any], present: list[Guard], now: Stepping) -> Iterable[Guard]:
-    for label in map(Label._make, labels):
+    for label in starmap(Label, labels):
         same = (
             each for each in present if each.label == label or (label.namesakes == 1 and each.label[:2] == label[:2])
         )
@@ -255,11 +258,22 @@ async def _in_time(ask: Callable[[], Awaitable[Any]], span: timedelta) -> Any:
 
 def _written(answer: Any) -> dict[str, Any]:
     verdict = {"info": _as_json(answer.output_info)}
+    if not is_json(answer.output_info):
+        with suppress(Invalid):
+            verdict["typed_info"] = _CODEC.written(answer.output_info, "the guardrail's info")
     if not isinstance(answer, ToolGuardrailFunctionOutput):
         return verdict | {"tripped": bool(answer.tripwire_triggered)}
     if answer.behavior["type"] == "reject_content":
         verdict["message"] = _as_json(answer.behavior["message"])
     return verdict | {"tripped": answer.behavior["type"] == "raise_exception"}
+
+
+def _info(verdict: dict[str, Any]) -> Any:
+    """With its types, where those can be kept and this worker's code still has them."""
+    if "typed_info" in verdict:
+        with suppress(Invalid):
+            return _CODEC.read(verdict["typed_info"])
+    return verdict.get("info")
 
 
 def _as_json(value: Any) -> Any:

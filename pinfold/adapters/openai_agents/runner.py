@@ -67,7 +67,7 @@ class GovernedRunner(AgentRunner):
         config = RunConfig(**config) if isinstance(config, dict) else config
         if config and config.model_settings:
             check_no_tools(config.model_settings, f"the run config of {starting_agent.name}")
-        turns = Turns(now, conversation_digest(starting_agent.name, input))
+        turns = Turns(now, conversation_digest(starting_agent.name, input), options.get("context"))
         governor = self._governor_for(turns, config)
         options["run_config"] = governor.governed_config()
         options["hooks"] = journalled_hooks(options.get("hooks"), turns.call, "the run")

@@ -30,6 +30,7 @@ from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, BoundCall, Tool, validated
 from pinfold.app.verbs import chosen_capability
+from pinfold.model.canonical import fingerprint
 from pinfold.model.deferring import without_stalling
 from pinfold.model.errors import Denied, LimitExceeded, ToolFailed, error_text
 from pinfold.model.json_schemas import schema_fault
@@ -72,7 +73,9 @@ class GovernedTool:
         outputs = guards_of(source.tool_output_guardrails or (), source.name, now)
         latest: dict[Any, CallChecks] = {}
         for call in calls:
-            checks = self.calls[call.call_id] = CallChecks(now, f"{self._turns.name} {call.call_id}", inputs, outputs)
+            # With the arguments, since a retry can replace the answer by one that uses the same ids.
+            place = fingerprint(self._turns.name, call.call_id, call.name, call.arguments)
+            checks = self.calls[call.call_id] = CallChecks(now, place, inputs, outputs)
             alike = len(calls) > 1 and meaning(call.arguments)
             checks.twin, latest[alike] = latest.get(alike), checks
         shown.tool_input_guardrails = for_tool("tool input", {id: its.before for id, its in self.calls.items()})

@@ -6,11 +6,13 @@ on it.
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from agents import ModelResponse, RunContextWrapper
 from openai.types.responses import ResponseFunctionToolCall
 
+from pinfold.adapters.openai_agents.callbacks import OwnContext
 from pinfold.app.acting import Steps
 from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke
@@ -41,7 +43,7 @@ class WatchedSteps(Steps):
 
 
 class Turns:
-    def __init__(self, start: Stepping, conversation: str) -> None:
+    def __init__(self, start: Stepping, conversation: str, context: Any) -> None:
         """`conversation` is the digest of the first agent and its input."""
         self.acting = start
         """Whose turn it is."""
@@ -52,6 +54,7 @@ class Turns:
         self.answer_step: str | None = None
         self.call_ids: set[str] = set()
         """Also of the calls that a handoff's filter has hidden."""
+        self._own_context = OwnContext.of(start, context)
         self._offered: dict[Offerable, bool] = {}
         self._only_on_record: set[str] = set()
         self._first_offers: dict[Offerable, bool] = {}
@@ -61,7 +64,8 @@ class Turns:
         # The callbacks of parallel tool calls can overtake each other.
         call_id = getattr(args[0], "tool_call_id", None) if args else None
         now, turn = self.acting, self.name
-        result = await invoke(callback, *args, **kwargs)
+        with self._own_context.kept(turn, what, call_id) if self._own_context else nullcontext():
+            result = await invoke(callback, *args, **kwargs)
         await now.keep_context(turn, what, call_id)
         return result
 
@@ -88,6 +92,8 @@ class Turns:
 
     def begin(self) -> None:
         """Before a turn's tools and handoffs are offered."""
+        if self._own_context:
+            self._own_context.begin_turn(self.name)
         self._offered, self._only_on_record = {}, set()
         self._first_offers = {(name, n): was for name, n, was in self.acting.noted(f"{self.name} offered") or ()}
 
