@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from temporalio.api.common.v1 import Payload
 from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import (
+    CompositePayloadConverter,
     DataConverter,
     ExternalStorage,
     StorageDriver,
@@ -23,6 +24,15 @@ from pinfold.swarm.payload_keys import PayloadKeys
 
 # Just under the 2 MiB that Temporal takes, since a plain Temporal client cannot follow a reference to its output.
 BY_REFERENCE_BYTES = 2_000_000
+
+
+class _JsonPayloads(CompositePayloadConverter):
+    """Pydantic's converter. The SDK makes a new one several times for each activity, so they share its costly parts."""
+
+    _PARTS = tuple(PydanticPayloadConverter().converters.values())
+
+    def __init__(self) -> None:
+        super().__init__(*self._PARTS)
 
 
 class ContentTable(StorageDriver):
@@ -56,5 +66,5 @@ class ContentTable(StorageDriver):
 
 def converter_for(core: Core) -> DataConverter:
     storage = ExternalStorage([ContentTable(core.database)], payload_size_threshold=BY_REFERENCE_BYTES)
-    converter = DataConverter(payload_converter_class=PydanticPayloadConverter, external_storage=storage)
+    converter = DataConverter(payload_converter_class=_JsonPayloads, external_storage=storage)
     return with_encryption(converter, Encryption(keys)) if (keys := PayloadKeys.of(core)) else converter

@@ -218,6 +218,14 @@ class RunJournal:
             self._added += 1
             self._unwritten.append((self._added, item))
 
+    @property
+    def added(self) -> int:
+        """How many entries and events have been added."""
+        return self._added
+
+    def has_written(self, added: int) -> bool:
+        return added <= self._written
+
     async def flush(self) -> None:
         """Makes all that was added so far durable. Those who ask at once share a commit."""
         if (wanted := self._added) <= self._written or self.is_dry:

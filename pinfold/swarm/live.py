@@ -106,6 +106,7 @@ class LiveRun:
         """The workflow is going to send an activity without being asked."""
         self._last_step, self._told = time.monotonic(), tuple[str, ...]()
         self._flush: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._to_flush = 0
 
     def start(self, body: Callable[[], Awaitable[Finished]]) -> None:
         """The body calls `begin_replay` before its first step."""
@@ -287,8 +288,9 @@ class LiveRun:
                 await self.flush()
 
         def begin() -> None:
-            self._flush = asyncio.create_task(flush())
+            self._flush = None if self.journal.has_written(self._to_flush) else asyncio.create_task(flush())
 
+        self._to_flush = self.journal.added
         if not isinstance(self._flush, asyncio.TimerHandle) and self.is_at_home():
             self._flush = self.loop.call_later(_FLUSH_SECONDS, begin, context=contextvars.Context())
 
