@@ -36,7 +36,8 @@ MOST_SHOWN_AT_ONCE = 200
 _MOST_SHOWN_AGAIN = 2000
 _MOST_DOING = 30
 # News waits for more for this long. It goes sooner if a step takes a while, since that is when people look.
-_NEWS_SECONDS, _QUIET_SECONDS = 5.0, 1.0
+# A round through Temporal costs more than a step, so while a run keeps working its news comes less and less often.
+_NEWS_SECONDS, _QUIET_SECONDS = 10.0, 1.0
 _LOOK_SECONDS = 0.1
 # Code that has just been handed a step is usually this close to its next.
 _REST_SECONDS = 0.02
@@ -106,7 +107,7 @@ class LiveRun:
         """The workflow is going to send an activity without being asked."""
         self._last_step, self._told = time.monotonic(), tuple[str, ...]()
         self._flush: asyncio.TimerHandle | asyncio.Task[None] | None = None
-        self._to_flush = 0
+        self._to_flush, self._news_gap = 0, _QUIET_SECONDS
 
     def start(self, body: Callable[[], Awaitable[Finished]]) -> None:
         """The body calls `begin_replay` before its first step."""
@@ -309,9 +310,12 @@ class LiveRun:
             is_resting = bool(self._waits) and not (self._is_working() or self.replay.has_waiters)
             rested_since = max(rested_since or now, self._last_step) if is_resting else None
             if rested_since and now - rested_since >= _REST_SECONDS:
+                self._news_gap = _QUIET_SECONDS
                 return self._waiting()
-            is_due = now - began > _NEWS_SECONDS or now - max(began, self._last_step) > _QUIET_SECONDS
+            is_quiet = now - self._last_step > _QUIET_SECONDS
+            is_due = now - began > (self._news_gap if is_quiet else _NEWS_SECONDS)
             if is_due and not self._is_leaving and (self.unshown or self._doing() != self._told):
+                self._news_gap = min(2 * self._news_gap, _NEWS_SECONDS)
                 break
             is_watchful = self._waits or self._is_cancel_due or self._is_leaving
             with suppress(TimeoutError):
