@@ -35,6 +35,7 @@ from pinfold.swarm.holds import Holds
 from pinfold.swarm.invitations import Invitations
 from pinfold.swarm.listing import listing, receipt_filter
 from pinfold.swarm.logged import Logged
+from pinfold.swarm.open_runs import RunsChecked, check_runs
 from pinfold.swarm.people import People
 from pinfold.swarm.rotation import Rotation
 from pinfold.swarm.views import AgentInfo, CapabilityInfo, CaseInfo, Prompt, RunInfo, UnknownOutcome
@@ -79,6 +80,13 @@ class Swarm(Constitutions, People, Logged, Exporting, Witnessed, Invitations, Ro
         What an MCP server has changed is returned in `unaccepted`. To accept a change, give its `id` in `accept`.
         """
         return apply(self._core, app, app.catalog(), {accept} if isinstance(accept, str) else set(accept))
+
+    async def check_runs(self, app: App, *, accept: str | Iterable[str] = ()) -> RunsChecked:
+        """Replays the app's open runs against its code as it is here, and names those that would stop.
+
+        It takes no step and writes nothing, but I/O outside steps is repeated. `accept` is as for `apply`.
+        """
+        return await check_runs(self._core, app.catalog(), {accept} if isinstance(accept, str) else set(accept))
 
     def agent(self, name: str) -> AgentHandle:
         """Acts as an agent whose key is here."""
