@@ -104,7 +104,10 @@ def _described(item: "Held") -> Iterator[str]:
         yield f"{short(item.id)}  Mail to {item.agent}{sender}, sent at {since}. Its whole run may have happened."
     else:
         yield f"{short(item.id)}  Run of {item.agent}{sender}. Nothing is known of it after {since}."
-    yield f"  Input: {_cut(item.input)}"
+    if item.input is not None:
+        yield f"  Input: {_cut(item.input)}"
+    if not item.has_journal:
+        yield "  It cannot go on, since the Pinfold that began it kept no journal of it. Cancel it."
     if item.on_behalf_of:
         yield f"  End user: {item.on_behalf_of}"
     if item.session:

@@ -14,7 +14,7 @@ from pinfold.model.runs import HoldEnd
 from pinfold.model.showing import counted
 from pinfold.store import holds, search, steps, tables
 from pinfold.store.approvals import ApprovalRow
-from pinfold.store.records import DeliveryRow, RunRow
+from pinfold.store.records import DeliveryRow, RunRow, StepRow
 from pinfold.store.transaction import Transaction
 from pinfold.swarm import orders, views
 from pinfold.swarm.core import Core
@@ -37,6 +37,8 @@ class Held(Frozen):
     known_until: datetime
     """When it last did something that is on record. It may have done anything since."""
     input: Any = None
+    has_journal: bool = True
+    """False for a plain or OpenAI run of format 1, which so can only be ended."""
     sender: str | None = None
     session: str | None = None
     """New turns of it wait behind this run."""
@@ -116,12 +118,14 @@ def _run(tx: Transaction, run: RunRow, unknown: list[UnknownOutcome], unused: li
     receipts = search.of_run_backwards(tx, run.id)
     deeds = (each.evidence.get("tool", "send") for each in reversed(receipts) if each.kind in _DEEDS)
     envelope = tables.deliveries.find(tx, envelope_id=run.envelope_id, agent=run.agent)
+    opening = tables.steps.find(tx, run=run.id, id=steps.OPENING)
     return Held(
         id=run.id,
         kind="run",
         agent=run.agent,
         known_until=receipts[0].time,
-        input=tables.message(tx, envelope).payload if envelope else _input_of(tx, run),
+        input=tables.message(tx, envelope).payload if envelope else _input_of(tx, run, opening),
+        has_journal=opening is not None,
         sender=envelope.heading.sender if envelope else None,
         session=run.session,
         on_behalf_of=run.on_behalf_of,
@@ -132,9 +136,9 @@ def _run(tx: Transaction, run: RunRow, unknown: list[UnknownOutcome], unused: li
     )
 
 
-def _input_of(tx: Transaction, run: RunRow) -> Any:
-    """None for a run of format 1, whose input is in Temporal alone."""
-    if (row := tables.steps.find(tx, run=run.id, id=steps.OPENING)) is None:
+def _input_of(tx: Transaction, run: RunRow, row: StepRow | None) -> Any:
+    """None for a run of format 1."""
+    if row is None or run.resume == "format_1":
         return None
     opening = Opening(**steps.entry_of(tx, row).value)
     if not opening.caller.is_typed:

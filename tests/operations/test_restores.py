@@ -2,7 +2,9 @@
 
 import asyncio
 import shutil
+from collections import Counter
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,9 @@ from pinfold.swarm import backups, orders
 from pinfold.swarm.swarm import core_of
 from tests.cli.harness import PERMIT_ALL, write
 from tests.console.scene import fill
-from tests.operations.retries import reconcile
+from tests.operations.retries import ended, reconcile
 from tests.operations.test_backups import restored
+from tests.released.runs import shop, snapshot
 from tests.runs.support import until
 
 app, paid, keys, slow = pinfold.App("bank", constitution=None), [], [], {}
@@ -111,6 +114,7 @@ async def test_runs_and_mail_wait_for_the_operator_and_then_go_on_from_the_backu
             **{name: {"pay": 1, "send": 1} for name in "ABC"},
             **{name: {} for name in "DE"},
         }
+        assert swarm.why(kept.run_id).remedies[-1].command == "pinfold held"
         assert [row[4] for row in cli("runs").rows[:3]] == ["held"] * 3
         assert "held since a restore: 3 runs and 2 envelopes" in (await asyncio.to_thread(cli, "doctor")).out
 
@@ -131,7 +135,9 @@ async def test_runs_and_mail_wait_for_the_operator_and_then_go_on_from_the_backu
 
 
 @pytest.mark.usefixtures("temporal")
-async def test_a_call_that_was_under_way_is_made_again_only_if_the_operator_says_that_it_did_not_happen(original):
+async def test_a_call_that_was_under_way_is_made_again_only_if_the_operator_says_that_it_did_not_happen(
+    original, postgres
+):
     slow.update(A=asyncio.Event(), B=asyncio.Event())
     async with pinfold.up(app, swarm=original) as client:
         runs = [await client.start(payer, invoice) for invoice in "AB"]
@@ -141,7 +147,7 @@ async def test_a_call_that_was_under_way_is_made_again_only_if_the_operator_says
             event.set()
     paid.clear()
 
-    async with working(swarm := restored(Path("backup"), "new")) as client:
+    async with working(swarm := restored(Path("backup"), "new", postgres.new_database())) as client:
         for held in swarm.held():
             (call,) = held.unknown_outcomes
             swarm.resolve(call.id, happened=call.arguments == {"invoice": "A"}, force=True)
@@ -167,12 +173,10 @@ async def test_a_copy_that_takes_over_the_originals_temporal_goes_on_though_its_
         await (await client.attach(original.runs()[-1].id)).result()
         await (await client.attach(run.id)).result()
         paid.clear()
-        monkeypatch.setenv("PINFOLD_HOME", "copy")
-        monkeypatch.setenv("TEMPORAL_ADDRESS", client._temporal.service_client.config.target_host)
 
-        assert "1 run and 1 envelope" in cli("restore", "--in-place").out
+    monkeypatch.setenv("PINFOLD_HOME", "copy")
+    assert "1 run and 1 envelope" in cli("restore", "--in-place").out
     shutil.copytree(original.home / "temporal", "copy/temporal")
-    monkeypatch.delenv("TEMPORAL_ADDRESS")
     assert "another copy" in (await asyncio.to_thread(cli, "bind", code=1)).err
     await asyncio.to_thread(cli, "bind", "--take-over")
 
@@ -185,6 +189,29 @@ async def test_a_copy_that_takes_over_the_originals_temporal_goes_on_though_its_
         assert await (await client.attach(run.id)).result() == "paid"
         await until(lambda: len(paid) == 2)
     assert sorted(paid) == ["A rest", "B"]
+
+
+@pytest.mark.usefixtures("temporal")
+async def test_of_a_backup_in_format_1_graphs_go_on_and_runs_without_a_journal_repeat_nothing():
+    kept = snapshot.KEPT / "0001" / "sqlite"
+    workflows = snapshot.manifest(kept)["workflows"]
+    with await snapshot.restore(kept, "", timedelta(0)) as swarm:
+        shutil.rmtree(snapshot.TEMPORAL)
+        backups.set_apart(core_of(swarm))
+        runs = {order: swarm.run_info(workflows[order]).id for order in ("plain-reply", "openai-reply", "graph-reply")}
+        has_journal = {each.id: each.has_journal for each in swarm.held()}
+        assert [has_journal[run] for run in runs.values()] == [False, False, True]
+        before = Counter(shop.EFFECTS.read_text().splitlines())
+
+        async with snapshot.running(swarm) as (_, client):
+            for question in swarm.inbox("supplier"):
+                await swarm.agent("supplier").send(question.sender, "in stock", in_reply_to=question.id)
+            swarm.resume_held(runs.values())
+            await (await client.attach(runs.pop("graph-reply"))).result()
+            for run in runs.values():
+                await ended(await client.attach(run), "has no journal")
+
+    assert Counter(shop.EFFECTS.read_text().splitlines()) - before == {"pay graph-reply": 1}
 
 
 def test_the_listing_shows_what_may_have_happened_and_keeps_text_as_text(rig, tmp_path, cli, monkeypatch):

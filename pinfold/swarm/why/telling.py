@@ -103,6 +103,8 @@ class Teller:
         state = (
             "was refused at its start"
             if run is None
+            else "is held since a restore"
+            if run.held
             else "is running"
             if run.status is RunStatus.RUNNING
             else f"ended as {run.status}"
@@ -124,6 +126,10 @@ class Teller:
                     words="It waits for a person's answer",
                     command=f"pinfold answer {short(prompt.id)} ANSWER --type TYPE",
                 )
+            )
+        if run and run.held:
+            fixes.append(
+                Remedy(words="See what it may have done since, and resume or cancel it", command="pinfold held")
             )
         if run and run.status in RETRIABLE and not host_execution(run.execution):
             fixes.append(Remedy(words="Once that is mended, have it go on", command=f"pinfold retry {short(run.id)}"))
