@@ -68,6 +68,9 @@ class Steps:
         self._taken[key] += 1
         return fingerprint(key, self._taken[key])
 
+    def name_task(self, parent: str, function: str) -> str:
+        return Steps.name(self, "task of", parent, function)
+
     def count(self, *intent: Any) -> int:
         """How many steps with this intent have been named."""
         return self._taken[fingerprint(self._root, *intent)]

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
 from pinfold.app.acting import Acting, Caller, acting
+from pinfold.app.branches import branch_in
 from pinfold.app.stepping import Stepping, stepping
 from pinfold.app.threads import invoke
 from pinfold.app.tools import BadArguments, as_received
@@ -111,7 +112,9 @@ async def once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         return _CODEC.written(await invoke(inner, *args, **kwargs), f"the value of {name}")
 
     what = f"{now.caller.agent} runs {name} once"
-    return _CODEC.read(await now.step(what, ("once", name, _given_to(args, kwargs)), work))
+    given = _given_to(args, kwargs)
+    known_by = given if any(each is not None for each in given) else branch_in(now.steps)
+    return _CODEC.read(await now.step(what, ("once", name, known_by), work))
 
 
 async def start_over(input: Any = None) -> NoReturn:

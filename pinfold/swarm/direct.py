@@ -75,7 +75,7 @@ class Direct(Stepping):
     """The tools of the calls that their callers stopped waiting for, by agent and step. A whole run shares it."""
     cargo: Cargo | None = None
     """For a run's own step: what the transaction of its request is to write to the journal."""
-    keep: Callable[[], Awaitable[None]] | None = None
+    keep: Callable[[], Awaitable[Cargo | None]] | None = None
     """For a run's own call: journals the context once the tool has ended."""
 
     @classmethod
@@ -234,7 +234,8 @@ class Direct(Stepping):
         step = step or fingerprint(call, fresh_id())
         after_effect = math.inf if self.caller.run else _AFTER_EFFECT_SECONDS
         await self._ask(
-            lambda actor, _: actor.submit(ToolResult, step, result, doubt=end.doubt, **fields), after_effect
+            lambda actor, _: actor.submit(ToolResult, step, result, last=self.cargo, doubt=end.doubt, **fields),
+            after_effect,
         )
         return blocks and end.doubt == "outcome_unknown"
 
@@ -277,7 +278,11 @@ class Direct(Stepping):
         return None
 
     async def _attempt(
-        self, tool: Tool, claim: Claim, invoke: Callable[[], Awaitable[Any]], keep: Callable[[], Awaitable[None]] | None
+        self,
+        tool: Tool,
+        claim: Claim,
+        invoke: Callable[[], Awaitable[Any]],
+        keep: Callable[[], Awaitable[Cargo | None]] | None,
     ) -> ToolEnd | None:
         """None where the gate is to say what follows: another attempt, or an unknown outcome."""
         call, before = cast(str, claim.verdict.id), None if keep else self.snapshot()
@@ -285,10 +290,11 @@ class Direct(Stepping):
             end = await run_to_end(tool.name, invoke, self.settings)
         if claim.may_repeat and isinstance(end.error, OutcomeUnknown):
             return None
+        recorder = self
         try:
             # Ahead of the outcome, so that whoever is given that one finds these too.
             if keep:
-                await keep()
+                recorder = replace(self, cargo=await keep())
             elif self.caller.run and (changes := self.changes_since(before)):
                 await Journal(self.core, self.caller.run).keep(fingerprint("changes", call), Entry(changes=changes))
         except Invalid as error:
@@ -298,7 +304,7 @@ class Direct(Stepping):
             words = f"{end.outcome.value} It is blocked until the operator runs `pinfold resolve {call[:12]}`."
             end = replace(end, outcome=Outcome(status="failed", value=words))
         try:
-            is_unknown = await self.record(call, end, repeatable=claim.on_retry != "refuse")
+            is_unknown = await recorder.record(call, end, repeatable=claim.on_retry != "refuse")
         except Unavailable as error:
             raise ToolFailed(f"{tool.name} ran, so do not call it again, but {error.message}") from error
         return None if is_unknown else end

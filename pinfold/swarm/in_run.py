@@ -33,7 +33,7 @@ from pinfold.store.transaction import Transaction
 from pinfold.swarm.attempts import run_to_end
 from pinfold.swarm.direct import Direct
 from pinfold.swarm.divergence import diverged
-from pinfold.swarm.journal import Dropped
+from pinfold.swarm.journal import Cargo, Dropped
 from pinfold.swarm.live import WHILE_A_PERSON_DECIDES, LiveRun, Wait
 from pinfold.swarm.own_timers import WATCHING
 from pinfold.swarm.patience import patiently
@@ -232,10 +232,10 @@ class InRun(Stepping):
         for failed in steps_of(end.error) if end.error and claimed.step else ():
             self.note(f"ended {failed}", use.step)
         await self.live.flush()
-        await self._keep_context_now()
+        direct = replace(self._direct, cargo=await self._keep_context_now())
         inner = {"inner": steps} if end.error and (steps := steps_of(end.error)) else {}
         repeatable = self.catalog is not None and self.catalog.is_idempotent(tool)
-        if await self._direct.record(claimed.verdict.id, end, repeatable=repeatable):
+        if await direct.record(claimed.verdict.id, end, repeatable=repeatable):
             return dict((await self._at_gate(claim)).outcome) | inner
         return dict(end.outcome) | inner
 
@@ -357,8 +357,8 @@ class InRun(Stepping):
             what = f"{self.caller.agent} waits for pinfold approve {approval[:12]}"
             await self._wait(Wait(what, partial(_look_at_approval, approval), deadline), for_person=True)
 
-    async def _keep_context_now(self) -> None:
-        """Ahead of a tool's outcome, so that whoever is given that finds its changes too."""
+    async def _keep_context_now(self) -> Cargo | None:
+        """For the commit of a tool's outcome, so that whoever is given that finds its changes too, and nobody else."""
         step = cast(Step, self.inside)
         if self.is_dropped:  # The tool has outlasted its worker's activity, and no other step will be handed back.
             changed = self.live.replay.record(step, "context", always=False) is not None
@@ -366,7 +366,8 @@ class InRun(Stepping):
             changed = await self.live.replay.keep_context(step)
         with suppress(Dropped):
             if changed:
-                await self.live.flush()
+                return await self.live.journal.cargo(needs_lease=False)
+        return None
 
     async def _wait(self, wait: Wait, for_person: bool = False) -> Any:
         step = cast(Step, self.inside)

@@ -8,7 +8,7 @@ import json
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -236,11 +236,13 @@ class RunJournal:
                 await patiently(write, run=self._core.lane(self.run.agent))
                 self.count_as_written(upto)
 
-    async def cargo(self, effect: Event | None = None, on_effect: Callable[[Event], None] = lambda _: None) -> "Cargo":
+    async def cargo(
+        self, effect: Event | None = None, on_effect: Callable[[Event], None] = lambda _: None, needs_lease: bool = True
+    ) -> "Cargo":
         """What the gate's transaction for a request is to write as well."""
         if len(self._unwritten) > _MOST_CARRIED:
             await self.flush()
-        return Cargo(self, self._added, effect, on_effect)
+        return Cargo(self, self._added, effect, on_effect, needs_lease)
 
     async def mark_waiting(self, is_waiting: bool) -> None:
         """Tells the store whether a run that mail started only waits, and so leaves room for its agent's next mail."""
@@ -294,18 +296,24 @@ class Cargo:
     """Goes with a request, so that an effect and the record of all that led to it are one commit."""
 
     def __init__(
-        self, journal: RunJournal, upto: int, effect: Event | None, on_effect: Callable[[Event], None]
+        self,
+        journal: RunJournal,
+        upto: int,
+        effect: Event | None,
+        on_effect: Callable[[Event], None],
+        needs_lease: bool,
     ) -> None:
         """The `effect` is written if the gate allows it, and `on_effect` hears of that."""
         self._journal, self._upto, self._effect, self._on_effect = journal, upto, effect, on_effect
-        self._is_loaded = False
+        self._needs_lease, self._is_loaded = needs_lease, False
         self._made: Event | None = None
 
     def __call__(self, tx: Transaction, verdict: Verdict) -> None:
-        """Last in the gate's transaction. Raises `Dropped`, which undoes that."""
+        """Last in the gate's transaction. Raises `Dropped`, which undoes that, if the request needs the lease."""
         made = self._effect.model_copy(update={"made": verdict.id}) if self._effect and verdict.allowed else None
-        self._journal.write(tx, self._upto, made)
-        self._made, self._is_loaded = made, True
+        with nullcontext() if self._needs_lease else suppress(Dropped):
+            self._journal.write(tx, self._upto, made)
+            self._made, self._is_loaded = made, True
 
     def begin_try(self) -> None:
         self._is_loaded = False

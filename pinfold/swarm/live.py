@@ -18,6 +18,7 @@ from typing import Any, cast
 
 from pinfold.app.acting import Acting
 from pinfold.app.adapter import Finished
+from pinfold.app.branches import follow_tasks
 from pinfold.app.threads import adopt_default_threads
 from pinfold.model.base import Frozen
 from pinfold.model.errors import RunCancelled
@@ -121,6 +122,7 @@ class LiveRun:
                 )
 
         adopt_default_threads()
+        follow_tasks(self.loop)
         # A context of its own, since the agent outlives the activity that starts it.
         self._body = asyncio.create_task(run(), context=contextvars.Context())
 
@@ -141,7 +143,8 @@ class LiveRun:
     def end(self, outcome: Finished | BaseException) -> None:
         """The first outcome stands. Whatever still runs is unwound. It works from any thread."""
         if self.outcome is None:
-            self.outcome = outcome
+            # A cancelled run that cannot be brought back to where it was has nothing to clean up.
+            self.outcome = self.cancellation if self._is_cancel_due and isinstance(outcome, Exception) else outcome
             with suppress(RuntimeError):  # The loop has closed.
                 self.loop.call_soon_threadsafe(self._unwind)
 
@@ -395,7 +398,10 @@ class LiveRun:
             _count_down(self._stalled, steps)
 
     def _deliver_cancellation(self) -> None:
-        if self._is_cancel_due and self._has_begun and (self.replay.is_over or self._waits or self.replay.is_holding):
+        if not (self._is_cancel_due and self._has_begun):
+            return
+        is_stuck = time.monotonic() - self._last_step > self.core.settings.resume_timeout.total_seconds()
+        if self.replay.is_over or self._waits or self.replay.is_holding or is_stuck:
             self.cancel_now(cast(RunCancelled, self.cancellation))
 
     def _cancel_body(self) -> None:

@@ -79,7 +79,7 @@ async def test_a_customer_is_refunded_only_their_own_order(swarm, framework):
     assert "own-orders" in told[1]
     assert "could not supply owner" in told[2]
     recorded = str(await history(swarm, run.id))
-    assert "customer-ann" in recorded
+    assert "calls refund" in recorded
     assert not any(private in f"{told}{recorded}" for private in ("secret", "customer-bob"))
 
 

@@ -153,6 +153,22 @@ async def test_steps_come_back_in_their_first_order_however_uneven_the_code_is(o
     assert len(office.paid) == 4
 
 
+async def test_each_parallel_branch_gets_its_own_once_again(office):
+    async def clerk():
+        is_first = next(office.tries) == 0
+
+        async def branch(number):
+            await asyncio.sleep(0.03 * (2 - number if is_first else number))
+            await pinfold.call(office.pay, what=f"{number} {await pinfold.once(uuid.uuid4)}")
+
+        await asyncio.gather(*map(branch, range(3)))
+        await pinfold.sleep("1h")
+
+    await office.resumed(clerk)
+
+    assert len(office.paid) == len({each[2:] for each in office.paid}) == 3
+
+
 async def test_a_semaphore_resumes(office):
     async def clerk():
         slots = asyncio.Semaphore(3)
@@ -291,6 +307,21 @@ async def test_a_cancelled_run_cleans_up_also_on_a_new_worker(office):
     with pytest.raises(pinfold.RunCancelled):
         await handle.result()
     assert office.paid == ["hold", "release"]
+
+
+async def test_a_run_whose_code_no_longer_gets_there_can_be_cancelled(office):
+    async def clerk():
+        assert next(office.tries) == 0
+        await pinfold.call(office.pay, what="hold")
+        await pinfold.sleep("30d")
+
+    await office.swarm.deploy(app := office.app(clerk), restartable=True)
+    handle = await office.swarm.start("clerk")
+    await restart(office.swarm, app)
+    await handle.cancel()
+
+    with pytest.raises(pinfold.RunCancelled):
+        await handle.result()
 
 
 async def test_an_agent_that_starts_over_drops_its_past_and_keeps_its_context(office):

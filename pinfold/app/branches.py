@@ -1,0 +1,36 @@
+"""Names the asyncio tasks that an agent's code starts, in the same way each time that it runs.
+
+Parallel branches may come to `once(uuid.uuid4)` in another order after a restart. Each must get its own value again.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context, ContextVar, copy_context
+from functools import partial
+from typing import Any
+
+from pinfold.app.acting import Steps, acting_or_none
+
+# How many tasks these start depends on their version, and on which steps the journal answers.
+_NOT_THE_AGENTS = {"asyncio", "anyio", "pinfold", "agents", "crewai", "langchain", "langchain_core", "langgraph"}
+
+_BRANCH: ContextVar[tuple[Steps | None, str]] = ContextVar("pinfold_branch", default=(None, ""))
+
+
+def branch_in(steps: Steps) -> str:
+    """The name of the running task among those that share these steps. It is empty for the first."""
+    scope, name = _BRANCH.get()
+    return name if scope is steps else ""
+
+
+def follow_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    if getattr(loop.create_task, "func", None) is not _create_task:
+        vars(loop)["create_task"] = partial(_create_task, loop.create_task)
+
+
+def _create_task(native: Callable[..., Any], work: Any, *, context: Context | None = None, **options: Any) -> Any:
+    module = frame.f_globals.get("__name__", "") if (frame := getattr(work, "cr_frame", None)) else "asyncio"
+    if module.partition(".")[0] not in _NOT_THE_AGENTS and context is None and (now := acting_or_none()):
+        name = now.steps.name_task(branch_in(now.steps), work.__name__)
+        (context := copy_context()).run(_BRANCH.set, (now.steps, name))
+    return native(work, context=context, **options)
