@@ -23,6 +23,7 @@ from pinfold.activities.heartbeat import heartbeating
 from pinfold.activities.lifecycle import LifecycleActivities, WorkerAddress
 from pinfold.activities.runs import IDLE_SECONDS, RunActivities, TakeSteps, show_step
 from pinfold.app.catalog import Catalog
+from pinfold.client.connection import reaching_temporal
 from pinfold.migrations.format_1.answers import with_old_record
 from pinfold.migrations.format_1.workflows import carry_over_open_runs
 from pinfold.model.documents import fresh_id
@@ -102,7 +103,8 @@ async def app_worker(
     config = temporal.config()
     config["data_converter"] = converter_for(core)
     client, runs = Client(**config), RunActivities(core, catalog, with_old_record)
-    await carry_over_open_runs(core, client, catalog.app)
+    with reaching_temporal():
+        await carry_over_open_runs(core, client, catalog.app)
     address = WorkerAddress(
         queue=f"{catalog.app[:100]}-worker-{name or fresh_id()[:12]}",
         heartbeat_timeout=core.settings.heartbeat_timeout,

@@ -18,22 +18,21 @@ from pydantic import BaseModel
 from temporalio import activity, workflow
 
 import pinfold
-from pinfold.activities.paced import Opening
 from pinfold.adapters.langgraph.deeds import Record
-from pinfold.adapters.openai_agents.models import ModelKey
 from pinfold.adapters.temporal.stamps import Stamp
 from pinfold.app.acting import Caller
+from pinfold.migrations.format_1.journal import Index
 from pinfold.model.calls import Outcome
 from pinfold.model.documents import Document
 from pinfold.model.envelope import Draft, Message
 from pinfold.model.errors import PinfoldError
 from pinfold.model.receipt import Stub
 from pinfold.model.runs import RunInput
-from pinfold.model.steps import Entry
+from pinfold.model.steps import Entry, Event
 from pinfold.model.verdict import Verdict
 from pinfold.store.columns import Coded
 from pinfold.store.everything import metadata
-from pinfold.workflows.paced import _STEP_NAMES
+from pinfold.swarm.journal import Opening
 
 PINNED = Path(__file__).with_name("names.json")
 WHY = {
@@ -41,7 +40,6 @@ WHY = {
     "documents": "Signed documents have these types and fields. No migration can change what was signed.",
     "workflows": "Open runs' histories, and users' own Temporal clients, have these names and fields.",
     "activities": "Open runs' histories have these activities, with these fields in their inputs and results.",
-    "activity ids": "These strings are hashed into the ids of a graph's or crew's activities, which a replay checks.",
     "journal": "Open runs' journals, threads' records and histories hold JSON with these fields.",
     "sends": "A send's step id hashes the fields that differ from these defaults. With a new id it is sent again.",
     "errors": "Journals name an error by its module and class, and histories by its class. A resumed run would no "
@@ -80,7 +78,7 @@ def _signature(arguments, result):
 
 def _classes():
     for module in pkgutil.walk_packages(pinfold.__path__, "pinfold."):
-        if ".migrations" not in module.name:
+        if ".store.migrations" not in module.name:
             members = vars(importlib.import_module(module.name)).values()
             yield from (each for each in members if isinstance(each, type) and each.__module__ == module.name)
 
@@ -96,13 +94,12 @@ def present():
         if flow := workflow._Definition.from_class(kind):
             found["workflows"][flow.name].update(flow.signals, flow.queries, _signature(flow.arg_types, flow.ret_type))
         for method in filter(callable, vars(kind).values()):
-            if task := activity._Definition.from_callable(method):
+            if (task := activity._Definition.from_callable(method)) and task.name:
                 found["activities"][task.name].update(_signature(task.arg_types, task.ret_type))
     for module, errors in pinned().get("errors", {}).items():
         # One that has moved is still found, as long as its old module imports it.
         found["errors"][module].update(name for name in errors if hasattr(sys.modules.get(module), name))
     found["documents"]["each"].update(fields(Document))
-    found["activity ids"]["paced"].update(_STEP_NAMES.values())
     found["workflows"]["AgentRun"].update(fields(RunInput, "input"))
 
     for table in metadata.tables.values():
@@ -110,7 +107,7 @@ def present():
             # A model's column decodes with one of its methods, and a choice's with the enum itself.
             decode = column.type.decode if isinstance(column.type, Coded) else None
             found["tables"][table.name].update([column.name], fields(getattr(decode, "__self__", decode), column.name))
-    stored = {"opening": Opening, "outcome": Outcome, "deed": Record, "model": ModelKey, "stamp": Stamp}
+    stored = {"opening": Opening, "outcome": Outcome, "deed": Record, "event": Event, "index": Index, "stamp": Stamp}
     for name, kind in (stored | _SHARED).items():
         found["journal"][name].update(fields(kind))
     for name, field in Draft.model_fields.items():
