@@ -39,12 +39,18 @@ class Stepping(Acting):
 
     @abstractmethod
     async def step(
-        self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]], *, is_model: bool = False
+        self,
+        what: str,
+        intent: tuple[Any, ...],
+        work: Callable[[], Awaitable[Any]],
+        *,
+        is_model: bool = False,
+        is_durable: bool = True,
     ) -> Any:
         """Does `work` once in a run, and each time gives its JSON result or raises its error.
 
-        `what` is for people and for Temporal's history, so it holds no content. A model's answer goes to disk with the
-        effect that follows it, and any other result before it is given.
+        `what` is for people and for Temporal's history, so it holds no content. A result that `is_durable` is on disk
+        before it is given. Any other, and a model's answer, goes there with the effect that follows it, or soon.
         """
 
     @abstractmethod

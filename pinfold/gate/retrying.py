@@ -110,7 +110,8 @@ class Reopening:
         if divergence is None:
             raise Invalid(f"the run {run[:12]} did not diverge", "Retry it without that option.")
         if not (alike := steps.alike(tx, run, divergence.recorded)):
-            raise Invalid(f"the step that the run {run[:12]} missed is an earlier run's", "Roll back or mend the code.")
+            steps.note_word(tx, run, divergence.recorded, (word == "use" and divergence.changed) or "")
+            return
         if word == "skip" or divergence.changed is None:
             # If the code still takes such steps, a changed one could repeat any of them.
             steps.skip(tx, run, alike[:1] if alike[0].what == divergence.changed else alike)

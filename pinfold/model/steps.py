@@ -87,6 +87,11 @@ def note_id(name: str) -> str:
     return fingerprint("remember", name)
 
 
+def word_name(step: str) -> str:
+    """Of the note on an earlier run's effect that a run missed. It is the `what` that it stands for, or ""."""
+    return f"word {step}"
+
+
 def deadline_name(step: str) -> str:
     """Of the note that says when a wait ends."""
     return f"deadline {step}"

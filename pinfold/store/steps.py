@@ -7,7 +7,7 @@ from itertools import dropwhile
 from pydantic import TypeAdapter
 
 from pinfold.model.canonical import fingerprint, sha256
-from pinfold.model.steps import Entry, Event, deadline_name, note_id
+from pinfold.model.steps import Entry, Event, deadline_name, note_id, word_name
 from pinfold.store import chunks, tables
 from pinfold.store.records import StepRow
 from pinfold.store.transaction import Transaction
@@ -119,6 +119,12 @@ def stand_in(tx: Transaction, run: str, effects: Iterable[Event], changed: str) 
 def skip(tx: Transaction, run: str, effects: Iterable[Event]) -> None:
     """The run need not come to these effects again, though they happened."""
     _amend_each(tx, run, effects, is_excused=True)
+
+
+def note_word(tx: Transaction, run: str, effect: str, stands_for: str) -> None:
+    """Like `stand_in` or, given "", like `skip`: for an effect that the run owes from an earlier turn of its thread."""
+    tables.steps.delete(tx, run=run, id=(id := note_id(word_name(effect))))
+    tables.steps.insert(tx, StepRow(run, id, Entry(value=stands_for).model_dump_json(exclude_none=True).encode()))
 
 
 def forget(tx: Transaction, run: str, token: str) -> None:

@@ -85,7 +85,13 @@ class Direct(Stepping):
         return cls(caller, Steps(root), core.settings, catalog, None, core, {}).unpacked()
 
     async def step(
-        self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]], *, is_model: bool = False
+        self,
+        what: str,
+        intent: tuple[Any, ...],
+        work: Callable[[], Awaitable[Any]],
+        *,
+        is_model: bool = False,
+        is_durable: bool = True,
     ) -> Any:
         step = self.steps.name(self.caller.agent, "step", *intent)
 

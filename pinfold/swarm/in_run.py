@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext,
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NoReturn, Self, cast
+from typing import Any, ClassVar, NoReturn, Self, cast
 
 from pinfold.app.acting import Acting, Steps, ToolUse, holding
 from pinfold.app.catalog import safety_of
@@ -65,6 +65,9 @@ class InRun(Stepping):
     repeats: bool = False
     """In an idempotent sub-agent that is called again after a timeout, and whose steps have their earlier names."""
 
+    is_carried_over: ClassVar[bool] = False
+    """The run was open under format 1."""
+
     @classmethod
     def of(cls, direct: Direct, live: LiveRun) -> "InRun":
         waits_for_store = replace(direct, patience=float("inf"))
@@ -75,7 +78,13 @@ class InRun(Stepping):
         return self.live.outcome is not None
 
     async def step(
-        self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]], *, is_model: bool = False
+        self,
+        what: str,
+        intent: tuple[Any, ...],
+        work: Callable[[], Awaitable[Any]],
+        *,
+        is_model: bool = False,
+        is_durable: bool = True,
     ) -> Any:
         async def entered(inside: InRun) -> Any:
             with inside.entered(), without_exit():
@@ -84,7 +93,7 @@ class InRun(Stepping):
         step = self._step(self.steps.name(self.caller.agent, "step", *intent), what, encloses=not is_model)
         while self.repeats and self.noted(f"ended {step.id}") not in (None, *step.parents):
             step.id = next_name(step.id)  # Its error ended an earlier call, and would end this one too.
-        return await self._take(step, entered, is_durable=not is_model)
+        return await self._take(step, entered, is_durable and not is_model)
 
     async def remember(self, name: str, value: Any) -> Any:
         with self.live.in_step(), self.live.running(self._step("", "")):
@@ -314,7 +323,7 @@ class InRun(Stepping):
             try:
                 value = await work(replace(self, steps=Steps(step.id), inside=step))
                 live.check()
-                if is_durable:
+                if step.encloses and not step.shown_as:
                     await live.replay.keep_context(step)
                 changes = None if before is None else self.changes_since(before) or None
                 entry = journal.put(step.id, Entry(value=value, changes=changes))

@@ -101,13 +101,18 @@ class Journal:
 
         return await patiently(partial(self._database.read, read))
 
-    async def keep(self, step: str, entry: Entry) -> Entry:
-        """Returns the entry that stands, as it will be read later. Raises `Invalid` for one that cannot be kept."""
+    async def keep(self, step: str, entry: Entry, mark: StepRow | None = None) -> Entry:
+        """Returns the entry that stands, as it will be read later. Raises `Invalid` for one that cannot be kept.
+
+        A `mark`, of any journal, is written in the same transaction.
+        """
         encoded = Encoded.of(self._run, step, entry, self._limit)
 
         def write(tx: Transaction) -> Entry:
             _check_not_erased(tx, self._run)
             encoded.put(tx)
+            if mark:
+                tables.steps.insert(tx, mark)
             first = tables.steps.get(tx, run=self._run, id=step)
             return encoded.entry() if first == encoded.row else steps.entry_of(tx, first)
 
@@ -129,8 +134,10 @@ class Journal:
         return await self.find(note_id(name))
 
     async def mark(self, group: tuple[str, ...], step: str) -> None:
-        row = StepRow(self._run, fingerprint(*group) + step, b"{}")
-        await patiently(partial(self._database.write, lambda tx: tables.steps.insert(tx, row)))
+        await patiently(partial(self._database.write, lambda tx: tables.steps.insert(tx, self.mark_of(group, step))))
+
+    def mark_of(self, group: tuple[str, ...], step: str) -> StepRow:
+        return StepRow(self._run, fingerprint(*group) + step, b"{}")
 
     async def marked(self, group: tuple[str, ...]) -> set[str]:
         prefix = fingerprint(*group)

@@ -69,9 +69,9 @@ class Visit:
         self.made: dict[str, Event] = {}
         self.debt = Debt()
 
-    def owe(self, step: str, what: str, made: str | None = None) -> None:
+    def owe(self, step: str, what: str, made: str | None = None, shown_as: ShownAs | None = None) -> None:
         """An effect that is known from elsewhere. `made` is the gate's id for its call or envelope."""
-        self.made[step] = Event(position=0, kind="effect", step=step, what=what, made=made)
+        self.made[step] = Event(position=0, kind="effect", step=step, what=what, made=made, shown_as=shown_as)
         self.debt.owe([self.made[step]])
 
     def reach(self, step: str) -> None:

@@ -99,7 +99,7 @@ async def test_another_branch_after_a_caught_error_stops_the_run(swarm, by_card,
     graph = chain(Log, settle, checkpointer=InMemorySaver(), retry_policy=AT_ONCE)
     app = await deployed(swarm, graph, restartable=how == "a restart")
 
-    with pytest.raises(pinfold.RunDiverged, match="(its record has|before it came again to) 'desk calls by_wire'"):
+    with pytest.raises(pinfold.RunDiverged, match=r"(its record has|before it came again to) 'desk calls by_wire'"):
         await (swarm.run("desk") if how == "a retry" else to_the_end(swarm, app, how))
     assert paid == ["wire"]
 

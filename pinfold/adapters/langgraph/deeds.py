@@ -20,7 +20,7 @@ from pinfold.model.calls import CallState, Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import Invalid
 from pinfold.model.raised import Raised
-from pinfold.model.steps import Entry
+from pinfold.model.steps import Entry, ShownAs, word_name
 from pinfold.model.verdict import DenyReason, deny
 from pinfold.store import tables
 from pinfold.store.transaction import Transaction
@@ -107,8 +107,8 @@ class Deeds:
             return
         id = fingerprint("deed", origin, record.kind, record.task, record.what, record.key, name)
         value = record.model_copy(update={"run": self._run, "time": time.time()}).model_dump(mode="json")
-        own, index = Journal(self._core, self._run), self._index(origin)
-        await asyncio.shield(asyncio.gather(own.keep(id, Entry(value=value)), index.mark((origin,), self._run + id)))
+        mark = self._index(origin).mark_of((origin,), self._run + id)
+        await asyncio.shield(Journal(self._core, self._run).keep(id, Entry(value=value), mark))
 
     async def take_untold(self, step: str, is_same: Callable[[Record], bool]) -> Record | None:
         """Each stands for one call or send of this turn: the first to come, also after a restart."""
@@ -173,6 +173,8 @@ class TaskDeeds:
             self._inner[record.via[task]].append(record)
         self.pauses = [record for record in earlier if record.task == task and record.kind == "pause"]
         self._earlier_answers = {key: each for pause in self.pauses for key, each in pause.details["answers"].items()}
+        self._stand_ins: list[Record] = []
+        """Those that answer a changed call or send, on the operator's word."""
         self.begin_try()
 
     def begin_try(self) -> None:
@@ -187,8 +189,14 @@ class TaskDeeds:
         """A graph or `@task` that LangGraph resumes may skip its finished part, so coming to it settles its effects."""
         own = (each for each in self._earlier if each.is_effect and each.within == "" and self._is_own(each))
         for record in sorted([*own, *(each for some in self._inner.values() for each in some)], key=lambda it: it.time):
+            if (word := now.noted(word_name(record.id))) == "":
+                continue
+            self._stand_ins += [record] if word else []
+            shown_as: ShownAs = "call_tool" if record.kind == "call" else "send"
             made = record.call or (record.outcome.value["id"] if record.outcome else None)
-            self.visit.owe(record.id, f"{now.caller.agent} {record.details.get('verb', 'calls')} {record.what}", made)
+            self.visit.owe(
+                record.id, f"{now.caller.agent} {record.details.get('verb', 'calls')} {record.what}", made, shown_as
+            )
 
     def come_to(self, inner: str) -> None:
         for record in self._inner.get(inner, ()):
@@ -215,7 +223,9 @@ class TaskDeeds:
         }
         new = Record(kind=kind, what=what, key=key, after=after, details={**details, "by": self.task}, **place)
         same = [each for each in self._earlier if each.outcome and each.stands_for(new)]
-        if done := next((each for each in same if each.took_effect), None):
+        stand_ins = (each for each in self._stand_ins if each.kind == kind and each.id not in self._reached)
+        is_changed = not (same or within) and details.get("is_effect", True)
+        if done := next((each for each in (stand_ins if is_changed else same) if each.took_effect), None):
             self._reached.add(done.id)
             self.visit.reach(done.id)
             return new, done.outcome

@@ -5,12 +5,13 @@ be journalled with the node, and taken back before the node runs again.
 """
 
 import copy
+from operator import is_
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from pinfold.adapters.langgraph.message_ids import messages_in
-from pinfold.adapters.langgraph.values import is_record
+from pinfold.adapters.langgraph.values import ATOMS, is_record
 
 
 class Edits:
@@ -56,12 +57,13 @@ def _values(state: Any) -> dict[Any, Any]:
 
 
 def _snapshot(value: Any) -> Any:
+    """It runs over the whole state for each node, so the common cases come first and take no call."""
+    if type(value) is list:
+        return [item if type(item) in ATOMS else _snapshot(item) for item in value]
+    if isinstance(value, dict):
+        return {key: item if type(item) in ATOMS else _snapshot(item) for key, item in value.items()}
     if isinstance(value, str | int | float | BaseMessage):  # A message is left to `MessageEdits`.
         return value
-    if type(value) is list:
-        return [_snapshot(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _snapshot(item) for key, item in value.items()}
     if is_record(value):
         vars(twin := copy.copy(value)).update(_snapshot(vars(value)))
         return twin
@@ -73,9 +75,10 @@ def _same(value: Any, before: Any) -> bool:
     if value is before:
         return True
     if isinstance(value, list) and isinstance(before, list):
-        return len(value) == len(before) and all(map(_same, value, before))
+        return len(value) == len(before) and (all(map(is_, value, before)) or all(map(_same, value, before)))
     if isinstance(value, dict) and isinstance(before, dict):
-        return value.keys() == before.keys() and all(_same(item, before[key]) for key, item in value.items())
+        others = (key for key, item in value.items() if item is not before[key])
+        return value.keys() == before.keys() and all(_same(value[key], before[key]) for key in others)
     if isinstance(value, set):
         return bool(value == before)
     return is_record(value) and type(value) is type(before) and _same(vars(value), vars(before))

@@ -12,7 +12,7 @@ from langgraph.pregel._messages import ensure_message_ids
 from langgraph.types import Command
 
 from pinfold.adapters.langgraph.places import Graph, first_value
-from pinfold.adapters.langgraph.values import is_record
+from pinfold.adapters.langgraph.values import ATOMS, is_record
 from pinfold.app.call_ids import unused_id
 from pinfold.app.stepping import Stepping
 
@@ -67,4 +67,5 @@ def messages_in(value: Any) -> Iterator[BaseMessage]:
     elif isinstance(value, list | tuple | dict) or is_record(value):
         items = value if isinstance(value, list | tuple | dict) else vars(value)
         for item in items.values() if isinstance(items, dict) else items:
-            yield from messages_in(item)
+            if type(item) not in ATOMS:
+                yield from messages_in(item)

@@ -18,6 +18,7 @@ from langgraph.types import PregelExecutableTask
 from pinfold.adapters.langgraph.actions import Action, action_at
 from pinfold.adapters.langgraph.places import PLACE, Graph, Place
 from pinfold.adapters.langgraph.survey import reachable, unwrapped
+from pinfold.adapters.langgraph.tool_nodes import PREBUILT_MODEL_NODES
 from pinfold.app.catalog import Catalog
 from pinfold.app.stepping import Stepping
 from pinfold.app.threads import invoke, without_exit
@@ -43,6 +44,13 @@ def is_plain(catalog: Catalog | None, name: str, node: PregelNode) -> bool:
         getattr(type(body), method) is getattr(ToolNode, method) for method in ("invoke", "ainvoke", "_func", "_afunc")
     )
     return not (name == START or is_tool_node or isinstance(body, Pregel) or action_at(catalog, name, node))
+
+
+def has_own_code(graph: Graph, task: PregelExecutableTask) -> bool:
+    """False for the model node of a prebuilt agent, whose work is in its steps."""
+    node = _node_of(graph, task)
+    function = getattr(node and node.bound, "func", None)
+    return (getattr(function, "__module__", None), getattr(function, "__name__", None)) not in PREBUILT_MODEL_NODES
 
 
 def runnable_for(now: Stepping, place: Place) -> Runnable[Any, Any]:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 from pinfold.adapters.langgraph.deeds import EarlierTurns, Record, TaskDeeds
@@ -39,9 +39,17 @@ _Work = Callable[[], Awaitable[Any]]
 
 
 def for_graph(now: Stepping) -> Stepping:
-    if type(now) is InRun:
-        return _InRun(**vars(now) | {"direct": _InTool(**vars(now.direct))})
-    return _InTool(**vars(now)) if type(now) is Direct else now
+    if isinstance(now, _InTask):
+        return now
+    if isinstance(now, InRun):
+        return _in_run(type(now))(**vars(now) | {"direct": _InTool(**vars(now.direct))})
+    return _InTool(**vars(now))
+
+
+@cache
+def _in_run(kind: type[InRun]) -> type[InRun]:
+    """A run that was carried over from format 1 has a kind of its own."""
+    return _InRun if kind is InRun else type(kind.__name__, (_InRun, kind), {})
 
 
 class _InTask(Stepping):

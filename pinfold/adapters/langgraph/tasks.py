@@ -34,7 +34,7 @@ from pinfold.adapters.langgraph.edits import Edits, MessageEdits, apply_edits, a
 from pinfold.adapters.langgraph.endings import COMMAND, INTERRUPT, answered, ending_of, kind_of, with_answers
 from pinfold.adapters.langgraph.handoffs import follow, pass_on, take_grant
 from pinfold.adapters.langgraph.message_ids import keep_ids, with_ids
-from pinfold.adapters.langgraph.nodes import is_entry_or_subgraph, is_plain_task, runnable_for
+from pinfold.adapters.langgraph.nodes import has_own_code, is_entry_or_subgraph, is_plain_task, runnable_for
 from pinfold.adapters.langgraph.places import (
     INVOCATION,
     PLACE,
@@ -114,9 +114,14 @@ class _Task:
         earlier = [
             named(now, self._name, "try", each).steps.name(now.caller.agent, "step") for each in range(self._renewals)
         ]
+        # A commit of its own is for code that may have effects of its own. In a thread, the checkpoint brings one.
+        is_durable = (
+            place.is_plain and place.invocation.clock is None and has_own_code(place.invocation.graph, self._task)
+        )
+        what = f"{place.invocation.speaker} runs {self._task.name}"
         try:
             with place.tries.taking_over(now, earlier):
-                entry = await now.step(f"{place.invocation.speaker} runs {self._task.name}", (), self._work)
+                entry = await now.step(what, (), self._work, is_durable=is_durable)
         except Exception:
             place.tries.fail(self._name)
             raise

@@ -20,7 +20,7 @@ from pinfold.adapters.langgraph.survey import unwrapped
 MESSAGES = "messages"
 Sight = Literal["tool", "node"]
 """What the model would have read: the tool's own answer, or what the tool node made of that."""
-_PREBUILT_MODEL_NODES = {
+PREBUILT_MODEL_NODES = {
     ("langchain.agents.factory", "model_node"),
     ("langgraph.prebuilt.chat_agent_executor", "call_model"),
 }
@@ -95,7 +95,7 @@ def _only_asks(body: object) -> bool:
     if not inspect.isfunction(function):
         return False
     code, found = function.__code__, inspect.getclosurevars(function)
-    if (function.__module__, function.__name__) in _PREBUILT_MODEL_NODES:
+    if (function.__module__, function.__name__) in PREBUILT_MODEL_NODES:
         wrappers = (inspect.getclosurevars(each).nonlocals for each in (function, getattr(body, "afunc", function)))
         return not any(each.get(name) for each in wrappers for name in _MODEL_WRAPPERS)
     harmless = {name for name, value in {**found.globals, **found.nonlocals}.items() if _cannot_mask(value)}

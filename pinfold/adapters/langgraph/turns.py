@@ -42,7 +42,7 @@ async def take_turn(name: str, graph: Graph, input: Any) -> Any:
     input = read_input(now, input)
     could_have_no_types = caller.message is not None or isinstance(input, str)
     nodes = now.note("first nodes", list(graph.nodes))
-    now.note(CALLS_STAND_ALONE, bool(now.live.journal.recorded))
+    now.note(CALLS_STAND_ALONE, now.is_carried_over)
     # What a node cache holds could be gone, or be different, on a replay.
     settings = {CONFIG_KEY_CHECKPOINTER: None, CONFIG_KEY_CACHE: None, "thread_id": caller.session or caller.run}
     config = RunnableConfig(configurable=first_fields() | settings)

@@ -17,8 +17,9 @@ from pydantic_core import to_jsonable_python
 from pinfold.model.canonical import fingerprint
 from pinfold.model.values import TAG, Codec, Unwritable
 
-__all__ = ["TAG", "InputCodec", "Unwritable", "digest", "essence", "is_record", "read", "shown", "written"]
+__all__ = ["ATOMS", "TAG", "InputCodec", "Unwritable", "digest", "essence", "is_record", "read", "shown", "written"]
 
+ATOMS = frozenset({str, int, float, bool, type(None)})
 _LEAVES = JsonPlusSerializer(allowed_msgpack_modules=True)
 
 

@@ -257,6 +257,7 @@ class _OldRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class _CarriedOver(InRun):
+    is_carried_over = True
     old: _OldRecord
     lookup: _Lookup | None = None
     """For the step that is about to be taken, if its id is not enough to find it by."""
@@ -265,7 +266,13 @@ class _CarriedOver(InRun):
         return super().has_step(step) or self.old.has(step)
 
     async def step(
-        self, what: str, intent: tuple[Any, ...], work: Callable[[], Awaitable[Any]], *, is_model: bool = False
+        self,
+        what: str,
+        intent: tuple[Any, ...],
+        work: Callable[[], Awaitable[Any]],
+        *,
+        is_model: bool = False,
+        is_durable: bool = True,
     ) -> Any:
         match intent:
             case ("model", str(speaker), str(conversation), *_):
@@ -275,7 +282,7 @@ class _CarriedOver(InRun):
             case _:
                 key = None
         found = replace(self, lookup=partial(self.old.answer, key=key))
-        return await InRun.step(found, what, intent, work, is_model=is_model)
+        return await InRun.step(found, what, intent, work, is_model=is_model, is_durable=is_durable)
 
     async def sleep(self, span: timedelta) -> None:
         await InRun.sleep(replace(self, lookup=partial(self.old.sleep, span)), span)
