@@ -38,7 +38,7 @@ async def test_a_retry_makes_only_the_call_whose_error_ended_the_run(temporal, p
             with pytest.raises(pinfold.RunFailed, match="still down"):
                 await run.result()
 
-            state = await (await client.retry(run.id)).result()
+            state = await (await client.retry(run.id, rerun_tool=True)).result()
 
     assert (said(state), len(paid)) == ("refunded 10 | told", 1)
 
