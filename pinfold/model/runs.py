@@ -77,7 +77,7 @@ class RunOutput(Frozen):
     output: Any = None
     receipts: dict[str, int] = Field(default_factory=dict)
     """How many of each kind."""
-    details: str | None = None
+    details: str | None = Field(default=None, exclude=True)
     """Only in format 1: the digest of what the adapter rebuilds its framework's result and the context from."""
 
 

@@ -23,7 +23,7 @@ from pinfold.model.errors import Invalid, PinfoldError, Unavailable
 from pinfold.model.runs import RunInput, RunOutput, RunStatus, run_id
 from pinfold.model.steps import Taken
 from pinfold.swarm.live import Waiting
-from pinfold.workflows.display import shown, summary
+from pinfold.workflows.display import inner_steps, label, shown, summary
 
 T = TypeVar("T")
 # Without end, since only an unreachable store or a dead worker is retried: the action waits, and never runs unjudged.
@@ -122,7 +122,7 @@ class AgentRun:
             take = TakeSteps(run=self._run, first_execution=self._execution, shown=position, now=now, cancel=cancel)
             if (progress := await self._on_worker(worker, take, is_under_way)) is None:
                 continue
-            await asyncio.gather(*map(self._enter, progress.taken))
+            await asyncio.gather(*(self._enter(each) for step in progress.taken for each in (step, *inner_steps(step))))
             if progress.ended:
                 return progress.ended
             position = progress.taken[-1].position if progress.taken else position
@@ -175,7 +175,7 @@ class AgentRun:
         what = summary("{}", step.what)
         self._story.append(f"- {what}: **{step.verdict}**")
         await workflow.execute_local_activity(
-            step.what[:200],
+            label(step),
             {"verdict": step.verdict, "receipts": step.receipts},
             result_type=RawValue,
             summary=what,

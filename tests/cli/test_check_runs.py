@@ -15,7 +15,6 @@ from sqlalchemy import text
 import pinfold
 from pinfold.store import log, tables
 from pinfold.store.everything import metadata
-from pinfold.store.statements import Rows
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import ScriptedModel, calls
 from tests.cli.harness import write
@@ -25,7 +24,7 @@ from tests.runs.support import PERMIT
 ASK_BEFORE_SHIPPING = (
     f'@id("ask") @approval("boss") forbid (principal, action == Yutha::Action::"tool:ship", resource);{PERMIT}'
 )
-LOG_TABLES = {each.table.name for each in vars(log).values() if isinstance(each, Rows)}
+LOG_TABLES = {each.table.name for each in (log.leaves, log.holes, log.checkpoints)} | {"tallies"}
 SHOP = """\
 import pinfold
 
@@ -55,10 +54,14 @@ def shop(before="pass", amount="amount", after="pass", other="porter"):
 
 
 def rows(swarm):
-    """But for the log's tree, which a worker builds behind the receipts."""
+    """But for the log's tree and counts, which a worker builds behind the receipts."""
     with core_of(swarm).database.engine.connect() as connection:
         names = [name for name in metadata.tables if name not in LOG_TABLES]
         return {name: connection.execute(text(f"SELECT * FROM {name}")).all() for name in names}
+
+
+def changed_tables(swarm, before):
+    return [name for name, now in rows(swarm).items() if now != before[name]]
 
 
 @pytest.fixture
@@ -96,7 +99,7 @@ async def test_the_runs_that_would_stop_are_named_and_nothing_is_applied(swarm, 
     assert result.err.startswith("error: 2 open runs would stop, so nothing was applied\n")
     told = (await apply(changed, "--check-runs", "--json", code=1)).json
     assert {run["id"] for run in told["runs"]["stopping"]} == {apply.large, apply.porter}
-    assert (rows(swarm), Path("paid").read_text()) == (before, paid)
+    assert (changed_tables(swarm, before), Path("paid").read_text()) == ([], paid)
 
 
 async def test_code_that_would_raise_after_its_last_effect_stops_its_runs(apply):
@@ -212,14 +215,14 @@ async def test_each_framework_is_checked_without_a_write(swarm, provider, desk):
     run = await swarm.start("desk", desk.input, session="chat")
     await swarm.settle()
     (approval,) = swarm.approvals()
-    before = rows(swarm), await desk.own_store()
+    before, own = rows(swarm), await desk.own_store()
 
     harmless, breaking = [await swarm.check_runs(desk.app(version)) for version in ("harmless", "breaking")]
 
     assert (harmless.going_on, harmless.stopping, harmless.unchecked) == (1, (), ())
     (flagged,) = (*breaking.stopping, *breaking.unchecked)
     assert (flagged.id, "'desk calls pay'" in flagged.why, breaking.going_on) == (run.run_id, True, 0)
-    assert (rows(swarm), await desk.own_store()) == before
+    assert (changed_tables(swarm, before), await desk.own_store()) == ([], own)
     swarm.person("dana").approve(approval)
     await swarm.result(run)
     assert [receipt.evidence["tool"] for receipt in swarm.receipts(kind="tool.call")] == ["pay", "ship"]
