@@ -4,7 +4,7 @@ import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pinfold.app.model_attempts import Briefing
 from pinfold.model.budgets import ModelUse
@@ -21,7 +21,7 @@ _MOST_TOKENS = 1_000_000_000
 async def count_tokens(direct: "Direct", tokens: int, estimated: bool = False) -> None:
     """Charges the tokens once, in one receipt. Durable on return."""
     if tokens > 0:
-        fields = {"tokens": min(tokens, _MOST_TOKENS), "estimated": estimated or None}
+        fields: dict[str, Any] = {"tokens": min(tokens, _MOST_TOKENS), "estimated": estimated or None}
         await _waiting_for_store(direct).submit(ModelUse, None, after_effect=True, **fields)
 
 

@@ -137,7 +137,7 @@ async def test_a_coworker_that_runs_out_of_time_ends_the_run_and_does_no_more(sw
 async def test_a_crew_that_ran_out_of_time_does_so_again_at_the_same_step_until_it_is_retried(
     swarm, refund, paid, monkeypatch
 ):
-    seconds, is_slow = 0, True
+    seconds, given_up = 0, asyncio.Event()
     monkeypatch.setattr(timing, "monotonic", lambda: seconds)
     monkeypatch.setattr(timing, "_LOOK_EVERY_SECONDS", 0.01)
     crew, review = (
@@ -147,15 +147,15 @@ async def test_a_crew_that_ran_out_of_time_does_so_again_at_the_same_step_until_
 
     async def slowly(_):
         nonlocal seconds
-        if is_slow:
-            seconds += 1000
-            await asyncio.Event().wait()
+        seconds += 1000
+        await given_up.wait()
         return calls("refund", order="A2", amount=5)
 
     async def boss():
         try:
             return (await crew.akickoff({"input": "A1"})).raw
         except TimeoutError:
+            given_up.set()
             await review.akickoff({"input": "A1"})
             raise
 
@@ -166,7 +166,6 @@ async def test_a_crew_that_ran_out_of_time_does_so_again_at_the_same_step_until_
     prompt = await handle.prompt()
     await swarm.settle()
 
-    is_slow = False
     await deploy(swarm, app, scripts)
     swarm.answer(prompt.id, "")
     with pytest.raises(pinfold.RunFailed, match="timed out after 100 seconds"):

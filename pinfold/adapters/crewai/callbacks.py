@@ -101,7 +101,7 @@ class Guardrail:
         point = fingerprint("guardrails", current_work().conversation.next_turn)
         return (cls(label, each, retries) for label, each in due(now(), point, labelled(functions, _guardrail_name)))
 
-    def of_task(self, output: TaskOutput) -> tuple[bool, Any]:
+    def of_task(self, output: Any) -> tuple[bool, Any]:
         """Its last refusal ends the crew with `GuardrailTripped`."""
         passed, value = self.of_agent(output) if self._label.startswith(_IN_WORDS) else self._as_step(output)
         self._retries -= not passed

@@ -131,7 +131,7 @@ class GovernedTask(Task):
         )
         first = next(rest, None)
         self._due = chain([first], rest) if first else rest
-        self._guardrails, self._guardrail = [], first and first.of_task
+        self._guardrails, self._guardrail = [], first.of_task if first else None
 
     def _invoke_guardrail_function(
         self, task_output: TaskOutput, agent: Any, tools: Any, guardrail: Any, guardrail_index: int | None = None
