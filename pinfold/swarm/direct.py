@@ -38,7 +38,7 @@ from pinfold.swarm.attempts import ToolEnd, attempted, reporting_overdue, run_to
 from pinfold.swarm.core import Core
 from pinfold.swarm.forwarding import HostUnavailable
 from pinfold.swarm.inquiry import with_facts
-from pinfold.swarm.journal import Cargo, Journal
+from pinfold.swarm.journal import Cargo, Dropped, Journal
 from pinfold.swarm.patience import patiently
 from pinfold.swarm.recalling import as_proposed
 from pinfold.swarm.replies import look_for_reply
@@ -161,7 +161,7 @@ class Direct(Stepping):
                     self.replies_until, time.monotonic() + _SHARE_OF_TIMEOUT_FOR_REPLIES * timeout.total_seconds()
                 ),
             )
-            attempt = inside._attempt(tool, claim, body or cast(BoundCall, bound).invoke, self.keep)
+            attempt = inside._attempt(tool, use, claim, body or cast(BoundCall, bound).invoke, self.keep)
             if end := await attempted(self.core, self.caller.run, tool.name, attempt, timeout):
                 return self._told(claim, end.outcome, end.doubt is not None)
             was_cut_off = True
@@ -286,6 +286,7 @@ class Direct(Stepping):
     async def _attempt(
         self,
         tool: Tool,
+        use: ToolUse,
         claim: Claim,
         invoke: Callable[[], Awaitable[Any]],
         keep: Callable[[], Awaitable[Cargo | None]] | None,
@@ -296,12 +297,9 @@ class Direct(Stepping):
             end = await run_to_end(tool.name, invoke, self.settings)
         if claim.may_repeat and isinstance(end.error, OutcomeUnknown):
             return None
-        recorder = self
         try:
             # Ahead of the outcome, so that whoever is given that one finds these too.
-            if keep:
-                recorder = replace(self, cargo=await keep())
-            elif self.caller.run and (changes := self.changes_since(before)):
+            if not keep and self.caller.run and (changes := self.changes_since(before)):
                 await Journal(self.core, self.caller.run).keep(fingerprint("changes", call), Entry(changes=changes))
         except Invalid as error:
             if end.outcome.status == "returned":
@@ -309,8 +307,17 @@ class Direct(Stepping):
         if end.doubt == "result_lost" and claim.on_retry == "refuse":
             words = f"{end.outcome.value} It is blocked until the operator runs `pinfold resolve {call[:12]}`."
             end = replace(end, outcome=Outcome(status="failed", value=words))
+        repeatable = claim.on_retry != "refuse"
         try:
-            is_unknown = await recorder.record(call, end, repeatable=claim.on_retry != "refuse")
+            is_unknown = await replace(self, cargo=await keep() if keep else None).record(
+                call, end, repeatable=repeatable
+            )
+        except Dropped:
+            # Another worker has the run, and must not get this outcome without the changes. To it the call was cut off.
+            if not repeatable:
+                await patiently(partial(self.core.gate.block_abandoned, use.caller.agent, use.step))
+                await self.record(call, end, repeatable=False)
+            raise
         except Unavailable as error:
             raise ToolFailed(f"{tool.name} ran, so do not call it again, but {error.message}") from error
         return None if is_unknown else end

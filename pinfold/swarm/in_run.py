@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -370,13 +370,11 @@ class InRun(Stepping):
         """For the commit of a tool's outcome, so that whoever is given that finds its changes too, and nobody else."""
         step = cast(Step, self.inside)
         if self.is_dropped:  # The tool has outlasted its worker's activity, and no other step will be handed back.
-            changed = self.live.replay.record(step, "context", always=False) is not None
+            self.live.replay.record(step, "context", always=False)
         else:
-            changed = await self.live.replay.keep_context(step)
-        with suppress(Dropped):
-            if changed:
-                return await self.live.journal.cargo(needs_lease=False)
-        return None
+            await self.live.replay.keep_context(step)
+        # They may be in the event of a step beside this one.
+        return await self.live.journal.cargo() if self.live.journal.has_unwritten_changes else None
 
     async def _wait(self, wait: Wait, for_person: bool = False) -> Any:
         step = cast(Step, self.inside)

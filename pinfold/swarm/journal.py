@@ -8,7 +8,7 @@ import json
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -166,7 +166,7 @@ class RunJournal:
         self._unwritten: deque[tuple[int, Encoded | Event]] = deque()
         self._large: dict[str, Encoded] = {}
         """The entries whose chunks are not in the store yet."""
-        self._added = self._written = 0
+        self._added = self._written = self._last_change = 0
         self._is_waiting = steps.WAITING in entries
         self._loop, self._flushing = asyncio.get_running_loop(), asyncio.Lock()
 
@@ -224,6 +224,13 @@ class RunJournal:
         with self._lock:
             self._added += 1
             self._unwritten.append((self._added, item))
+            if isinstance(item, Event) and item.changes:
+                self._last_change = self._added
+
+    @property
+    def has_unwritten_changes(self) -> bool:
+        """To the run's context."""
+        return self._last_change > self._written
 
     @property
     def added(self) -> int:
@@ -243,13 +250,11 @@ class RunJournal:
                 await patiently(write, run=self._core.lane(self.run.agent))
                 self.count_as_written(upto)
 
-    async def cargo(
-        self, effect: Event | None = None, on_effect: Callable[[Event], None] = lambda _: None, needs_lease: bool = True
-    ) -> "Cargo":
+    async def cargo(self, effect: Event | None = None, on_effect: Callable[[Event], None] = lambda _: None) -> "Cargo":
         """What the gate's transaction for a request is to write as well."""
         if len(self._unwritten) > _MOST_CARRIED:
             await self.flush()
-        return Cargo(self, self._added, effect, on_effect, needs_lease)
+        return Cargo(self, self._added, effect, on_effect)
 
     async def mark_waiting(self, is_waiting: bool) -> None:
         """Tells the store whether a run that mail started only waits, and so leaves room for its agent's next mail."""
@@ -303,24 +308,18 @@ class Cargo:
     """Goes with a request, so that an effect and the record of all that led to it are one commit."""
 
     def __init__(
-        self,
-        journal: RunJournal,
-        upto: int,
-        effect: Event | None,
-        on_effect: Callable[[Event], None],
-        needs_lease: bool,
+        self, journal: RunJournal, upto: int, effect: Event | None, on_effect: Callable[[Event], None]
     ) -> None:
         """The `effect` is written if the gate allows it, and `on_effect` hears of that."""
         self._journal, self._upto, self._effect, self._on_effect = journal, upto, effect, on_effect
-        self._needs_lease, self._is_loaded = needs_lease, False
+        self._is_loaded = False
         self._made: Event | None = None
 
     def __call__(self, tx: Transaction, verdict: Verdict) -> None:
-        """Last in the gate's transaction. Raises `Dropped`, which undoes that, if the request needs the lease."""
+        """Last in the gate's transaction. Raises `Dropped`, which undoes that."""
         made = self._effect.model_copy(update={"made": verdict.id}) if self._effect and verdict.allowed else None
-        with nullcontext() if self._needs_lease else suppress(Dropped):
-            self._journal.write(tx, self._upto, made)
-            self._made, self._is_loaded = made, True
+        self._journal.write(tx, self._upto, made)
+        self._made, self._is_loaded = made, True
 
     def begin_try(self) -> None:
         self._is_loaded = False

@@ -242,13 +242,10 @@ class Replay:
         else:
             self.record(step, "context", always=False)
 
-    async def keep_context(self, step: Step) -> bool:
-        """Records what has changed in the context, and says whether anything has."""
-        if self._state is None:
-            return False
-        recorded: list[Event | None] = []
-        await self._in_turn(step, lambda: recorded.append(self.record(step, "context", always=False)))
-        return any(recorded)
+    async def keep_context(self, step: Step) -> None:
+        """Records what has changed in the context."""
+        if self._state is not None:
+            await self._in_turn(step, lambda: self.record(step, "context", always=False))
 
     async def end(self, step: Step, record: Callable[[], object]) -> None:
         """Waits for the step's turn to be handed back. Calls `record` then, unless its end is on record already."""
