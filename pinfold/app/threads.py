@@ -47,9 +47,14 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     return await result if inspect.isawaitable(result) else result
 
 
+def awaiting_loop() -> asyncio.AbstractEventLoop | None:
+    """The loop that awaits this thread, and so is not blocked by it."""
+    return _HOME.get() or getattr(_this_thread, "home", None)
+
+
 def blocking(work: Coroutine[Any, Any, T]) -> T:
     """Runs `work` on the loop that awaits this thread. Where none does, that loop may be blocked, so on a spare one."""
-    home = _HOME.get() or getattr(_this_thread, "home", None)
+    home = awaiting_loop()
     (context := contextvars.copy_context()).run(_HOME.set, None)
     if home is None:
         result: concurrent.futures.Future[T] = concurrent.futures.Future()

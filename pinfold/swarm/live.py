@@ -8,9 +8,9 @@ import asyncio
 import contextvars
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -19,7 +19,7 @@ from typing import Any, cast
 from pinfold.app.acting import Acting
 from pinfold.app.adapter import Finished
 from pinfold.app.branches import follow_tasks
-from pinfold.app.threads import adopt_default_threads
+from pinfold.app.threads import adopt_default_threads, awaiting_loop
 from pinfold.model.base import Frozen
 from pinfold.model.errors import RunCancelled
 from pinfold.model.receipt import Stub
@@ -60,7 +60,6 @@ class Wait:
     look: Callable[[Transaction, bool], Entry | None]
     """Gives how it ended, if it has. It is told whether the deadline has passed."""
     deadline: datetime | None = None
-    future: "asyncio.Future[Entry]" = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
 
 class Waiting(Frozen):
@@ -99,7 +98,7 @@ class LiveRun:
         self._stalled: Counter[str] = Counter()
         """The steps around each wait, and around each step that may not start yet."""
         self._unstarted: dict[Step, None] = {}
-        self._waits: dict[Wait, None] = {}
+        self._waits: dict[Wait, asyncio.Future[Entry]] = {}
         self._now: datetime | None = None
         self._attendee: object | None = None
         self._attended, self._changed = asyncio.Event(), asyncio.Event()
@@ -236,7 +235,10 @@ class LiveRun:
                 self._notify()
 
     async def until_attended(self, step: Step) -> None:
-        # Blocking code cannot wait for this, since it may keep the worker's loop from ever bringing an activity.
+        if not self._attended.is_set() and self._is_on_thread():
+            await self._at_home(self.until_attended(step))
+            return
+        # Other blocking code cannot wait for this, since it may keep the worker's loop from ever bringing an activity.
         while not self._attended.is_set() and (self.is_at_home() or self.journal.is_dry):
             self._call_workflow()
             self._unstarted[step] = None
@@ -263,13 +265,16 @@ class LiveRun:
 
     async def wait(self, wait: Wait, inside: tuple[str, ...]) -> Any:
         """Gives the wait's value, or raises its error. `inside` are the steps that do nothing else meanwhile."""
+        if self._is_on_thread():
+            return await self._at_home(self.wait(wait, inside))
         if not self.is_at_home():
             return (await self._wait_elsewhere(wait)).result()
-        self._waits[wait], self._is_look_due = None, True
+        self._waits[wait] = ending = self.loop.create_future()
+        self._is_look_due = True
         self._call_workflow()
         try:
             with self.stalling(inside):
-                return (await wait.future).result()
+                return (await ending).result()
         finally:
             self._waits.pop(wait, None)
 
@@ -329,9 +334,8 @@ class LiveRun:
     async def _look(self) -> None:
         self._is_look_due, waits = False, list(self._waits)
         for wait, entry in zip(waits, await self._endings(waits), strict=True):
-            if entry and wait in self._waits and not wait.future.done():
-                del self._waits[wait]
-                wait.future.set_result(entry)
+            if entry and wait in self._waits and not self._waits[wait].done():
+                self._waits.pop(wait).set_result(entry)
                 self._last_step = time.monotonic()
         await asyncio.sleep(0)
 
@@ -342,6 +346,13 @@ class LiveRun:
             return [wait.look(tx, wait.deadline is not None and wait.deadline <= now) for wait in waits]
 
         return await patiently(partial(self.core.database.read, read))
+
+    def _is_on_thread(self) -> bool:
+        """As in a `def` that calls `asyncio.run`. The worker's loop awaits that, and so is free to wait for it."""
+        return not self.is_at_home() and awaiting_loop() is self.loop
+
+    async def _at_home(self, work: Coroutine[Any, Any, Any]) -> Any:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
 
     async def _wait_elsewhere(self, wait: Wait) -> Entry:
         """On a loop of its own, the code may be blocking the worker's. So the run is let go until the wait ends."""
