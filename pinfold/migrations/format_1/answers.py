@@ -19,7 +19,7 @@ from pinfold.app.acting import Steps, ToolUse
 from pinfold.app.tools import Tool
 from pinfold.migrations.format_1 import history
 from pinfold.migrations.format_1.journal import INDEX, Index, nested_id, requests_of, turn_id
-from pinfold.model.calls import CallState, Outcome
+from pinfold.model.calls import CallState
 from pinfold.model.canonical import fingerprint
 from pinfold.model.documents import request_id_of
 from pinfold.model.envelope import Message
@@ -78,18 +78,21 @@ class _Order:
         self._live.loop.call_soon_threadsafe(self._changed.set)
 
     async def _go_through(self) -> None:
-        silence = 0.0
+        silence, has_let_in = 0.0, False
         while self._due and self._live.outcome is None:
             number = self._due[0]
             has_arrived = bool(self._waiting) or self._live.own_timers.seconds_to_next() is not None
             self._changed.clear()
             if number in self._passed or self._bring_about(number, has_arrived):
                 self._due.popleft()
-                silence = 0
+                silence, has_let_in = 0, False
                 await asyncio.sleep(0 if number in self._passed else _TICK_SECONDS)
             elif turn := self._waiting.pop(number, None):
                 turn.set()
                 silence = 0
+            elif silence > self.patience and not has_let_in and (others := self._waiting.pop(None, None)):
+                others.set()  # One of them may lead to it.
+                silence, has_let_in = 0, True
             elif silence > self.patience:  # The code has changed, or is slow. The answer stays there for it.
                 self._due.popleft()
             else:
@@ -147,7 +150,7 @@ class _OldRecord:
             self._note(_used(number), True)
         elif entry := await self._from_journal(step):
             return entry
-        if not step.encloses:
+        if not step.encloses and step.shown_as != "trip_guardrail":
             await self._order.turn(None)
         if step.id in self._live.replay.effects and self._live.replay.effects[step.id].parents == (INDEX,):
             raise Invalid(
@@ -241,6 +244,8 @@ class _OldRecord:
 
     def _bring_about(self, number: int, has_arrived: bool) -> bool:
         old = self._index.steps[number]
+        if not self._live.replay.is_over:  # An earlier worker had got part of the way.
+            return False
         if old.key == history.OWN_TIMER:
             seconds = cast(Entry, self._journal.peek(old.answer)).value
             has_happened = self._live.own_timers.hurry({seconds: sys.maxsize})
@@ -274,13 +279,12 @@ class _CarriedOver(InRun):
         is_model: bool = False,
         is_durable: bool = True,
     ) -> Any:
+        key = None
         match intent:
             case ("model", str(speaker), str(conversation), *_):
                 key = history.model_key(speaker, conversation)
             case ("guardrail", _, str(step), *_):
                 key = history.guardrail_key(step)
-            case _:
-                key = None
         found = replace(self, lookup=partial(self.old.answer, key=key))
         return await InRun.step(found, what, intent, work, is_model=is_model, is_durable=is_durable)
 
@@ -291,11 +295,12 @@ class _CarriedOver(InRun):
         found = replace(self, lookup=partial(self.old.reply, self.steps, question, timeout))
         return await InRun.reply_to(found, question, timeout)
 
-    async def _call_in_place(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]]) -> Outcome:
+    async def _call_in_place(self, tool: Tool, use: ToolUse, body: Callable[[], Awaitable[Any]]) -> Any:
         """A history does not say which steps were a sub-agent's. So one that had ended is gone through again."""
         old = self.live.replay.effects.get(request_id_of(use.step))
         find = partial(tables.calls.find, id=old and old.made, state=CallState.DONE, on_retry="resume")
-        if old and await patiently(partial(self.live.core.database.read, find)):
+        has_ended = partial(self.live.core.database.read, lambda tx: find(tx) is not None)
+        if old is not None and await patiently(has_ended):
             with replace(self.with_caller(stream=False), steps=Steps(use.step), chosen=use.capability).entered():
                 await run_to_end(tool.name, body, self.settings)
         return await super()._call_in_place(tool, use, body)
@@ -330,4 +335,4 @@ def _reply_in(look: Entry, waited_in_vain: timedelta | None) -> Entry | None:
         reply = Awaited(**look.value).settled(waited_in_vain)
     except NoReply as error:
         return Entry(raised=Raised.of(error))
-    return reply and Entry(value=reply.model_dump(mode="json"))
+    return Entry(value=reply.model_dump(mode="json")) if reply else None

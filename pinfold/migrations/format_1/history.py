@@ -121,7 +121,7 @@ class _Reader:
 
     async def _read(self, event: HistoryEvent, was_heard: bool) -> None:
         time = event.event_time.ToDatetime(UTC)
-        about = getattr(event, event.WhichOneof("attributes") or "", None)
+        about: Any = getattr(event, event.WhichOneof("attributes") or "", None)
         match event.event_type:
             case EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED:
                 self._now = time

@@ -171,6 +171,8 @@ class _Conversion:
 
     def _convert_journal(self) -> None:
         """Most entries stay as they are, such as those of waits and of `remember`."""
+        # A person's answer can have any shape.
+        prompts = {each["request_id"] for each in self._requests.values() if each["type"] == "pinfold.input_request"}
         for id, row in list(self._rows.items()):
             if len(id) == 128:  # A mark: the fingerprint of an outermost step and a deed, then the effect's step.
                 self._inside[id[:64]] += requests_of(id[64:], self._retries)
@@ -184,19 +186,13 @@ class _Conversion:
                 text = (entry.raised.text or entry.raised.kinds[0][1]) if entry.raised else kept["setback"]
                 self._failures.append(Failure(id, text, datetime.fromisoformat(kept["failed_at"])))
                 self._put(id, entry)
-            elif _is_nested(entry.value) and not self._is_answer_of_a_person(id):
+            elif _is_nested(entry.value) and prompts.isdisjoint(requests_of(id, self._retries)):
                 value, made = entry.value
                 self._inside[id] += (each for _, step in made for each in requests_of(step, self._retries))
                 tables.steps.delete(self._tx, run=self._run.id, id=id)
                 self._put(nested_id(id), Entry(value=value, changes=entry.changes))
         for id, turn in self._history.turns.items():
             self._inside[id] += (self._requests[each]["request_id"] for each in turn.receipts if each in self._requests)
-
-    def _is_answer_of_a_person(self, step: str) -> bool:
-        own = set(requests_of(step, self._retries))
-        return any(
-            each["type"] == "pinfold.input_request" and each["request_id"] in own for each in self._requests.values()
-        )
 
     def _keep_notes(self) -> None:
         run, history = self._run, self._history
@@ -235,6 +231,7 @@ class _Conversion:
         for receipt in (each for each in self._receipts if each.id in self._requests):
             request = self._requests[receipt.id]
             id = request["request_id"]
+            made: str | None
             if call := self._call_of(receipt):
                 deed, made, shown_as = f"calls {call.tool}", call.id, "call_tool"
                 has_failed_to_happen = call.id in resolved and not resolved[call.id]["happened"]

@@ -153,7 +153,7 @@ class _Carrier:
             self._others[execution.run_id] = task.task_token
             return is_new
         try:
-            await self._convert(run, execution, task.started_time.ToDatetime(UTC))
+            is_converted_now = await self._convert(run, execution, task.started_time.ToDatetime(UTC))
         except (Unavailable, RPCError):
             raise
         except Exception as error:
@@ -166,7 +166,7 @@ class _Carrier:
                 if error.status not in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
                     raise
                 logger.info("The run %s is to be carried over with its next task: %s", run.id[:12], error)
-                return False
+                return is_converted_now
             await self._unmark(run)
             if run.finished_at:  # So that a client asks the store how it ended, and not the new workflow.
                 await self._core.database.awrite(
@@ -175,12 +175,14 @@ class _Carrier:
         del waiting[execution.workflow_id]
         return True
 
-    async def _convert(self, run: RunRow, execution: WorkflowExecution, now: datetime) -> None:
+    async def _convert(self, run: RunRow, execution: WorkflowExecution, now: datetime) -> bool:
+        """False if that has been done before."""
         if await self._core.database.aread(partial(journal.is_carried_over, run=run.id)):
-            return
+            return False
         workflow = self._temporal.get_workflow_handle(execution.workflow_id, run_id=execution.run_id)
         past = await history.read(await _events(workflow), self._temporal.data_converter)
         await self._core.database.awrite(partial(_write_journal, run=run, past=past, now=now))
+        return True
 
     async def _continue_as_new(self, run: RunRow, task: PollWorkflowTaskQueueResponse) -> None:
         old = task.history.events[0].workflow_execution_started_event_attributes
