@@ -29,6 +29,19 @@ def put_note(tx: Transaction, run_id: str, name: str, value: Any) -> None:
         tables.steps.insert(tx, StepRow(run_id, note_id(name), entry))
 
 
+def keep_history(tx: Transaction, run_id: str, items: list[Any]) -> Any:
+    """Returns the first that was kept. It is one row and not in chunks, so that `drop_history` can remove it whole."""
+    tables.steps.insert(tx, StepRow(run_id, note_id(HISTORY), json.dumps({"value": items}).encode()))
+    return json.loads(tables.steps.get(tx, run=run_id, id=note_id(HISTORY)).entry)["value"]
+
+
+def drop_history(tx: Transaction, run_id: str) -> None:
+    """A completed turn is never replayed. If each kept its copy, a session would grow as the square of its length."""
+    row = tables.steps.find(tx, run=run_id, id=note_id(HISTORY))
+    if row and not row.entry.startswith(b'"'):  # An erasure finds chunks only by their row.
+        tables.steps.delete(tx, run=run_id, id=row.id)
+
+
 def has_note(tx: Transaction, run_id: str, name: str) -> bool:
     return tables.steps.find(tx, run=run_id, id=note_id(name)) is not None
 

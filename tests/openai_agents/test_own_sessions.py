@@ -12,18 +12,22 @@ from agents import (
     OutputGuardrailTripwireTriggered,
     Runner,
     SQLiteSession,
+    function_tool,
     output_guardrail,
 )
 from openai import AsyncOpenAI
 
 import pinfold
 from pinfold.adapters.openai_agents import stores
+from pinfold.model.errors import Unavailable
+from pinfold.store import sessions
 from pinfold.swarm.journal import Dropped
 from tests.cli.conftest import project, temporal  # noqa: F401
+from tests.openai_agents.test_approvals import approver
 from tests.openai_agents.test_sessions import AGENT
 from tests.operations.retries import ended, retried, serving
 from tests.provider import calling, failing
-from tests.runs.support import PERMIT
+from tests.runs.support import PERMIT, until
 
 UNTRACED = {"tracing_disabled": True}
 
@@ -158,6 +162,45 @@ async def test_a_turn_is_added_once_however_far_a_broken_attempt_got(swarm, prov
 
         assert not store.faults
         assert store.items == [{"role": "user", "content": "Again?"}, said] * turns
+
+
+async def test_a_run_keeps_the_history_that_it_read_until_it_has_completed(swarm, provider):
+    store, dana = InMemory(), approver(swarm)
+    store.items = exchange("earlier", "noted")
+    agent = AGENT.clone(tools=[function_tool(lambda: "paid", name_override="pay", needs_approval=True)])
+    await swarm.deploy(app := pinfold.App("shop", [agent], sessions=lambda _: store), restartable=True)
+    swarm.govern(PERMIT)
+    provider.answers += [calling("pay"), "Done."]
+    run = await swarm.start(agent, "Pay.", session="s")
+    approvals = await until(swarm.approvals)
+
+    store.items += exchange("I am another writer.", "Noted too.")
+    await swarm.deploy(app)
+    dana.approve(*approvals)
+
+    assert ((await swarm.result(run)).final_output, len(store.items)) == ("Done.", 8)
+    assert "another writer" not in str(provider.requests)
+
+
+async def test_an_outage_of_pinfolds_store_is_not_blamed_on_the_users(swarm, provider, monkeypatch):
+    put_note, store, faults = sessions.put_note, InMemory(), [Unavailable("the store is down")] * 4
+
+    def failing_at_first(*args, **kwargs):
+        if faults:
+            raise faults.pop()
+        put_note(*args, **kwargs)
+
+    def answer(_):
+        monkeypatch.setattr(stores, "PATIENCE", timedelta(seconds=0.3))  # Less than the pauses after those faults.
+        return "noted"
+
+    monkeypatch.setattr(sessions, "put_note", failing_at_first)
+    await deploy(swarm, lambda _: store)
+    provider.script = answer
+
+    await swarm.run(AGENT, "hello", session="s")
+
+    assert (faults, len(store.items)) == ([], 2)
 
 
 async def test_a_store_that_fails_or_hangs_fails_the_run_clearly(swarm, provider, monkeypatch):

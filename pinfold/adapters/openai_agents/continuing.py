@@ -26,9 +26,9 @@ async def first_of_turn(
     # The session's last turn may have been another framework's.
     last = now.caller.last if isinstance(now.caller.last, dict) else {}
     agent = agents.get(last.get("openai_agent", ""))
-    passport = agent and passports.get(agent.name, last["passport"])
-    if agent is None or passport is None or agent is named:
+    if agent is None or agent is named:
         return named, now
+    passport = passports.get(agent.name, last["passport"])
     may_continue = passport in passports.values() and not _is_behind_a_filter(agent, named)
     if now.note("continues with the last agent", may_continue):
         with suppress(Denied, LimitExceeded):

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from agents import (
     Agent,
@@ -191,7 +191,7 @@ class Governor:
             own = off_the_loop(original.on_invoke_handoff, "on_handoff")
 
             async def on_handoff() -> Agent[Any]:
-                return await own(context, arguments)
+                return cast(Agent[Any], await own(context, arguments))
 
             target = await turns.call("on_handoff", on_handoff)
             if target.name != original.agent_name:

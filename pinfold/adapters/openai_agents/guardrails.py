@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from itertools import starmap
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from agents import (
     Agent,
@@ -52,7 +52,7 @@ class Label(NamedTuple):
 
     name: str
     owner: str
-    index: int
+    position: int
     namesakes: int
     """With several, as lambdas are, a verdict does not tell whose it was once their number has changed."""
 
@@ -137,7 +137,7 @@ class Checkpoint:
         if not self._judged:
             self._judged.append(_as_json(value))
         before, is_of_agent = self._judged[0], self.stage in ("input", "output")
-        place = label.index if is_of_agent else [self.name, label.name, label.namesakes > 1 and label.index]
+        place = label.position if is_of_agent else [self.name, label.name, label.namesakes > 1 and label.position]
         root = now.steps.name("guardrail", label.owner, self.stage, place, before)
         what = f"the guardrail {label.name} of {label.owner}"
 
@@ -183,7 +183,7 @@ class CallChecks:
         """The call before it in the same answer, of the same tool with the same arguments."""
 
     def answered(self) -> None:
-        after = {} if self.after.guards else {"after": []}
+        after: dict[str, Any] = {} if self.after.guards else {"after": []}
         self.before.now.note(self.place, {"before": self.before.labels, **after})
 
 
@@ -195,7 +195,7 @@ def for_tool(stage: Stage, by_call: dict[str, Checkpoint]) -> list[Any]:
         guard = next((each for each in checkpoint.guards if each.label == label), None)
         return await checkpoint.judge_call(guard, data) if guard else ToolGuardrailFunctionOutput.allow()
 
-    labels = sorted({guard.label for each in by_call.values() for guard in each.guards}, key=lambda each: each.index)
+    labels = sorted({guard.label for each in by_call.values() for guard in each.guards}, key=lambda each: each.position)
     kind = ToolInputGuardrail if stage == "tool input" else ToolOutputGuardrail
     return [kind(partial(check, label), label.name) for label in labels]
 
@@ -215,7 +215,7 @@ async def _inside(root: str, function: Callable[..., Any], *args: Any) -> Any:
 
 async def _with_retries(what: str, ask: Callable[[], Awaitable[Any]]) -> Any:
     """A guardrail often calls a service, whose faults may pass. The steps that it takes have had their own tries."""
-    now, visit, attempts = acting(), Visit(), 0
+    now, visit, attempts = cast(Stepping, acting()), Visit(), 0
     while True:
         attempts += 1
         try:

@@ -194,7 +194,7 @@ class _Question:
     def _mend(self, calls: list[dict[str, Any]]) -> None:
         """The SDK fails on a call's id that is empty or used again, and on some arguments."""
         if calls:
-            taken = self.to.turns.call_ids | {item.get("call_id") for item in self.input if isinstance(item, dict)}
+            taken = self.to.turns.call_ids | {item["call_id"] for item in self.input if "call_id" in item}
             for call in calls:
                 call["call_id"] = unused_id(call.get("call_id"), taken)
                 call["arguments"] = _readable(call["arguments"])

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
@@ -45,6 +46,24 @@ def factory_of(acting: Acting) -> Callable[[str], Any] | None:
     return acting.catalog.sessions if acting.catalog else None
 
 
+class _Clock:
+    """Times the user's store. It stands still while Pinfold's own is waited for, which may be down for long."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._stopped: float | None = None
+
+    def seconds(self) -> float:
+        return (self._stopped or time.monotonic()) - self._began
+
+    async def excusing(self, work: Awaitable[T]) -> T:
+        self._stopped = stopped = time.monotonic()
+        try:
+            return await work
+        finally:
+            self._began, self._stopped = self._began + time.monotonic() - stopped, None
+
+
 class OwnStores:
     def __init__(self) -> None:
         self._are_new: bool | None = None
@@ -62,21 +81,23 @@ class OwnStores:
 
         if (items := await _note(direct, run, sessions.HISTORY)) is None:
             items = to_jsonable_python(await self._using(direct, history, "read the history", PATIENCE))
-            items = await now.remember(sessions.HISTORY, items)
+            if not (now.is_dropped or now.live.journal.is_dry):
+                keep = partial(sessions.keep_history, run_id=run, items=items)
+                items = await patiently(partial(direct.core.database.write, keep))
         return cast(list[Any], items)
 
     async def add(self, direct: Direct, run: str, turn: list[Any], compaction: Any) -> None:
         """Adds what earlier attempts and tries of the run have not. Raises `RunFailed` unless the store has it all."""
-        wrapper = _wrapper(direct)
+        wrapper, clock = _wrapper(direct), _Clock()
 
         async def note(progress: Progress) -> None:
             put = partial(sessions.put_note, run_id=run, name=sessions.PROGRESS, value=progress.model_dump(mode="json"))
-            await patiently(partial(direct.core.database.write, put))
+            await clock.excusing(patiently(partial(direct.core.database.write, put)))
 
         async def add_what_is_missing(store: Session) -> bool:
             held = await _held(store, wrapper)
             marks = list(map(Mark.of, held))
-            if (known := (await _progress(direct, run, turn, held)).found_in(marks)) is None:
+            if (known := (await clock.excusing(_progress(direct, run, turn, held))).found_in(marks)) is None:
                 raise RunFailed(
                     "adding the turn broke off, and the session store has changed in a way that does not tell how far",
                     "Look at the session's last items, and add what is missing. The run's tools have run.",
@@ -98,16 +119,26 @@ class OwnStores:
         async def compact(store: Any) -> None:
             await store.run_compaction(compaction)
 
-        if await self._using(direct, add_what_is_missing, "add the turn", PATIENCE) and compaction:
+        if await self._using(direct, add_what_is_missing, "add the turn", PATIENCE, clock) and compaction:
             await self._using(direct, compact, "compact the history", direct.settings.model_timeout)
 
-    async def _using(self, direct: Direct, work: Callable[[Session], Awaitable[T]], what: str, limit: timedelta) -> T:
+    async def _using(
+        self,
+        direct: Direct,
+        work: Callable[[Session], Awaitable[T]],
+        what: str,
+        limit: timedelta,
+        clock: _Clock | None = None,
+    ) -> T:
+        clock = clock or _Clock()
         with direct.entered():
             task = asyncio.create_task(self._trying(direct, work))
         try:
             # Not `asyncio.timeout`, since the SDK's stores sit out a cancellation until their write has ended.
-            if not (await asyncio.wait([task], timeout=limit.total_seconds()))[0]:
-                raise RunFailed(f"the session store did not {what} within {format_duration(limit)}", _ADVICE)
+            while not task.done():
+                if (left := limit.total_seconds() - clock.seconds()) <= 0:
+                    raise RunFailed(f"the session store did not {what} within {format_duration(limit)}", _ADVICE)
+                await asyncio.wait([task], timeout=left)
             return task.result()
         except PinfoldError:
             raise
