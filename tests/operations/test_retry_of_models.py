@@ -84,6 +84,18 @@ async def test_a_store_with_a_limit_gives_the_retry_the_history_that_the_run_fir
     assert again.conversation == first.conversation
 
 
+async def test_a_turn_whose_history_was_erased_is_not_retried(provider, bank):
+    provider.answers += ["Hello.", failing(401)]
+    async with serving(pinfold.App("shop", [bank.clerk], constitution=None)) as client:
+        await client.run("clerk", "Hi.", session="s")
+        run = await ended(await client.start("clerk", "Refund A1.", session="s"), "401")
+        client.swarm.erase(receipt=next(client.swarm.receipts(kind="run.start")).id)
+
+        with pytest.raises(pinfold.Erased, match="an earlier turn"):
+            await client.retry(run.id)
+        assert client.swarm.run_info(run.id).status == "failed"
+
+
 async def test_a_turn_that_the_users_store_did_not_take_is_added_by_a_retry(provider, bank):
     class Flaky(InMemory):
         is_down = True
