@@ -16,7 +16,7 @@ from pinfold.model.kept_errors import KeptError
 from pinfold.model.receipt import ReceiptKind
 from pinfold.model.runs import Ending, GuardrailTrip, RunFinish, RunOrigin, RunStart, RunStatus, run_id
 from pinfold.model.verdict import Denial
-from pinfold.store import lines, steps, streams, tables
+from pinfold.store import lines, sessions, steps, streams, tables
 from pinfold.store.records import RunAgentRow, RunRow, WakeupRow
 from pinfold.store.refusals import RefusedRunRow, refused_runs
 
@@ -172,6 +172,8 @@ def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str, e
     provenance.note_end(ledger, run)
     if place := run.place:
         ledger.woke |= lines.leave(ledger.tx, place)
+        if status is RunStatus.COMPLETED:
+            sessions.drop_history(ledger.tx, run.id)
     streams.end(ledger.tx, run.id)
     asked = tables.deliveries.find(ledger.tx, envelope_id=run.envelope_id, agent=run.agent)
     if asked and asked.sender_run and asked.heading.purpose is Purpose.QUESTION and status is not RunStatus.COMPLETED:

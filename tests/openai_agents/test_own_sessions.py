@@ -20,8 +20,9 @@ from openai import AsyncOpenAI
 import pinfold
 from pinfold.adapters.openai_agents import stores
 from pinfold.model.errors import Unavailable
-from pinfold.store import sessions
+from pinfold.store import sessions, tables
 from pinfold.swarm.journal import Dropped
+from pinfold.swarm.swarm import core_of
 from tests.cli.conftest import project, temporal  # noqa: F401
 from tests.openai_agents.test_approvals import approver
 from tests.openai_agents.test_sessions import AGENT
@@ -180,6 +181,7 @@ async def test_a_run_keeps_the_history_that_it_read_until_it_has_completed(swarm
 
     assert ((await swarm.result(run)).final_output, len(store.items)) == ("Done.", 8)
     assert "another writer" not in str(provider.requests)
+    assert "earlier" not in str(core_of(swarm).database.read(lambda tx: tables.steps.all(tx, run=run.run_id)))
 
 
 async def test_an_outage_of_pinfolds_store_is_not_blamed_on_the_users(swarm, provider, monkeypatch):
