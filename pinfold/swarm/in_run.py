@@ -1,6 +1,7 @@
 """Acting in a run's own code. What reaches outside is a step: answered from the journal, or taken and journalled."""
 
 import asyncio
+import concurrent.futures
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
@@ -120,7 +121,7 @@ class InRun(Stepping):
 
     @contextmanager
     def again(self, visit: Visit) -> Iterator[Self]:
-        visit.begin_try()
+        visit.begin_try(self.live.replay.effects)
         yield replace(self, visits=(*self.visits, visit))
         if recorded := visit.debt.first():
             self.halt(diverged(self.live.core, recorded, len(visit.debt.owed)))
@@ -285,6 +286,8 @@ class InRun(Stepping):
         with live.in_step(), holding(WATCHING, None):
             try:
                 replay.arrive(step)
+                if self.visits:
+                    await self._join_visits(step)
                 await replay.until_cancelled(step)
                 if entry := await live.journal.find(step.id):
                     self.adopt(entry.changes or ())
@@ -341,11 +344,27 @@ class InRun(Stepping):
                 live.flush_soon()
         return entry, error
 
+    async def _join_visits(self, step: Step) -> None:
+        """Waits while an earlier try is still taking this step, whose outcome the journal then gives."""
+        while earlier := self.visits[0].under_way.get(step.id):
+            with self.live.stalling(step.parents):
+                await asyncio.shield(asyncio.wrap_future(earlier[1]))
+        taking = step, concurrent.futures.Future[None]()
+        for visit in self.visits:
+            visit.under_way[step.id] = taking
+
     def _tell_visits(self, step: Step, entry: Entry | None) -> None:
-        if self.visits and (step.is_effect or entry) and not (step.is_effect and _has_failed(entry)):
+        if not self.visits or (taking := self.visits[0].under_way.get(step.id)) is None or taking[0] is not step:
+            return
+        effects = []
+        if (step.is_effect or entry) and not (step.is_effect and _has_failed(entry)):
             effects = self.effects_to_keep(step.id) if entry and entry.raised else self.live.replay.effects_of(step.id)
-            for visit in self.visits:
-                visit.made.update((effect.step, effect) for effect in effects)
+        for visit in self.visits:
+            visit.made.update((effect.step, effect) for effect in effects)
+            visit.under_way.pop(step.id, None)
+            if not effects:
+                visit.reach(step.id)
+        taking[1].set_result(None)
 
     async def _at_gate(self, request: Callable[[Direct], Awaitable[Any]]) -> Any:
         """Makes the step's request, again after each approval. An effect goes on record with the gate's verdict."""

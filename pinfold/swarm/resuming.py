@@ -8,6 +8,7 @@
 """
 
 import asyncio
+import concurrent.futures
 import contextvars
 import threading
 import time
@@ -67,6 +68,8 @@ class Visit:
 
     def __init__(self) -> None:
         self.made: dict[str, Event] = {}
+        self.under_way: dict[str, tuple[Step, concurrent.futures.Future[None]]] = {}
+        """Its steps that have not ended. When one branch of a `gather` fails, the others outlive their try."""
         self.debt = Debt()
 
     def owe(self, step: str, what: str, made: str | None = None, shown_as: ShownAs | None = None) -> None:
@@ -77,9 +80,13 @@ class Visit:
     def reach(self, step: str) -> None:
         self.debt.reach(step)
 
-    def begin_try(self) -> None:
+    def begin_try(self, effects: dict[str, Event]) -> None:
+        """`effects` are the run's. One that is under way is owed even before the gate has allowed it."""
         self.debt = Debt()
         self.debt.owe(self.made.values())
+        for step in (step for step, _ in list(self.under_way.values()) if step.is_effect):
+            about = {"step": step.id, "parents": step.parents, "what": step.what, "shown_as": step.shown_as}
+            self.debt.owe([effects.get(step.id) or Event(position=0, kind="effect", **about)])
 
 
 @dataclass(eq=False)

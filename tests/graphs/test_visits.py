@@ -331,3 +331,35 @@ async def test_a_call_that_its_caller_gave_up_on_blocks_a_second(swarm, llm, pai
         released.set()
 
     assert ("outcome_unknown" in (said(state) if where == "middleware" else state["log"]), paid) == (True, ["wire"])
+
+
+@pytest.mark.parametrize("then", ["the same call", "another call"])
+async def test_a_call_that_is_still_running_from_the_last_try_is_owed_and_joined(swarm, by_wire, down, paid, then):
+    began, released = asyncio.Event(), asyncio.Event()
+
+    @tool
+    async def slowly() -> str:
+        """Pays."""
+        paid.append("slowly")
+        began.set()
+        await released.wait()
+        return "paid"
+
+    async def flaky():
+        await began.wait()
+        if down:
+            raise ConnectionError(down.pop())
+        asyncio.get_running_loop().call_later(0.3, released.set)
+
+    async def settle(state):
+        by = slowly if down or then == "the same call" else by_wire
+        return {"log": (await asyncio.gather(by.ainvoke({}), flaky()))[:1]}
+
+    await deployed(swarm, chain(Log, settle, retry_policy=AT_ONCE))
+
+    if then == "the same call":
+        assert await swarm.run("desk") == {"log": ["paid"]}
+    else:
+        with pytest.raises(pinfold.RunDiverged, match="its record has 'desk calls slowly'"):
+            await swarm.run("desk")
+    assert paid == ["slowly"]
