@@ -36,7 +36,7 @@ def heartbeating() -> Iterator[None]:
         yield
         return
     handle = activity.client().get_async_activity_handle(task_token=info.task_token)
-    heart = _Heart(handle, info.heartbeat_timeout.total_seconds() / 4)
+    heart = _Heart(handle, info.heartbeat_timeout.total_seconds() / 3)
 
     async def beat() -> None:
         while True:

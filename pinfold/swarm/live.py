@@ -326,8 +326,10 @@ class LiveRun:
                 self._news_gap = min(2 * self._news_gap, _NEWS_SECONDS)
                 break
             is_watchful = self._waits or self._is_cancel_due or self._is_leaving
+            # Thousands of runs may sit in slow calls, so the longer one has had no news, the less often this looks.
+            pause = min(max(now - began, _QUIET_SECONDS), _NEWS_SECONDS) / 2
             with suppress(TimeoutError):
-                async with asyncio.timeout(_REST_SECONDS if is_resting else _LOOK_SECONDS if is_watchful else 0.5):
+                async with asyncio.timeout(_REST_SECONDS if is_resting else _LOOK_SECONDS if is_watchful else pause):
                     await self._changed.wait()
         return None
 
