@@ -104,17 +104,18 @@ async def test_another_branch_after_a_caught_error_stops_the_run(swarm, by_card,
     assert paid == ["wire"]
 
 
-async def test_an_action_that_asked_cannot_pay_by_another_branch_in_a_later_turn(swarm, by_card, by_wire, down, paid):
+@pytest.mark.parametrize("how", ["a restart", "a later turn"])
+async def test_an_action_that_asked_cannot_pay_by_another_branch(swarm, by_card, by_wire, down, paid, how):
     def settle(state):
         (by_wire if down and down.pop() else by_card).invoke({})
         interrupt("Close?")
 
     app = pinfold.App("desk", [graph := chain(Log, settle, checkpointer=InMemorySaver())])
     app.action(graph, "settle")
-    await deployed(swarm, app)
+    await deployed(swarm, app, restartable=True)
 
     with pytest.raises(pinfold.PinfoldError, match="calls by_card, before it has come again to what it gave by_wire"):
-        await to_the_end(swarm, app, "a later turn")
+        await to_the_end(swarm, app, how)
     assert paid == ["wire"]
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -13,11 +13,20 @@ from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS
 from langgraph.errors import ParentCommand
 
 from pinfold.adapters.langgraph.context import with_present_fields
-from pinfold.adapters.langgraph.endings import COMMAND, answered, ending_of, kind_of, with_answers
+from pinfold.adapters.langgraph.endings import (
+    BAD_ANSWER,
+    COMMAND,
+    INTERRUPT,
+    answered,
+    ending_of,
+    kind_of,
+    with_answers,
+)
 from pinfold.adapters.langgraph.pauses import raise_if_asking
 from pinfold.adapters.langgraph.places import PLACE, Place, named, renewals
 from pinfold.adapters.langgraph.steps import ABOUT
 from pinfold.adapters.langgraph.tool_nodes import call_ids, calls_at, tool_node_at, twin_among_tasks
+from pinfold.adapters.langgraph.tries import TOOL_TRY, ToolTry
 from pinfold.adapters.langgraph.values import digest, read
 from pinfold.app.acting import Steps, acting, holding
 from pinfold.app.stepping import Stepping
@@ -26,6 +35,7 @@ from pinfold.model.calls import Outcome
 from pinfold.model.canonical import fingerprint
 from pinfold.model.errors import ToolFailed
 from pinfold.model.raised import Raised
+from pinfold.swarm.direct import Direct
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,7 @@ class Call:
         self._error: Exception | None = None
         self._first_step: str | None = None
         """A tool that asked is called anew, and its own calls and sends then keep the names that they had."""
+        self._own_steps: dict[str, str | None] = {}
 
     async def make(
         self,
@@ -92,7 +103,9 @@ class Call:
             self._first_step = self._first_step or getattr(outcome, "step", None)
             if outcome.status == "failed":
                 raise outcome.raised_as(await self._failure(scope, name, call_id, fingerprint(text), outcome))
-            return outcome.result()
+            if kind_of(ending := outcome.result()) in (INTERRUPT, BAD_ANSWER):
+                self._own_steps = ending.get("steps", {})
+            return ending
 
         if place and place.pauses:
             place.calls_under_way.append(name)
@@ -114,12 +127,22 @@ class Call:
     async def _run(self, prepared: Prepared, config: RunnableConfig, place: Place | None) -> Any:
         config = with_present_fields(config)
         now = replace(acting(), steps=Steps(self._first_step)) if self._first_step else acting()
-        with now.entered(), holding(PLACE, place), holding(var_child_runnable_config, config):
+        in_thread = bool(place and place.pauses)
+        # A thread has its own records. A tool that has a journal may be repeated, and skips its finished steps.
+        tool_try = None if in_thread or cast(Direct, now).journal else ToolTry(self._own_steps)
+        with (
+            now.entered(),
+            holding(PLACE, place),
+            holding(TOOL_TRY, tool_try),
+            holding(var_child_runnable_config, config),
+        ):
             try:
-                return await ending_of(prepared.run(config), in_thread=bool(place and place.pauses))
+                ending = await ending_of(prepared.run(config), in_thread)
             except Exception as error:
                 self._error = error
                 raise
+        has_asked = kind_of(ending) in (INTERRUPT, BAD_ANSWER)
+        return ending | {"steps": tool_try.steps} if has_asked and tool_try and tool_try.steps else ending
 
     async def _failure(self, scope: Stepping, name: str, call_id: str | None, key: str, outcome: Outcome) -> Exception:
         """The gate keeps only an error's text, and handlers go by its class."""

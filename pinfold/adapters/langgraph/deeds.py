@@ -14,11 +14,11 @@ from pydantic import Field
 
 from pinfold.adapters.langgraph.deploys import Matches
 from pinfold.adapters.langgraph.endings import BAD_ANSWER, INTERRUPT, kind_of
+from pinfold.adapters.langgraph.tries import too_soon
 from pinfold.app.stepping import Stepping
 from pinfold.model.base import Frozen
 from pinfold.model.calls import CallState, Outcome
 from pinfold.model.canonical import fingerprint
-from pinfold.model.errors import Invalid
 from pinfold.model.raised import Raised
 from pinfold.model.steps import Entry, ShownAs, word_name
 from pinfold.model.verdict import DenyReason, deny
@@ -180,7 +180,7 @@ class TaskDeeds:
     def begin_try(self) -> None:
         self.answers: dict[str, Any] = {}
         """What this try got from its models, and the errors of its `once`."""
-        self._met: Counter[tuple[str, ...]] = Counter()
+        self._met: Counter[tuple[str | None, ...]] = Counter()
         self._reached: set[str] = set()
         self._failed: dict[str, Record] = {}
         self._matches: defaultdict[str, Matches] = defaultdict(Matches)
@@ -202,7 +202,7 @@ class TaskDeeds:
         for record in self._inner.get(inner, ()):
             self.visit.reach(record.id)
 
-    def come_to_graph(self, name: str) -> str:
+    def come_to_graph(self, name: str | None) -> str:
         """Returns what it is known as."""
         self.come_to(known_as := f"graph {self._count('graph', name)} {name}")
         return known_as
@@ -238,11 +238,7 @@ class TaskDeeds:
             return new, same[-1].outcome if went_on else None
         skipped = [*unplaced, *(each for each in ahead if within and each.within == within)]
         if skipped and details.get("is_effect", True):
-            raise Invalid(
-                f"code that was resumed {details.get('verb', 'calls')} {what}, before it has come again to what it "
-                f"gave {skipped[0].what} in an earlier turn",
-                "Put a clock, an id or a lookup in `pinfold.once`.",
-            )
+            raise too_soon(details.get("verb", "calls"), what, skipped[0].what)
         return new, None
 
     def end(self, record: Record, took_effect: bool) -> None:
@@ -306,7 +302,7 @@ class TaskDeeds:
     async def keep(self, record: Record, name: str | None = None, **changes: Any) -> None:
         await self._deeds.keep(self._origin, record.model_copy(update=changes), name)
 
-    def _count(self, *what: str) -> int:
+    def _count(self, *what: str | None) -> int:
         self._met[what] += 1
         return self._met[what]
 

@@ -89,7 +89,7 @@ def with_removed_nodes(now: Stepping, graph: Graph) -> Graph:
         return graph
     body = RunnableCallable(_go_past, trace=False)
     nodes = {name: PregelNode(triggers=[_TO + name], channels=[], bound=body) for name in removed}
-    channels = {_TO + name: EphemeralValue(Any, guard=False) for name in removed}
+    channels: dict[str, Any] = {_TO + name: EphemeralValue(Any, guard=False) for name in removed}
     return graph.copy({"nodes": {**graph.nodes, **nodes}, "channels": {**graph.channels, **channels}}).validate()
 
 

@@ -17,6 +17,7 @@ from pinfold.adapters.langgraph.deeds import EarlierTurns, Record, TaskDeeds
 from pinfold.adapters.langgraph.deploys import Series
 from pinfold.adapters.langgraph.places import PLACE, Place
 from pinfold.adapters.langgraph.tool_nodes import sight_of, tool_node_at
+from pinfold.adapters.langgraph.tries import TOOL_TRY
 from pinfold.app.acting import ToolUse, holding
 from pinfold.app.catalog import safety_of
 from pinfold.app.stepping import Stepping
@@ -42,7 +43,7 @@ def for_graph(now: Stepping) -> Stepping:
     if isinstance(now, _InTask):
         return now
     if isinstance(now, InRun):
-        return _in_run(type(now))(**vars(now) | {"direct": _InTool(**vars(now.direct))})
+        return replace(_in_run(type(now))(**vars(now)), direct=_InTool(**vars(now.direct)))
     return _InTool(**vars(now))
 
 
@@ -57,7 +58,7 @@ class _InTask(Stepping):
         if (place := PLACE.get()) is None:
             return await super().step(what, intent, work, **options)  # type: ignore[safe-super]
         name = self.steps.name(self.caller.agent, "step", *intent)
-        renamed = super(_InTask, self.named(place.tries.name(name)))
+        renamed = cast(Stepping, super(_InTask, self.named(place.tries.name(name))))
         take = partial(renamed.step, what, intent, work, **options)
         try:
             if place.deeds and intent[:1] == ("once",):
@@ -76,21 +77,28 @@ class _InTask(Stepping):
         name, on_effect = self._name_for(use.step, given), place.tries.before_effect(call_id)
         use = use.model_copy(update={"step": place.tries.name(name)})
         make = partial(super()._call, tool, use, body)  # type: ignore[safe-super]
+        if tool_try := TOOL_TRY.get() if is_effect else None:
+            tool_try.come_to(use.step, "calls", tool.name)
         if place.deeds:
             about |= {"is_effect": is_effect, "given": given}
             outcome = await self._call_in_thread(place, place.deeds, tool, use, about, make)
         else:
-            outcome = await make()
+            with holding(TOOL_TRY, None):
+                outcome = await make()
         if outcome.status == "failed":
             place.tries.fail(name, call_id)
         elif outcome.status == "returned" and is_effect:
             on_effect()
+            if tool_try:
+                tool_try.steps[use.step] = tool.name
         return outcome
 
     async def _send(self, draft: Draft, step: str) -> Verdict:
         if (place := PLACE.get()) is None:
             return await super()._send(draft, step)  # type: ignore[safe-super]
         on_effect, send = place.tries.before_effect(), partial(super()._send, draft, step)  # type: ignore[safe-super]
+        if tool_try := TOOL_TRY.get():
+            tool_try.come_to(step, draft.purpose.verb, str(draft.recipient))
         # A handoff has no effect but to let an agent act in this run.
         if place.deeds and draft.purpose is not Purpose.HANDOFF:
             verdict = await self._send_in_thread(place.deeds, draft, step, send)
@@ -99,6 +107,8 @@ class _InTask(Stepping):
                 verdict = await send()
         if verdict.allowed:
             on_effect()
+            if tool_try:
+                tool_try.steps[step] = str(draft.recipient)
         return verdict
 
     def _name_for(self, step: str, given: str | None) -> str:

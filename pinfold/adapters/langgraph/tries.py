@@ -3,15 +3,19 @@
 Every try names its steps alike, so the journal answers those that have ended, also with their errors. A `RetryPolicy`
 must take a failed step anew, which so gets another name. The exception is a failure from which the task went on to an
 effect: with its first choice working again, it would pay by that as well as by its fallback.
+
+Outside a thread a tool that asks has tries too: it is called anew with the answer.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import product
 
 from pinfold.app.stepping import Stepping
 from pinfold.model.canonical import fingerprint
+from pinfold.model.errors import Invalid
 from pinfold.swarm.in_run import InRun
 from pinfold.swarm.resuming import Visit
 
@@ -77,3 +81,29 @@ class Tries:
         for tries in self._chain:
             for name in names:
                 tries._failed.pop(name, None)
+
+
+class ToolTry:
+    """The calls and sends of a tool that may ask. The run cannot hold those, so one that comes too soon is refused."""
+
+    def __init__(self, earlier: dict[str, str | None]) -> None:
+        self.steps = dict(earlier)
+        """Those of all its tries, each with its tool or recipient if it took effect."""
+        self._owed = {step: what for step, what in earlier.items() if what}
+
+    def come_to(self, step: str, verb: str, what: str) -> None:
+        """Raises `Invalid` for a new effect while an earlier one is still to come."""
+        self._owed.pop(step, None)
+        if step not in self.steps and self._owed:
+            raise too_soon(verb, what, next(iter(self._owed.values())))
+        self.steps.setdefault(step, None)
+
+
+TOOL_TRY: ContextVar[ToolTry | None] = ContextVar("pinfold_tool_try", default=None)
+
+
+def too_soon(verb: str, what: str, skipped: str) -> Invalid:
+    return Invalid(
+        f"code that runs again {verb} {what}, before it has come again to what it gave {skipped} the first time",
+        "Ask before you act, or choose between effects in an earlier node.",
+    )
