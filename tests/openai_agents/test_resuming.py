@@ -311,3 +311,26 @@ async def test_equal_calls_and_equal_runs_keep_their_results_whichever_hook_is_q
 
     assert (await shop.finish(desk, helpers=[clerk, poet]), len(shop.model.turns)) == ("Done.", 5)
     assert shop.done == ["pay"]
+
+
+async def test_blocking_code_runs_a_governed_agent_once_and_async_code_is_told_to_await(swarm, shop):
+    helper = Agent("helper", tools=[shop.tool("look")])
+
+    def consult(*_) -> str:
+        return Runner.run_sync(helper, "Well?").final_output
+
+    async def hasty() -> str:
+        return consult()
+
+    lines = [calls("consult"), calls("pay"), report]
+    shop.model = ScriptedModel({"clerk": lines, "helper": [calls("look"), "Fine."]})
+    clerk = shop.clerk(
+        more=[function_tool(lambda: consult(), name_override="consult")],
+        input_guardrails=[input_guardrail(lambda *_: GuardrailFunctionOutput(consult(), False))],
+    )
+    await shop.start(clerk, hasty, helpers=[helper])
+
+    assert await shop.finish(clerk, hasty, helpers=[helper]) == "Fine. | pay done"
+    assert (shop.done, len(list(swarm.receipts(kind="tool.call")))) == (["look", "look", "pay"], 4)
+    with pytest.raises(pinfold.Invalid, match="cannot block"):
+        await swarm.run(hasty)
