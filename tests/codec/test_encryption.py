@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -30,10 +31,13 @@ async def test_temporal_holds_no_text_and_its_command_reads_it_with_the_token(cl
     if on:
         cli("codec", "keygen")
     async with pinfold.up(pinfold.App("echoes", agents=[echo])) as client:
-        runs = [await client.start(echo, text) for text in (MARKER, MARKER * 9000, f"fail {MARKER}")]
-        assert [await run.result() for run in runs[:2]] == [MARKER, MARKER * 9000]
+        # Only a run that a plain Temporal client starts has text there. The second's is too large for Temporal.
+        texts = (MARKER, MARKER + '"' * 1_040_000, f"fail {MARKER}")
+        start = partial(client._temporal.start_workflow, "AgentRun", task_queue="echoes")
+        runs = [await start({"agent": "echo", "input": text}, id=f"plain-{at}") for at, text in enumerate(texts)]
+        assert [(await run.result())["output"] for run in runs[:2]] == [*texts[:2]]
         with pytest.raises(pinfold.RunFailed, match=MARKER):
-            await runs[2].result()
+            await (await client.attach(runs[2].id)).result()
         stored = b"".join(file.read_bytes() for file in Path(".pinfold/temporal").iterdir())
         assert (MARKER.encode() in stored) is not on
         if not on:

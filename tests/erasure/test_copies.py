@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 import pytest
-from agents import Agent, SQLiteSession
+from agents import Agent, GuardrailFunctionOutput, SQLiteSession, input_guardrail
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -19,7 +19,7 @@ from tests.provider import calling, failing
 from tests.runs.support import until
 
 GONE, KEPT = "zqgone", "zqkept"
-# Enough for a conversation to be stored in chunks, and to travel by reference.
+# Enough for a conversation to be stored in chunks.
 PADDINGS = {"short": "", "long": " Help." * 7000}
 
 
@@ -42,16 +42,20 @@ def erase(swarm, run, **options):
 @pytest.mark.parametrize(("store", "size"), [("own", "short"), ("own", "long"), ("pinfold's", "long")])
 async def test_later_turns_of_an_openai_session_lose_the_history_and_keep_their_own_words(swarm, provider, store, size):
     own = SQLiteSession("chat")
-    await deployed(swarm, pinfold.App("desk", [Agent("desk")], sessions=(lambda _: own) if store == "own" else None))
+    quoting = input_guardrail(lambda context, agent, input: GuardrailFunctionOutput(input, tripwire_triggered=False))
+    desk = Agent("desk", input_guardrails=[quoting])
+    await deployed(swarm, pinfold.App("desk", [desk], sessions=(lambda _: own) if store == "own" else None))
     provider.answers += ["Noted.", f"Hello, {KEPT}.", failing(401)]
     turns = [await ended(swarm, text) for text in (GONE + PADDINGS[size], "Hello.", "Are you there?")]
     assert tables_with(core_of(swarm), GONE)
 
     report = erase(swarm, turns[0])
 
-    assert (report.runs, report.left, set(report.workflows)) == (1, (), {each.id for each in turns})
+    assert (report.runs, report.left, report.workflows) == (1, (), ())
     assert tables_with(core_of(swarm), GONE) == set()
     assert tables_with(core_of(swarm), KEPT)
+    with pytest.raises(pinfold.Erased, match="an earlier turn"):
+        await swarm.client("desk").retry(turns[2].id)
 
 
 @pytest.mark.parametrize(("by", "size"), [("receipt", "short"), ("age", "long")])

@@ -1,5 +1,6 @@
 """A run's request waits in the store, not in Temporal. Only its own workflow gets it, and an erasure reaches it."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -127,3 +128,27 @@ async def test_a_plain_client_reads_an_output_as_large_as_the_limit(swarm, desk)
     ended = await plain.execute_workflow("AgentRun", {"agent": "echo", "input": text}, id="large", task_queue="desk")
 
     assert ended["output"] == text
+
+
+@pytest.mark.parametrize("database_url", [""])
+async def test_questions_answers_mail_and_the_words_of_errors_stay_out_of_histories(swarm):
+    async def vault(question):
+        raise ValueError(question)
+
+    async def asker(text):
+        answer = await pinfold.ask_person(text)
+        with suppress(pinfold.NoReply):
+            await pinfold.ask("vault", await pinfold.once(str, answer))
+        raise pinfold.Invalid(answer, answer)
+
+    (app := pinfold.App("desk", [asker])).agent(vault, listens=True)
+    await swarm.deploy(app)
+    swarm.govern(PERMIT)
+    run = await swarm.start(asker, GONE, on_behalf_of=GONE)
+    swarm.answer((await run.prompt()).id, GONE)
+    with pytest.raises(pinfold.Invalid, match=GONE):
+        await swarm.result(run)
+
+    histories = [await history_text(swarm, each.workflow_id) for each in swarm.runs()]
+    assert [("pinfold why" in text, GONE in text) for text in histories] == [(True, False)] * 2
+    assert GONE in swarm.why(run.run_id).model_dump_json()
