@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+from langgraph.types import interrupt
 from pydantic import BaseModel
 from temporalio.client import WorkflowFailureError
 
@@ -12,6 +13,7 @@ from pinfold.model.runs import RunInput
 from pinfold.swarm import run_inputs
 from pinfold.swarm.swarm import core_of
 from tests.erasure.support import tables_with
+from tests.graphs.support import Log, chain
 from tests.runs.support import PERMIT
 
 GONE, KEPT = "zqgone", "zqkept"
@@ -135,16 +137,16 @@ async def test_questions_answers_mail_and_the_words_of_errors_stay_out_of_histor
     async def vault(question):
         raise ValueError(question)
 
-    async def asker(text):
-        answer = await pinfold.ask_person(text)
+    async def asker(state):
+        answer = interrupt(state["log"][0])
         with suppress(pinfold.NoReply):
             await pinfold.ask("vault", await pinfold.once(str, answer))
         raise pinfold.Invalid(answer, answer)
 
-    (app := pinfold.App("desk", [asker])).agent(vault, listens=True)
+    (app := pinfold.App("desk", [chain(Log, asker)])).agent(vault, listens=True)
     await swarm.deploy(app)
     swarm.govern(PERMIT)
-    run = await swarm.start(asker, GONE, on_behalf_of=GONE)
+    run = await swarm.start("desk", {"log": [GONE]}, on_behalf_of=GONE)
     swarm.answer((await run.prompt()).id, GONE)
     with pytest.raises(pinfold.Invalid, match=GONE):
         await swarm.result(run)
