@@ -122,7 +122,10 @@ class AgentRun:
             take = TakeSteps(run=self._run, first_execution=self._execution, shown=position, now=now, cancel=cancel)
             if (progress := await self._on_worker(worker, take, is_under_way)) is None:
                 continue
-            await asyncio.gather(*(self._enter(each) for step in progress.taken for each in (step, *inner_steps(step))))
+            # One at a time, since the history has local activities in the order in which they happen to end.
+            for step in progress.taken:
+                for each in (step, *inner_steps(step)):
+                    await self._enter(each)
             if progress.ended:
                 return progress.ended
             position = progress.taken[-1].position if progress.taken else position

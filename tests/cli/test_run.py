@@ -110,16 +110,12 @@ def test_ctrl_c_cancels_the_run(cli, spawn, desk):
     assert cli("runs", "--json").json["status"] == "cancelled"
 
 
-def test_an_agent_that_blocks_its_workflow_fails_with_the_cause(cli, run, desk):
+def test_an_agent_that_blocks_for_longer_than_a_workflow_may_completes(cli, run, desk):
     result = run("blocker", "x", "--app", desk, "--json", env={"PINFOLD_RECONCILE_INTERVAL": "1s"})
 
-    assert (result.code, result.json["status"]) == (1, "failed")
-    assert "Blocking work belongs in a tool" in result.json["error"]
+    assert (result.code, result.json["status"]) == (0, "completed")
     assert "Traceback" not in result.err
-    assert "desk/app.py:" in result.err
-    listed = cli("runs", "--json").json
-    assert listed["status"] == "failed"
-    assert "Potential deadlock" in listed["error"]
+    assert cli("runs", "--json").json["status"] == "completed"
 
 
 def test_no_run_is_started_for_an_app_that_no_worker_serves(cli, run, up, desk):
