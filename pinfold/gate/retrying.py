@@ -44,6 +44,7 @@ class RetryRun(Procedure[RunRetry]):
         if run.place and not lines.rejoin(tx, run.place):
             raise Invalid(f"the session of the run {run.id[:12]} has gone on without it", "Start a new turn.")
 
+        steps.end_lease(tx, run.id)  # Or a late write by the run's last worker could bring its failure back.
         ending, reopening = run.ending or Ending(), Reopening(tx, run)
         reopening.set_aside_failure(ending.steps or (), bool(request.rerun_tool))
         reopening.set_aside_lost_calls()

@@ -7,9 +7,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, RetryPolicy, interrupt
 
 import pinfold
+from pinfold.model.runs import RunRetry
+from pinfold.model.steps import Entry
+from pinfold.swarm import orders
+from pinfold.swarm.journal import Dropped, RunJournal
+from pinfold.swarm.swarm import core_of
 from pinfold.testing import ScriptedModel, calls
 from tests.cli.conftest import project, temporal
-from tests.graphs.support import Log, chain, report, said
+from tests.graphs.support import Log, chain, deployed, report, said
 from tests.operations.retries import govern
 
 __all__ = ["project", "temporal"]
@@ -68,3 +73,17 @@ async def test_a_turn_that_stopped_goes_on_at_the_operators_word(temporal, proje
             state = await (await client.retry(run.id, **{word: True})).result()
 
     assert (state["log"], paid) == (["refunded", "yes"], orders)
+
+
+async def test_the_worker_of_a_failed_run_can_write_nothing_once_it_is_retried(swarm):
+    await deployed(swarm, chain(Log, ("fail", lambda state: 1 / 0)))
+    run, core = await swarm.start("desk"), core_of(swarm)
+    with pytest.raises(pinfold.RunFailed):
+        await swarm.result(run)
+    journal = await RunJournal.load(core, run.run_id)
+    journal.put("late", Entry())
+
+    core.gate.submit(orders.order(core, RunRetry, retried=run.run_id))
+
+    with pytest.raises(Dropped):
+        await journal.flush()
