@@ -100,7 +100,7 @@ def _as_messages(input: Any) -> list[BaseMessage]:
 
 
 def _read_format_1(data: Any) -> Any:
-    """For runs that are open since then. It builds only messages, `Command` and `Send`, so it needs no seal."""
+    """For runs that are open since then. It builds only messages, `Command` and `Send`, so anyone may give it."""
     if isinstance(data, list):
         return [_read_format_1(item) for item in data]
     if not isinstance(data, dict):

@@ -24,7 +24,7 @@ _LEAVES = JsonPlusSerializer(allowed_msgpack_modules=True)
 
 
 class InputCodec(Codec):
-    """Without LangGraph's serialiser, which would write a `SecretStr` into Temporal's history."""
+    """Without LangGraph's serialiser, which would write a `SecretStr` into the store."""
 
     def _write_other(self, value: Any) -> Any:
         if isinstance(value, Send):
