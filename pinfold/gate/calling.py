@@ -408,6 +408,15 @@ def mark_unknown(ledger: Ledger, call: CallRow) -> bool:
     return True
 
 
+def note_restored_calls(ledger: Ledger, run: str) -> None:
+    """Gives a receipt to each unknown outcome that a restore has marked, since a restore writes none."""
+    tx = ledger.tx
+    tx.lock(call.agent for call in tables.calls.all(tx, run=run, state=CallState.UNKNOWN))
+    for call in tables.calls.all(tx, run=run, state=CallState.UNKNOWN):
+        if (latest := search.by_id(tx, call.receipt_id)) and latest.kind == ReceiptKind.TOOL_CALL:
+            _note_end(ledger, call, {"status": DenyReason.OUTCOME_UNKNOWN.value})
+
+
 def mark_read_failed(ledger: Ledger, call: CallRow) -> None:
     """Ends a read-only call that was cut off as a plain failure. The caller holds its agent's lock."""
     if tables.calls.update(ledger.tx, {"id": call.id, "state": call.state}, state=CallState.DONE):

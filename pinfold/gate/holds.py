@@ -1,5 +1,6 @@
 """The operator's word on a run or an envelope that is held since a restore."""
 
+from pinfold.gate.calling import note_restored_calls
 from pinfold.gate.procedure import Procedure
 from pinfold.gate.retrying import Reopening
 from pinfold.gate.running import close_orphan
@@ -26,6 +27,7 @@ class EndHold(Procedure[HoldEnd]):
         run = tables.runs.find(self.tx, id=self.request.held, agent=self.request.agent, held=True)
         if run is None:
             raise self._not_held()
+        note_restored_calls(self.ledger, run.id)
         self._record(run.receipt_id, run=run.id)
         if self.request.resumed:
             tables.runs.update(self.tx, {"id": run.id}, held=None)
