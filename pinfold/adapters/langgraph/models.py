@@ -107,13 +107,15 @@ async def _ask(
     said, asked = essence(messages), {key: value for key, value in options.items() if key != "run_manager"}
     question = fingerprint([essence(getattr(model, _name_field(model) or "name")), said, essence(asked)])
     conversation = fingerprint(speaker, said[_instructions_in(messages) :] or said)
+    # Not by the question, since the attempt that a deploy cut off must still be charged, and its text withdrawn.
+    speech = now.steps.name("speech", conversation)
     name = as_recorded(now, conversation, now.steps.name("model", question), has_ended)
     key, answer = place.deeds.answer_to(conversation, question) if place and place.deeds else ("", None)
     latest = getattr(now.steps, "latest", None)
     # An answer of an earlier turn gives way like any other, once the node has choked on it.
     if answer is None or renewals(name):
         billed = None if isinstance(replacement, StandIn) else [messages, options.get("tools")]
-        answer = await scope_for(name).ask_model(speaker, call, guarded=is_guarded(place), speech=name, asked=billed)
+        answer = await scope_for(name).ask_model(speaker, call, guarded=is_guarded(place), speech=speech, asked=billed)
     if place:
         place.last_answer = name, latest
         if place.deeds:
