@@ -1,4 +1,7 @@
-"""The worker is killed with SIGKILL. A restart is slow, so one kill catches several runs, each at another point."""
+"""The worker is killed with SIGKILL. A restart is slow, so one kill catches several runs, each at another point.
+
+The next worker has other prompts and another model.
+"""
 
 import asyncio
 import signal
@@ -22,6 +25,8 @@ class Aftermath:
     turns: list[int]
     """For each request to the model, how many results it held."""
     speakers: Counter
+    versions: list[tuple[str, str]]
+    """For each request to the model, its instructions and the model's name."""
     results: list[str]
     unknown: list[str]
     receipts: Counter
@@ -88,6 +93,7 @@ async def after_kill(shared_rig):
                 Counter(order.partition(":")[2] for _, order, _ in rig.effects if order.startswith(f"{job}:")),
                 [len(request.results) for request in requests],
                 Counter(map(speaker, requests)),
+                [(request.instructions, request["model"]) for request in requests],
                 requests[-1].results,
                 [call.tool for call in rig.swarm.unknown_outcomes() if call.run == run.run_id],
                 Counter(receipt.kind.value for receipt in rig.swarm.receipts(run=run.run_id)),

@@ -68,6 +68,7 @@ class Rig:
 
     def start_worker(self):
         self._starts += 1
+        self._environment["SHOP_VERSION"] = self._starts
         app = f"tests.conformance.shop.with_{self.framework.name}"
         self.worker = Process(["up", app, "--json"], self.folder / f"worker-{self._starts}", ROOT, self._environment)
         self.worker.ready()

@@ -50,3 +50,10 @@ def test_a_delegate_that_was_killed_goes_on_from_where_it_was(after_kill):
     assert (run.output, run.unknown) == ("Done.", [])
     assert run.speakers["specialist"] == 3
     assert run.effects == {"1": 1}
+
+
+def test_a_run_that_waited_through_a_deploy_goes_on_with_the_new_prompt_and_model(after_kill):
+    (old_prompt, old_model), (new_prompt, new_model) = after_kill["asked-first"].versions
+
+    assert old_prompt != new_prompt
+    assert old_model != new_model

@@ -31,7 +31,7 @@ async def test_nothing_of_an_erased_end_user_is_in_the_stores_files(rig):
 
     report = rig.swarm.erase(on_behalf_of=f"{GONE}@example.com")
 
-    assert (report.left, set(report.workflows)) == ((), {handle.id for handle in handles})
+    assert (report.left, report.workflows) == ((), ())  # No history holds any of it.
     assert (tables_with(core, GONE), files_with(core, GONE)) == (set(), [])
     assert (tables_with(core, KEPT), await kept.result()) == (others, f"Done, {KEPT}.")
     with pytest.raises(Erased):

@@ -1,8 +1,6 @@
 """A run of 500 model and tool calls, whose conversation outgrows what one Temporal payload can hold."""
 
 import os
-import time
-from itertools import pairwise
 
 import pytest
 
@@ -16,30 +14,21 @@ STEPS = 500
 CALLS_A_TURN = int(os.environ.get("CALLS_A_TURN", "9"))
 TURNS = STEPS // (1 + CALLS_A_TURN)
 PAGES = TURNS * CALLS_A_TURN
-# Late, since a large conversation travels by reference, which would hide how a small one grows.
+# Late, since every later request to the model holds them.
 LARGE_PAGES = (PAGES - 30, PAGES - 20, PAGES - 10)
-# Where Temporal begins to warn. Its hard limits are four or five times these.
-MOST_EVENTS, MOST_BYTES, LARGEST_PAYLOAD = 10_240, 10 * MIB, MIB // 2
-# Parallel calls share workflow tasks by chance. Quadratic growth would make the last fifth nine times the first.
-UNEVENNESS = 1.5
+# A step's name and receipts, and its share of the activities. None of that grows with the conversation.
+EVENTS_A_STEP, BYTES_A_STEP = 2, 3000
 
 
 def size_of(page):
     return MIB if page in LARGE_PAGES else 200
 
 
-def fifths(events, turn_times):
-    return [
-        [event for event in events if start <= event.event_time.ToNanoseconds() < end]
-        for start, end in pairwise(turn_times[:: TURNS // 5])
-    ]
-
-
-async def test_500_steps_stay_inside_temporals_limits_and_the_history_grows_linearly(rig, framework):
-    turn_times, results = [], []
+async def test_500_steps_finish_and_the_history_takes_little_for_each(rig, framework):
+    turns, results = [], []
 
     def script(request):
-        turn_times.append(time.time_ns())
+        turns.append(len(request.results))
         results[:] = request.results
         rig.requests.clear()  # All the conversations together would fill the memory.
         pages = range(PAGES)[len(results) :][:CALLS_A_TURN]
@@ -51,17 +40,13 @@ async def test_500_steps_stay_inside_temporals_limits_and_the_history_grows_line
     assert await rig.result(run, patience=260) == "Done."
     assert sorted(rig.effects) == [("read_page", page, "clerk") for page in range(PAGES)]
     assert rig.outcomes("read_page") == ["returned"] * PAGES
-    assert len(turn_times) == TURNS + 1
+    assert turns == list(range(0, PAGES + 1, CALLS_A_TURN))
     shown = MIB if framework.has_models else 1000  # The plain driver cuts results short.
     assert [(int(text[:4]), len(text)) for text in results] == [(n, min(size_of(n), shown)) for n in range(PAGES)]
 
     events = (await rig.temporal.get_workflow_handle(run.id).fetch_history()).events
-    parts, total = fifths(events, turn_times), sum(event.ByteSize() for event in events)
-    counts, sizes = [len(part) for part in parts], [sum(event.ByteSize() for event in part) for part in parts]
-    print(f"{len(events)} events and {total} bytes; by fifths, {counts} and {sizes}")
-    assert STEPS <= len(events) < MOST_EVENTS
-    assert total < MOST_BYTES
-    assert max(event.ByteSize() for event in events) < LARGEST_PAYLOAD
-    assert max(counts) <= UNEVENNESS * min(counts)
-    # A plain agent's conversation is a tool's argument, so the history holds it until it passes 32 KiB, early on.
-    assert max(sizes if framework.has_models else sizes[2:]) <= UNEVENNESS * min(sizes)
+    total = sum(event.ByteSize() for event in events)
+    print(f"{len(events)} events and {total} bytes")
+    assert PAGES <= len(events) < EVENTS_A_STEP * STEPS
+    assert total < BYTES_A_STEP * STEPS
+    assert max(event.ByteSize() for event in events) < MIB // 2  # Where Temporal begins to warn.

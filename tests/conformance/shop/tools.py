@@ -14,14 +14,16 @@ import pinfold
 FOLDER = Path(os.environ["SHOP_FOLDER"])
 # A worker for each swarm, on a server that they share.
 APP = FOLDER.name
-MODEL = "gpt-4.1"
+# Each start of a worker is also a deploy, with another prompt and another model.
+VERSION = int(os.environ.get("SHOP_VERSION", "1"))
+MODEL = "gpt-4.1" if VERSION % 2 else "gpt-4.1-mini"
 COLLEAGUES = ("specialist", "auditor")
 # What lies behind a tool's error after its effect, by the order that it was given.
 ERRORS = {"timeout": TimeoutError, "refused": ConnectionRefusedError}
 
 
 def instructions(agent):
-    return f"You are the {agent} of a shop."
+    return f"You are the {agent} of a shop, in version {VERSION}."
 
 
 def act(tool, order):

@@ -40,7 +40,7 @@ async def think(conversation):
             failure = error
             if "Error 401" in str(error):
                 break
-    raise RuntimeError(f"the model failed: {failure}")
+    raise RuntimeError(f"the model failed: {failure}") from failure
 
 
 async def carry_out(call):
