@@ -27,8 +27,8 @@ from tests.faults import faults
 from tests.faults.checks import Aftermath
 from tests.faults.sabotage import SABOTAGE
 from tests.faults.site import Site, cancelled
-from tests.faults.traffic import Traffic, until_answered
-from tests.provider import serving
+from tests.faults.traffic import Traffic
+from tests.provider import failing, serving
 
 STORES = ("postgresql", "sqlite")
 LEAST_ORDERS = 6
@@ -39,6 +39,7 @@ def main():
     parser.add_argument("--store", choices=STORES, help="otherwise one after the other")
     parser.add_argument("--faults", type=int, default=200, metavar="N")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--without", nargs="+", default=[], metavar="FAULT", help="leave out these kinds of fault")
     parser.add_argument("--sabotage", nargs="+", choices=SABOTAGE, default=[], help="break these guarantees")
     parser.add_argument("--prove", action="store_true", help="break each guarantee in turn, and see its check fail")
     parser.add_argument("--patience", type=float, default=180, metavar="SECONDS", help="for the site to recover")
@@ -96,8 +97,16 @@ def _run(folder, options):
         forking.preload("crewai", "langchain.agents", "langchain_openai")
         from tests.faults import app
 
-        provider.script = app.script
-        return asyncio.run(_under_faults(Site(folder, options.store), app, options))
+        site = Site(folder, options.store)
+
+        def script(request):
+            if site.refuses_next_model_call and request.results:
+                site.refuses_next_model_call = False
+                return failing(401)
+            return app.script(request)
+
+        provider.script = script
+        return asyncio.run(_under_faults(site, app, options))
 
 
 async def _under_faults(site, app, options):
@@ -106,7 +115,8 @@ async def _under_faults(site, app, options):
         await site.start(app.app)
         traffic = Traffic(site, random.Random(options.seed), app.CLERKS, app.SUSPECTS)
         callers = await traffic.start()
-        site.push_async_callback(cancelled, *callers)
+        operator = asyncio.create_task(traffic.retry_runs())
+        site.push_async_callback(cancelled, operator, *callers)
         trial = asyncio.create_task(_try(site, traffic, callers, options, struck))
         site.push_async_callback(cancelled, trial)
         await asyncio.wait([trial, site.reviving], return_when=asyncio.FIRST_COMPLETED)
@@ -114,7 +124,7 @@ async def _under_faults(site, app, options):
             site.reviving.result()  # With a server down for good, there is nothing to check.
         if not trial.result():  # The checks say more of what never ended.
             errors.append(f"the site had not recovered {options.patience:g} s after fault {struck.total()}")
-        errors += [repr(each.exception()) for each in callers if each.done() and each.exception()]
+        errors += [repr(each.exception()) for each in (operator, *callers) if each.done() and each.exception()]
         return await asyncio.to_thread(_findings, site, traffic, struck, errors)
 
 
@@ -131,7 +141,7 @@ async def _try(site, traffic, callers, options, struck):
 async def _strike(site, options, struck):
     chance = random.Random(options.seed)
     kinds = [getattr(faults, SABOTAGE[name][1]) for name in options.sabotage] or faults.possible(site)
-    kinds, coming = list(dict.fromkeys(kinds)), []
+    kinds, coming = [each for each in dict.fromkeys(kinds) if each.__name__ not in options.without], []
     while struck.total() < options.faults:
         # In rounds, so that even a short run has every kind.
         coming = coming or chance.sample(kinds, len(kinds))
@@ -139,7 +149,9 @@ async def _strike(site, options, struck):
             await _until_work_is_done(site)
         await asyncio.sleep(chance.uniform(0, 1))
         fault = coming.pop()
-        if await fault(site, random.Random(chance.random())) != "missed" or options.sabotage:
+        async with asyncio.timeout(options.patience):
+            outcome = await fault(site, random.Random(chance.random()))
+        if outcome != "missed" or options.sabotage:
             struck[fault.__name__] += 1
             print(f"{struck.total()} {fault.__name__}", file=sys.stderr, flush=True)
 
@@ -156,7 +168,7 @@ async def _wind_down(site, traffic, callers):
         await asyncio.sleep(0.1)
     traffic.is_over = True
     await asyncio.wait(callers)
-    while await until_answered(lambda: asyncio.to_thread(_is_busy, site, traffic)):
+    while await site.until_answered(lambda: asyncio.to_thread(_is_busy, site, traffic)):
         await asyncio.sleep(0.2)
     with suppress(pinfold.PinfoldError):
         await traffic.vendor.sync()
@@ -168,7 +180,9 @@ def _is_busy(site, traffic):
         mail = pressure.mail_for_runs.one(tx, now=tx.now)
         return mail or tables.open_runs.all(tx) or tables.open_chains.all(tx) or any(unstarted)
 
-    return core_of(site.swarm).database.read(waits)
+    # In this order, and twice, since a run may end or be opened again between the two.
+    read = core_of(site.swarm).database.read
+    return read(waits) or traffic.runs_to_retry() or read(waits)
 
 
 def _findings(site, traffic, struck, errors):

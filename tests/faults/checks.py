@@ -15,6 +15,7 @@ _WHOLE_CHAIN = [f"enforcement.{stage}" for stage in ("detect", "coach", "quarant
 class Aftermath:
     def __init__(self, site, traffic):
         self.swarm, self.traffic, self.effects = site.swarm, traffic, site.effects()
+        self.ran_while_held = site.ran_while_held
         self.receipts = list(self.swarm.receipts())
         self.mail = self.swarm.inbox("bookkeeper", 10**6)
         self.runs = {run.id: run for run in self.swarm.runs(10**6)}
@@ -32,9 +33,9 @@ class Aftermath:
         for order in (each["order"] for each in self.effects if each["tool"] == "notify"):
             if payloads[order] != 1:
                 yield f"a tool's send of {order} was acknowledged, and is in the inbox {payloads[order]} times"
-        started, finished = (self.count(kind, "run") for kind in ("run.start", "run.finish"))
+        started, finished, retried = (self.count(kind, "run") for kind in ("run.start", "run.finish", "run.retry"))
         for run in self.traffic.runs:
-            if (started[run], finished[run]) != (1, 1) or self.runs[run].status != "completed":
+            if (started[run], finished[run]) != (1, 1 + retried[run]) or self.runs[run].status != "completed":
                 yield f"the run {run} started {started[run]} times and ended {finished[run]}: {self.runs.get(run)}"
 
     def effects_have_receipts(self):
@@ -57,6 +58,18 @@ class Aftermath:
     def no_tool_ran_twice(self):
         done = Counter((each["tool"], each["order"]) for each in self.effects if each["tool"] != "stock")
         yield from (f"{tool} ran {times} times for {order}" for (tool, order), times in done.items() if times > 1)
+
+    def changed_code_repeated_nothing(self):
+        own = [each["order"] for each in self.effects if each["agent"] == "plain-clerk"]
+        paid, told = (
+            Counter(own),
+            Counter(each.payload.split()[0] for each in self.mail if each.sender == "plain-clerk"),
+        )
+        yield from (f"{order} was paid {times} times" for order, times in paid.items() if times > 1)
+        yield from (f"{order} was reported {told[order]} times" for order in paid | told if told[order] != 1)
+
+    def restored_work_was_held(self):
+        yield from (f"{effect} came before the operator's word" for effect in self.ran_while_held)
 
     def chains_ended(self):
         stages = defaultdict(list)
@@ -105,6 +118,7 @@ class Aftermath:
             "effects": len(self.effects),
             "unknown outcomes": self.count("tool.result", "status")["outcome_unknown"],
             "over budget": self.count("constitution.evaluate.deny", "deny_reason")["budget_exceeded"],
+            "retries": self.traffic.retried,
             "chains": len(self.count("enforcement.detect", "chain")),
             "agents stopped": len(self.traffic.stopped),
             "checkpoints": len(set(self.traffic.checkpoints)),

@@ -1,5 +1,5 @@
 budgets:
-  cash: {sum: amount, tools: [pay_openai, pay_graph, pay_crew], per: end_user, limit: 100}
+  cash: {sum: amount, tools: [pay_openai, pay_graph, pay_crew, pay_plain], per: end_user, limit: 100}
 enforcement_rules:
   - name: leaks
     detect:

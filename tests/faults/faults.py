@@ -2,8 +2,11 @@
 
 import asyncio
 import os
-from contextlib import suppress
+import signal
+from contextlib import AsyncExitStack, suppress
 
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.service import RPCError
 
 import pinfold
@@ -12,6 +15,7 @@ from pinfold.swarm.swarm import core_of
 
 _AIM_SECONDS = 15
 _CHAIN_SECONDS = 60
+_HELD_SECONDS = 3
 
 
 async def kill_worker(site, chance):
@@ -82,7 +86,84 @@ async def terminate_chain(site, chance):
     return "missed"
 
 
-ALWAYS = [kill_worker, kill_worker_in_a_tool, kill_gateway, kill_temporal, cut_connections, terminate_chain]
+async def refuse_a_model_call(site, chance):
+    """The run fails after it has paid, and the operator retries it."""
+    site.refuses_next_model_call = True
+    while site.refuses_next_model_call:
+        await asyncio.sleep(0.05)
+
+
+async def terminate_run(site, chance):
+    """The run is lost, and the operator retries it."""
+    await _to_a_run_that_has_paid(site, lambda workflow: workflow.terminate("by hand"))
+
+
+async def reset_run(site, chance):
+    """Temporal's own reset, to any point of the run's history."""
+
+    async def reset(workflow):
+        events = (await workflow.fetch_history()).events
+        points = [each.event_id for each in events if each.HasField("workflow_task_completed_event_attributes")]
+        request = ResetWorkflowExecutionRequest(
+            namespace=site.temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=workflow.id),
+            workflow_task_finish_event_id=chance.choice(points),
+            reason="by hand",
+            request_id=chance.randbytes(16).hex(),
+        )
+        await site.temporal.workflow_service.reset_workflow_execution(request)
+
+    await _to_a_run_that_has_paid(site, reset)
+
+
+async def deploy_changed_code(site, chance):
+    """Replaces the workers one at a time, from a moment at which the plain clerk has a payment to come back to."""
+    await _next_payment(site, "plain-clerk")
+    os.environ["FAULTS_VERSION"] = str(int(os.environ.get("FAULTS_VERSION", "0")) + 1)
+    for worker in site.workers:
+        async with worker.stopped():
+            pass
+
+
+async def restore_a_backup(site, chance):
+    """The site dies in mid-work, and all that is left is a backup of that moment. Temporal's state is gone too."""
+    async with site.tampering, site.without_callers():
+        async with AsyncExitStack() as down:
+            for each in (*site.workers, site.gateway):
+                await down.enter_async_context(each.stopped(signal.SIGKILL))
+            await site.command("backup", backup := site.folder / f"backup-{chance.randbytes(4).hex()}")
+            await site.choose_empty_places()
+            await site.command("restore", backup)
+            await site.connect(pinfold.Swarm.open)
+            before = len(site.effects())
+        while not all(worker.is_ready for worker in site.workers):
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(_HELD_SECONDS)
+        site.ran_while_held += site.effects()[before:]
+        await site.command("held", "--resume", "--all")
+
+
+async def _next_payment(site, clerk=None):
+    """Returns its run."""
+    seen = len(site.effects())
+    while True:
+        for each in site.effects()[seen:]:
+            if each["tool"] == "pay" and clerk in (None, each["agent"]):
+                return each["run"]
+        await asyncio.sleep(0.02)
+
+
+async def _to_a_run_that_has_paid(site, do):
+    while True:
+        with suppress(pinfold.Unavailable, RPCError):
+            run = await site.client.attach(await _next_payment(site))
+            return await do(site.temporal.get_workflow_handle(run.id))
+
+
+ALWAYS = [
+    *(kill_worker, kill_worker_in_a_tool, kill_gateway, kill_temporal, cut_connections, terminate_chain),
+    *(refuse_a_model_call, terminate_run, reset_run, deploy_changed_code, restore_a_backup),
+]
 
 
 def possible(site):

@@ -7,8 +7,10 @@ from pinfold.gate.calling import CallTool
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.store import cases, tables
+from pinfold.store.records import RunRow
 from pinfold.swarm import logged, sequencer
 from pinfold.swarm.actor import Actor
+from pinfold.swarm.resuming import Replay
 from pinfold.worker import wakeups
 
 
@@ -45,6 +47,14 @@ def _start_two_runs_for_a_delivery():
 
 def _run_any_tool_again():
     yield patch.object(CallTool, "_may_run_again", lambda *_: True)
+
+
+def _hold_no_new_effect():
+    yield patch.object(Replay, "_owed_before", lambda *_: None)
+
+
+def _ignore_holds():
+    yield patch.object(RunRow, "held", property(lambda _: None, lambda *_: None))
 
 
 def _never_restart_a_chain():
@@ -85,6 +95,8 @@ SABOTAGE = {
     "effects_have_receipts": (_drop_receipts_of_stocking, "cut_connections"),
     "one_run_per_delivery": (_start_two_runs_for_a_delivery, "cut_connections"),
     "no_tool_ran_twice": (_run_any_tool_again, "kill_worker_in_a_tool"),
+    "changed_code_repeated_nothing": (_hold_no_new_effect, "deploy_changed_code"),
+    "restored_work_was_held": (_ignore_holds, "restore_a_backup"),
     "chains_ended": (_never_restart_a_chain, "terminate_chain"),
     "nothing_passed_once_stopped": (_skip_standing, "terminate_chain"),
     "no_budget_overspent": (_skip_limits, "cut_connections"),

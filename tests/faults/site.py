@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
+import tempfile
 from collections import Counter
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import pinfold
@@ -15,6 +17,7 @@ from pinfold.worker.ports import LOOPBACK, free_port
 from pinfold.worker.server import embedded_server
 from tests.cli.harness import Process
 from tests.faults.wires import Wire
+from tests.namespaces import new_namespace
 from tests.postgres import throwaway_postgres
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +25,7 @@ DISK_MB = 1000
 SETTINGS = {
     "heartbeat_timeout": "5s",
     "reconcile_interval": "1s",
+    "resume_timeout": "5s",
     # A model call that a fault cuts off is tried again, and there are many faults.
     "model_attempts": "100",
 }
@@ -33,6 +37,7 @@ class Supervised:
         self.crashes = []
         """What it said, each time that it ended by itself after it was ready."""
         self._arguments, self._logs, self.starts = arguments, logs, 0
+        self._starting, self._told_to_stop = asyncio.Lock(), None
 
     @property
     def is_ready(self):
@@ -41,11 +46,12 @@ class Supervised:
     async def keep_running(self):
         try:
             while True:
-                self.starts += 1
-                self.process = Process([*self._arguments, "--json"], self._logs / str(self.starts), ROOT)
+                async with self._starting:
+                    self.starts += 1
+                    self.process = Process([*self._arguments, "--json"], self._logs / str(self.starts), ROOT)
                 while (code := self.process.popen.poll()) is None:
                     await asyncio.sleep(0.1)
-                if code != -9 and "home" in self.process.out:
+                if code != -9 and "home" in self.process.out and self.process is not self._told_to_stop:
                     self.crashes.append(self.process.err[-1000:])
                 await asyncio.sleep(0.3)
         finally:
@@ -54,6 +60,16 @@ class Supervised:
     def kill(self):
         if self.process and self.process.popen.poll() is None:
             self.process.popen.kill()
+
+    @asynccontextmanager
+    async def stopped(self, number=signal.SIGTERM):
+        async with self._starting:
+            self._told_to_stop = self.process
+            if self.process.popen.poll() is None:
+                self.process.popen.send_signal(number)
+            while self.process.popen.poll() is None:
+                await asyncio.sleep(0.05)
+            yield
 
 
 class Site(AsyncExitStack):
@@ -67,7 +83,10 @@ class Site(AsyncExitStack):
         self.revived, self.crashes = Counter(), []
         self.was_full = set()
         """The servers that have met a full disk since their start. Only those may stop by themselves."""
+        self.refuses_next_model_call = False
+        self.ran_while_held = []
         self._temporal_port, self._temporal = free_port(), AsyncExitStack()
+        self._homes, self._requests, self._door = 0, 0, asyncio.Lock()
 
     async def start(self, app):
         self.has_own_disk = self.enter_context(_small_disk(self.disk))
@@ -76,21 +95,13 @@ class Site(AsyncExitStack):
         gateway_port = free_port()
         self.temporal_wire = await self.enter_async_context(Wire(self._temporal_port).serving())
         self.gateway_wire = await self.enter_async_context(Wire(gateway_port).serving())
-        settings = {**SETTINGS, "home": str(self.disk / "swarm")}
         if self.store == "postgresql":
             self.postgres = self.enter_context(throwaway_postgres(within=self.disk))
             self.database_wire = await self.enter_async_context(Wire(self.postgres.port).serving())
-            url = self.postgres.new_database()
-            settings["database_url"] = url.replace(f":{self.postgres.port}/", f":{self.database_wire.port}/")
-        os.environ |= {f"PINFOLD_{name.upper()}": value for name, value in settings.items()}
+        os.environ |= {f"PINFOLD_{name.upper()}": value for name, value in SETTINGS.items()}
         os.environ["TEMPORAL_ADDRESS"] = f"{LOOPBACK}:{self.temporal_wire.port}"
-
-        # On threads, since the wires are on this loop.
-        self.swarm = await asyncio.to_thread(pinfold.Swarm.create)
-        self.push_async_callback(asyncio.to_thread, self.swarm.close)
-        await asyncio.to_thread(self.swarm.apply, app)
-        self.temporal = await connect_to(core_of(self.swarm), {"target_host": os.environ["TEMPORAL_ADDRESS"]})
-        self.client = pinfold.Client(self.swarm, self.temporal, None)
+        await self.choose_empty_places()
+        await self.connect(pinfold.Swarm.create, app)
         count = 3 if self.postgres else 1
         self.workers = [Supervised(["worker", "tests.faults.app"], self.folder / f"worker-{n}") for n in range(count)]
         self.gateway = Supervised(["serve", "--port", gateway_port], self.folder / "gateway")
@@ -101,6 +112,51 @@ class Site(AsyncExitStack):
             await asyncio.sleep(0.1)
         self.reviving = asyncio.create_task(self._keep_servers_running())
         self.push_async_callback(cancelled, self.reviving)
+
+    async def choose_empty_places(self):
+        """A home, a database and a namespace, for every process that starts from now on."""
+        self._homes += 1
+        os.environ["PINFOLD_HOME"] = str(self.disk / f"swarm-{self._homes}")
+        os.environ["TEMPORAL_NAMESPACE"] = await new_namespace(f"{LOOPBACK}:{self._temporal_port}")
+        if self.postgres:
+            url = self.postgres.new_database()
+            os.environ["PINFOLD_DATABASE_URL"] = url.replace(f":{self.postgres.port}/", f":{self.database_wire.port}/")
+
+    async def connect(self, opening, app=None):
+        # On threads, since the wires are on this loop.
+        self.swarm = await asyncio.to_thread(opening)
+        self.push_async_callback(asyncio.to_thread, self.swarm.close)
+        if app:
+            await asyncio.to_thread(self.swarm.apply, app)
+        place = {"target_host": os.environ["TEMPORAL_ADDRESS"], "namespace": os.environ["TEMPORAL_NAMESPACE"]}
+        self.temporal = await connect_to(core_of(self.swarm), place)
+        self.client = pinfold.Client(self.swarm, self.temporal, None)
+
+    async def command(self, *arguments):
+        """Runs `pinfold` as the operator would, and gives what it says in JSON."""
+        logs = Path(tempfile.mkdtemp(prefix=f"{arguments[0]}-", dir=self.folder)) / "logs"
+        done = await asyncio.to_thread(Process([*arguments, "--json"], logs, ROOT).finish)
+        assert done.code == 0, done
+        return done.objects
+
+    async def until_answered(self, ask):
+        """How a caller makes a request."""
+        while True:
+            async with self._door:
+                self._requests += 1
+            try:
+                with suppress(pinfold.Unavailable):
+                    return await ask()
+            finally:
+                self._requests -= 1
+            await asyncio.sleep(0.2)
+
+    @asynccontextmanager
+    async def without_callers(self):
+        async with self._door:
+            while self._requests:
+                await asyncio.sleep(0.05)
+            yield
 
     async def _keep_servers_running(self):
         while True:
