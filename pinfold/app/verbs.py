@@ -103,7 +103,8 @@ async def once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     """
     if not callable(function):
         raise Invalid(f"`once` takes a function, and not a {type(function).__name__}", "Write `once(uuid.uuid4)`.")
-    now, inner = _stepping(), function
+    now = _stepping()
+    inner: Any = function
     while isinstance(inner, functools.partial):
         inner, args, kwargs = inner.func, (*inner.args, *args), inner.keywords | kwargs
     name = str(getattr(inner, "__qualname__", type(inner).__qualname__))

@@ -354,11 +354,11 @@ class Direct(Stepping):
 
     async def _attest(self, payload: Any, tag: str, step: str) -> Verdict:
         content = Content.of(payload, "the content")
-        fields = {"run": self.caller.run, "tag": tag, "payload_digest": content.digest}
+        fields: dict[str, Any] = {"run": self.caller.run, "tag": tag, "payload_digest": content.digest}
         return await self._ask(lambda actor, _: actor.submit(Attestation, step, content, **fields))
 
     async def _trip(self, guardrail: str, stage: str, step: str) -> None:
-        fields = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}
+        fields: dict[str, Any] = {"run": self.caller.run, "guardrail": guardrail, "stage": stage}
         await self._ask(lambda actor, _: actor.submit(GuardrailTrip, step, **fields))
 
     async def _ask(self, request: _Asking[Verdict], seconds: float = 0, may_leave: bool = False) -> Verdict:

@@ -163,7 +163,7 @@ class InRun(Stepping):
                 reply = look_for_reply(tx, name, question).settled(timeout if is_late else None)
             except PinfoldError as error:
                 return Entry(raised=Raised.of(error))
-            return reply and Entry(value=reply.model_dump(mode="json"))
+            return Entry(value=reply.model_dump(mode="json")) if reply else None
 
         step = self._step(self.steps.name(name, "reply", question), f"{name} waits for a reply")
         return Message(**await self._take(step, lambda it: it._wait(Wait(step.what, look, it._deadline(timeout)[0]))))
@@ -278,7 +278,7 @@ class InRun(Stepping):
         def record(kind: str) -> None:
             if step.shown_as or step.receipts:
                 verdict = "abandoned" if entry is None or kind == "abandoned" else _in_a_word(step, entry)
-                shown = {"what": step.what, "shown_as": step.shown_as, "verdict": verdict}
+                shown: dict[str, Any] = {"what": step.what, "shown_as": step.shown_as, "verdict": verdict}
                 live.show(replay.record(step, kind, receipts=tuple(step.receipts), **shown), step)
             else:
                 replay.record(step, kind)
@@ -305,8 +305,8 @@ class InRun(Stepping):
             finally:
                 self._tell_visits(step, entry)
             live.check()
-        if error := error or (entry.raised and entry.raised.error()):
-            raise blame(error, step.id)
+        if entry.raised:
+            raise blame(error or entry.raised.error(), step.id)
         return entry.value
 
     async def _run(self, step: Step, work: _Work, is_durable: bool) -> tuple[Entry, Exception | None]:

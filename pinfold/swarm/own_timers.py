@@ -49,7 +49,7 @@ class OwnTimers:
         self._has_threads |= with_threads
         if (loop := self._loop) not in _watched and isinstance(loop, asyncio.BaseEventLoop):
             _watched.add(loop)
-            wrappers = {"call_at": _call_at, "run_in_executor": _run_in_executor}
+            wrappers: dict[str, Callable[..., Any]] = {"call_at": _call_at, "run_in_executor": _run_in_executor}
             vars(loop).update({name: partial(wrapper, getattr(loop, name)) for name, wrapper in wrappers.items()})
         return holding(WATCHING, self)
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from temporalio import activity
@@ -142,6 +143,7 @@ async def serving(
     core: Core, temporal: Client, catalog: Catalog, notify: Notify, **options: Any
 ) -> AsyncIterator[None]:
     """An app's worker, whose resources stay open until its last tool has ended."""
+    notify = cache(notify)  # The same calls may be running before the worker stops and after.
     async with catalog.resources.opened():
         try:
             async with app_worker(core, temporal, catalog, _OutlastingTools(core), **options):

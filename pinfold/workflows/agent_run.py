@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -163,7 +163,7 @@ class AgentRun:
         if not steps.done():
             return None
         try:
-            return await steps
+            return cast(Progress, await steps)
         except ActivityError as failed:
             cause = failed.cause
             if (
