@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from pinfold.app.acting import Steps, acting_or_none
+from pinfold.app.stepping import Stepping
 
 # How many tasks these start depends on their version, and on which steps the journal answers.
 _NOT_THE_AGENTS = {"asyncio", "anyio", "pinfold", "agents", "crewai", "langchain", "langchain_core", "langgraph"}
@@ -33,4 +34,8 @@ def _create_task(native: Callable[..., Any], work: Any, *, context: Context | No
     if module.partition(".")[0] not in _NOT_THE_AGENTS and context is None and (now := acting_or_none()):
         name = now.steps.name_task(branch_in(now.steps), work.__name__)
         (context := copy_context()).run(_BRANCH.set, (now.steps, name))
+        if isinstance(now, Stepping) and (branch := now.branch(name, work)) is not work:
+            task = native(branch, context=context, **options)
+            task.add_done_callback(lambda _: work.close())  # A task that is cancelled at once never starts it.
+            return task
     return native(work, context=context, **options)

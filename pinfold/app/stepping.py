@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -76,6 +76,14 @@ class Stepping(Acting):
     async def keep_context(self, *intent: Any) -> None:
         """After a hook or a callback: journals what it changed in the context, or sets those values again."""
         return
+
+    def own_code(self) -> AbstractContextManager[None]:
+        """Around a body, or a callback and its `keep_context`, whose changes a parallel step may journal."""
+        return nullcontext()
+
+    def branch(self, name: str, work: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
+        """What a task that the agent's code starts is to run. It keeps the context when `work` has ended."""
+        return work
 
     def again(self, visit: Any) -> AbstractContextManager[Self]:
         """Around each try of code that may run again from its top. It owes the effects of the visit's earlier tries."""

@@ -41,9 +41,11 @@ class Event(Frozen):
     parents: tuple[str, ...] = ()
     """The steps around it, the outermost first."""
     gap: float = 0
-    """The seconds since the event before. For an abandoned step, since it began."""
+    """The seconds from the event before until the code came to this step. For an abandoned step, how long it waited."""
     changes: Changes = ()
     """To the run's context, since the event before."""
+    since: int | None = None
+    """The code that led here ran beside the events after this position, which may hold some of its changes."""
     timers: dict[float, int] = Field(default_factory=dict)
     """How many of the agent's own timers have fired since then, by their length in seconds."""
     what: str = ""

@@ -3,8 +3,8 @@
 import asyncio
 import concurrent.futures
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -118,6 +118,27 @@ class InRun(Stepping):
         if self.caller.context is not None:
             with self.live.in_step():
                 await self.live.replay.mark(self._step(self.steps.name("context", *intent), ""))
+
+    def own_code(self) -> AbstractContextManager[None]:
+        return self.live.replay.following()
+
+    def branch(self, name: str, work: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
+        async def keep_context() -> None:
+            if not self.is_dropped:  # A library's task may outlive the run that started it.
+                await self.live.replay.mark(self._step(name, ""))
+
+        async def run() -> Any:
+            with self.own_code():
+                try:
+                    result = await work
+                except Exception:
+                    await keep_context()
+                    raise
+                await keep_context()
+                return result
+
+        is_replayed = self.inside is None or self.inside.encloses
+        return run() if is_replayed and self.caller.context is not None else work
 
     @contextmanager
     def again(self, visit: Visit) -> Iterator[Self]:
@@ -304,6 +325,7 @@ class InRun(Stepping):
                 raise
             finally:
                 self._tell_visits(step, entry)
+                replay.leave_step()
             live.check()
         if entry.raised:
             raise blame(error or entry.raised.error(), step.id)

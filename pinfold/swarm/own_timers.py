@@ -58,6 +58,10 @@ class OwnTimers:
         spans = [handle.when() - self._loop.time() for handle, _ in self._pending()]
         return min([*spans, *(_THREAD_SECONDS for thread in self._threads if not thread.done())], default=None)
 
+    @property
+    def has_fired(self) -> bool:
+        return bool(self._fired)
+
     def take_fired(self) -> dict[float, int]:
         """How many timers of each length have fired since this was last called."""
         fired, self._fired = self._fired, Counter()
@@ -69,13 +73,16 @@ class OwnTimers:
 
     def hurry(self, recorded: dict[float, int]) -> bool:
         """Fires the earliest timer of one of these lengths, if fewer have fired so far. Returns whether it has."""
-        due = [each for each in self._pending() if self._fired[each[1].seconds] < recorded.get(each[1].seconds, 0)]
-        if not due:
+        if not (due := self.due(recorded)):
             return False
         handle, timer = min(due, key=lambda each: each[0].when())
         handle.cancel()
         self._loop.call_soon(timer.callback, context=timer.context)
         return True
+
+    def due(self, recorded: dict[float, int]) -> list[tuple[asyncio.TimerHandle, _Timer]]:
+        pending = self._pending() if recorded else ()
+        return [each for each in pending if self._fired[each[1].seconds] < recorded.get(each[1].seconds, 0)]
 
     def _pending(self) -> list[tuple[asyncio.TimerHandle, _Timer]]:
         self._timers = {key: each for key, each in self._timers.items() if not each[0].cancelled()}

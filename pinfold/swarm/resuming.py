@@ -5,6 +5,8 @@
 2. Finished steps are handed back one at a time, in the order in which they first were. Any other step starts once the
    last of them has been. A step that no longer comes is waited for briefly, and then passed over.
 3. Each event holds what had changed in the context since the one before. Passing it sets those values again.
+   A task may come to its own change later than it first did, after another task's event has set it. So its next step, or
+   its end, sets again all that changed while it was on its way there.
 """
 
 import asyncio
@@ -13,13 +15,13 @@ import contextvars
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from pinfold.app.acting import Acting
-from pinfold.model.changes import Changes, as_they_stand, changes_between, with_changes
+from pinfold.model.changes import Change, Changes, as_they_stand, changes_between, with_changes
 from pinfold.model.errors import Invalid
 from pinfold.model.receipt import Stub
 from pinfold.model.steps import Event, ShownAs
@@ -188,7 +190,12 @@ class Replay:
 
         self._state = root.snapshot()
         """The context, as the events so far have it."""
-        self._to_restore: list[Any] = []
+        self._to_restore: list[Change] = []
+        self._changed_at: dict[tuple[str, ...], tuple[int, Change]] = {}
+        """For each path, its latest change among the events that were passed."""
+        self._last_change = 0
+        self._seen: dict[asyncio.Task[Any] | None, int] = {}
+        """The tasks that run the agent's own code, each with the position at which it began or last left a step."""
 
     @property
     def is_over(self) -> bool:
@@ -209,6 +216,21 @@ class Replay:
     def led_to_no_effect(self, step: str) -> bool:
         """Whether the code has come to no effect since it was handed this step."""
         return self._handed.get(step) == self._effects_met
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Around the agent's own code in the running task."""
+        is_outermost = (task := asyncio.current_task()) not in self._seen
+        self._seen.setdefault(task, self.position)
+        try:
+            yield
+        finally:
+            if is_outermost:
+                del self._seen[task]
+
+    def leave_step(self) -> None:
+        if (task := asyncio.current_task()) in self._seen:
+            self._seen[task] = self.position
 
     def arrive(self, step: Step) -> None:
         """The code has come to this step. A changed effect gets the id of one that the operator put in its place."""
@@ -239,7 +261,9 @@ class Replay:
             return
         if self._queue:
             await self._wait(_Waiter(step), self._starting.append)
-        self.record(step, "begin", always=step.encloses and self._state is not None)
+        # Were a timeout of the agent's own forgotten, it would go on with the work that it had given up.
+        is_news = self._timers.has_fired or (step.encloses and self._state is not None)
+        self._record_arrival(step, "begin", is_news)
 
     async def mark(self, step: Step) -> None:
         """A point in the code that is on record only if the context had changed there."""
@@ -247,7 +271,8 @@ class Replay:
             self.arrive(step)
             await self._wait_for(event, step)
         else:
-            self.record(step, "context", always=False)
+            self._record_arrival(step, "context")
+        self.leave_step()
 
     async def keep_context(self, step: Step) -> None:
         """Records what has changed in the context."""
@@ -276,6 +301,8 @@ class Replay:
             if not (always or changes):
                 return None
             self._journal.add(event := self.event(step, kind, changes=changes, **fields))
+            if changes:
+                self._last_change = event.position
             if kind == "end":
                 self._handed[step.id] = self._effects_met
             return event
@@ -284,7 +311,9 @@ class Replay:
         with self._lock:
             self.position += 1
             now, before = time.monotonic(), self._queue[0].order[0] - 0.5 if self._queue else None
-            gap, self._last_event = now - (step.began if kind == "abandoned" else self._last_event), now
+            # A replay does not spend the step's own time again, which may have been a wait of days.
+            own = max(step.began - self._last_event, min(now - self._last_event, _LONGEST_SETTLING_SECONDS))
+            gap, self._last_event = now - step.began if kind == "abandoned" else own, now
             about = {"step": step.id, "parents": step.parents, "gap": round(gap, 3)}
             fields["timers"] = {} if self._queue else self._timers.take_fired()
             return Event(position=self.position, before=before, kind=kind, **about, **fields)
@@ -300,6 +329,11 @@ class Replay:
         """Passes the events that wait for no step: at the start."""
         with self._lock:
             self._advance()
+
+    def _record_arrival(self, step: Step, kind: str, always: bool = False) -> None:
+        seen = self._seen.get(asyncio.current_task(), self._last_change)
+        since = seen if seen < self._last_change else None
+        self.record(step, kind, always=always or since is not None, since=since)
 
     def _index(self, effect: Event) -> None:
         for parent in effect.parents:
@@ -349,7 +383,8 @@ class Replay:
         event = self._queue[0]
         is_end = self._ends.get(event.step) is event
         is_awaited = event.kind != "cancel" and not skip and self._closed.isdisjoint(event.parents)
-        if is_awaited and not self._has_come(event, is_end):
+        is_early = _running_loop() is self._home and self._timers.due(event.timers)
+        if is_awaited and (is_early or not self._has_come(event, is_end)):
             self._hurry()
             return False
         self._queue.popleft()
@@ -358,6 +393,9 @@ class Replay:
         if event.changes:
             self._state = with_changes(self._state, event.changes)
             self._to_restore += event.changes
+            self._changed_at.update((change.path, (event.position, change)) for change in event.changes)
+        if event.since is not None:
+            self._to_restore += (change for at, change in self._changed_at.values() if at > event.since)
         if is_awaited or not self._queue:
             self._restore()
         if is_end:
@@ -418,6 +456,8 @@ class Replay:
                 self._is_hurrying = False
                 if self._queue and self._timers.hurry(self._queue[0].timers):
                     self._hurry()
+                    if not self._timers.due(self._queue[0].timers):
+                        self._settle(0)
 
         if self._queue and self._queue[0].timers and not self._is_hurrying and _running_loop() is self._home:
             self._is_hurrying = True

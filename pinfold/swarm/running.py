@@ -81,6 +81,7 @@ async def _body(live: LiveRun, catalog: Catalog, opening: Opening, wrap: Wrap) -
     try:
         with (
             now.entered(),
+            now.own_code(),
             without_exit(),
             live.own_timers.watched() if adapter.framework == "python" else nullcontext(),
         ):

@@ -1,6 +1,7 @@
 """The context that a run's code and its steps share."""
 
 import asyncio
+import time
 import uuid
 from collections import Counter
 
@@ -99,3 +100,38 @@ async def test_a_value_that_the_body_draws_is_the_same_after_a_restart(governed)
     await governed.result(handle)
 
     assert seen == [(await handle.context())["reference"]] * 2
+
+
+@pytest.mark.parametrize("then", ["ends", "takes a step"])
+async def test_a_task_that_is_slower_after_a_restart_changes_the_context_once(governed, then):
+    passes, all_added = [], asyncio.Event()
+
+    def pay(n: int) -> None:
+        pass
+
+    async def slow():
+        if len(passes) > 1:
+            await asyncio.to_thread(time.sleep, 0.1)
+        pinfold.current().context["spent"] += 100
+        await all_added.wait()
+        if then == "takes a step":
+            await pinfold.call(pay, n=2)
+
+    async def quick():
+        pinfold.current().context["spent"] += 100
+        await pinfold.call(pay, n=1)
+        all_added.set()
+
+    async def clerk():
+        passes.append(all_added.clear())
+        await asyncio.gather(slow(), quick())
+        total = pinfold.current().context["spent"]
+        await pinfold.sleep("1h")
+        return total
+
+    app = pinfold.App("office", [clerk], tools=[pay])
+    await governed.deploy(app, restartable=True)
+    handle = await governed.start(clerk, context={"spent": 0})
+    await restart(governed, app)
+
+    assert (await governed.result(handle), await handle.context(), len(passes)) == (200, {"spent": 200}, 2)

@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -349,3 +350,35 @@ async def test_an_agent_that_starts_over_drops_its_past_and_keeps_its_context(of
 
     assert (await office.swarm.result(handle), await handle.context()) == (5, {"days": 6})
     assert (begun, office.paid) == ([0, 1, 2, 3, 3, 4, 5], ["rent"] * 6)
+
+
+async def test_work_that_the_body_gave_up_on_is_not_taken_up_after_a_restart(office):
+    passes = []
+
+    async def clerk():
+        passes.append(True)
+        await pinfold.call(office.pay, what="first")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.5):
+                await asyncio.sleep(60 if len(passes) == 1 else 0.3)
+                await pinfold.call(office.pay, what="too late")
+        await pinfold.sleep("1h")
+
+    await office.resumed(clerk)
+    assert (len(passes), office.paid) == (2, ["first"])
+
+
+async def test_a_new_step_does_not_wait_for_as_long_as_a_recorded_one_took(office):
+    async def clerk():
+        await pinfold.once(asyncio.sleep, 0.5)
+        await pinfold.call(office.pay, what="slow")
+        await pinfold.sleep("1h")
+
+    async def looks_first():
+        await pinfold.call(office.look, what="new")
+        await clerk()
+
+    # As if that step had taken days.
+    with patch("pinfold.swarm.resuming._SLOWDOWN", 200), patch("pinfold.swarm.resuming._LONGEST_SETTLING_SECONDS", 0):
+        await asyncio.wait_for(office.resumed(clerk, looks_first), 30)
+    assert office.paid == ["slow"]

@@ -64,9 +64,10 @@ class Turns:
         # The callbacks of parallel tool calls can overtake each other.
         call_id = getattr(args[0], "tool_call_id", None) if args else None
         now, turn = self.acting, self.name
-        with self._own_context.kept(turn, what, call_id) if self._own_context else nullcontext():
-            result = await invoke(callback, *args, **kwargs)
-        await now.keep_context(turn, what, call_id)
+        with now.own_code():
+            with self._own_context.kept(turn, what, call_id) if self._own_context else nullcontext():
+                result = await invoke(callback, *args, **kwargs)
+            await now.keep_context(turn, what, call_id)
         return result
 
     async def offers(self, what: Offerable, is_enabled: Any, context: RunContextWrapper[Any], agent: Any) -> bool:
