@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import count
 from typing import Any, Self, TypeVar
 
 from pinfold.app.adapter import adapter_for
@@ -56,24 +57,45 @@ class Caller(Frozen):
 class Steps:
     """Names steps by what they do, so that a retry, replay or reset gives each step its old name.
 
-    Only steps with the very same intent are numbered, and those can change places without harm.
+    Only steps with the very same intent are numbered.
     """
 
     def __init__(self, root: str) -> None:
         self._root = root
         self._taken: Counter[str] = Counter()
+        """For each intent, the number up to which all are taken."""
+        self._ahead: set[tuple[str, int]] = set()
+        self.last_number = 0
 
     def name(self, *intent: Any) -> str:
-        key = fingerprint(self._root, *intent)
-        self._taken[key] += 1
-        return fingerprint(key, self._taken[key])
+        return self.number(self.key(*intent))
+
+    def key(self, *intent: Any) -> str:
+        return fingerprint(self._root, *intent)
+
+    def number(self, key: str, wanted: int | None = None, may_take: Callable[[str], bool] = lambda _: True) -> str:
+        """The name with the `wanted` number if that is free, or else with the lowest free one that it `may_take`."""
+
+        def is_free(number: int) -> bool:
+            return number > self._taken[key] and (key, number) not in self._ahead
+
+        if not (wanted and is_free(wanted)):
+            free = filter(is_free, count(self._taken[key] + 1))
+            wanted = next(number for number in free if may_take(fingerprint(key, number)))
+        self._ahead.add((key, wanted))
+        while (following := (key, self._taken[key] + 1)) in self._ahead:
+            self._ahead.remove(following)
+            self._taken[key] += 1
+        self.last_number = wanted
+        return fingerprint(key, wanted)
 
     def name_task(self, parent: str, function: str) -> str:
-        return Steps.name(self, "task of", parent, function)
+        return self.name_aside("task of", parent, function)
 
-    def count(self, *intent: Any) -> int:
-        """How many steps with this intent have been named."""
-        return self._taken[fingerprint(self._root, *intent)]
+    def name_aside(self, *intent: Any) -> str:
+        """For what is no step."""
+        self._taken[key := self.key(*intent)] += 1
+        return fingerprint(key, self._taken[key])
 
 
 class ToolUse(Frozen):
@@ -111,6 +133,9 @@ class Acting(ABC):
     def within(self, *intent: Any) -> Self:
         """With step names of its own, for one of several things that run at once."""
         return replace(self, steps=Steps(self.steps.name("within", *intent)))
+
+    def name_step(self, *intent: Any) -> str:
+        return self.steps.name(*intent)
 
     def with_caller(self, **changes: Any) -> Self:
         return replace(self, caller=self.caller.model_copy(update=changes))
@@ -171,7 +196,7 @@ class Acting(ABC):
         """Raises `Denied`."""
         if draft.capability is None:
             draft = draft.model_copy(update={"capability": self.chosen, "automatic": self.automatic})
-        step = self.steps.name(self.caller.agent, "send", draft.model_dump(mode="json", exclude_defaults=True))
+        step = self.name_step(self.caller.agent, "send", draft.model_dump(mode="json", exclude_defaults=True))
         return (await self._send(draft, step)).or_raise()
 
     async def hand_off(
@@ -215,9 +240,7 @@ class Acting(ABC):
             automatic=self.automatic or capability is not None,
             needs_approval=needs_approval,
             caller=self.caller,
-            step=self.steps.name(
-                self.caller.agent, "call", tool.name, meaning(arguments) if intent is None else intent
-            ),
+            step=self.name_step(self.caller.agent, "call", tool.name, meaning(arguments) if intent is None else intent),
         )
         return await self._call(tool, use, body)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import json
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
@@ -11,12 +12,14 @@ from functools import partial
 from typing import Any, ClassVar, NoReturn, Self, cast
 
 from pinfold.app.acting import Acting, Steps, ToolUse, holding
+from pinfold.app.branches import branch_in
 from pinfold.app.catalog import safety_of
 from pinfold.app.model_attempts import Briefing
 from pinfold.app.stepping import Say, Stepping
 from pinfold.app.threads import without_exit
 from pinfold.app.tools import Tool
 from pinfold.model.calls import Outcome, StepOutcome
+from pinfold.model.canonical import fingerprint
 from pinfold.model.content import plain_json
 from pinfold.model.envelope import Draft, Message, Purpose
 from pinfold.model.errors import ApprovalPending, PinfoldError
@@ -78,6 +81,27 @@ class InRun(Stepping):
     def is_dropped(self) -> bool:
         return self.live.outcome is not None
 
+    def name_step(self, *intent: Any, about: str | None = None) -> str:
+        """Parallel tasks may come to steps with one intent in another order after a restart. Each gets its own again.
+
+        One that has none on record takes the next, since tasks that share a queue may swap their work. `about` is what
+        the intent leaves out, such as how long a sleep is: another task's step is not taken if that differs.
+        """
+        steps, branch = self.steps, branch_in(self.steps)
+        if not (branch or about):
+            return steps.name(*intent)
+
+        def may_take(step: str) -> bool:
+            first_branch, first_about = self.noted(f"taker of {step}") or (branch, about)
+            return bool(first_branch == branch or first_about == about)
+
+        turn = f"number of {steps.name_aside('turn', branch, key := steps.key(*intent))}"
+        step = steps.number(key, self.noted(turn), may_take)
+        self.note(turn, steps.last_number)
+        if about:
+            self.note(f"taker of {step}", [branch, about])
+        return step
+
     async def step(
         self,
         what: str,
@@ -91,7 +115,7 @@ class InRun(Stepping):
             with inside.entered(), without_exit():
                 return await work()
 
-        step = self._step(self.steps.name(self.caller.agent, "step", *intent), what, encloses=not is_model)
+        step = self._step(self.name_step(self.caller.agent, "step", *intent), what, encloses=not is_model)
         while self.repeats and self.noted(f"ended {step.id}") not in (None, *step.parents):
             step.id = next_name(step.id)  # Its error ended an earlier call, and would end this one too.
         return await self._take(step, entered, is_durable and not is_model)
@@ -173,7 +197,7 @@ class InRun(Stepping):
                 await patiently(partial(self.live.core.database.write, append))
             await inside._wait(Wait(step.what, lambda _, is_late: Entry() if is_late else None, deadline))
 
-        step = self._step(self.steps.name(name, "sleep"), f"{name} sleeps for {how_long}")
+        step = self._step(self.name_step(name, "sleep", about=how_long), f"{name} sleeps for {how_long}")
         await self._take(step, sleep)
 
     async def reply_to(self, question: str, timeout: timedelta) -> Message:
@@ -204,7 +228,8 @@ class InRun(Stepping):
             return await inside._wait(Wait(f"{name} waits for pinfold answer {prompt!s:.12}", look), for_person=True)
 
         # Named by its place, so that a question which holds the time is not asked anew whenever it is answered.
-        step = self._step(self.steps.name(name, "person"), f"{name} asks a person", "ask_person")
+        about = fingerprint(json.dumps(asked))
+        step = self._step(self.name_step(name, "person", about=about), f"{name} asks a person", "ask_person")
         return await self._take(step, ask)
 
     async def count_tokens(self, tokens: int, estimated: bool = False) -> None:

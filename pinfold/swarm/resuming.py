@@ -5,8 +5,8 @@
 2. Finished steps are handed back one at a time, in the order in which they first were. Any other step starts once the
    last of them has been. A step that no longer comes is waited for briefly, and then passed over.
 3. Each event holds what had changed in the context since the one before. Passing it sets those values again.
-   A task may come to its own change later than it first did, after another task's event has set it. So its next step, or
-   its end, sets again all that changed while it was on its way there.
+   A task may come to its own change later than it first did, after another task's event has set it. So its next step,
+   or its end, sets again all that changed while it was on its way there.
 """
 
 import asyncio

@@ -1,6 +1,7 @@
 """The resuming rule, for plain agents: no new effect until the run has come again to every effect on its record."""
 
 import asyncio
+import secrets
 import time
 import uuid
 from collections import Counter
@@ -382,3 +383,45 @@ async def test_a_new_step_does_not_wait_for_as_long_as_a_recorded_one_took(offic
     with patch("pinfold.swarm.resuming._SLOWDOWN", 200), patch("pinfold.swarm.resuming._LONGEST_SETTLING_SECONDS", 0):
         await asyncio.wait_for(office.resumed(clerk, looks_first), 30)
     assert office.paid == ["slow"]
+
+
+@pytest.mark.parametrize("kind", ["once", "call"])
+async def test_parallel_tasks_that_take_the_same_step_each_get_their_own_again(office, kind):
+    def draw(size: int) -> str:
+        return secrets.token_hex(size)
+
+    async def clerk():
+        is_first = next(office.tries) == 0
+
+        async def branch(number):
+            await asyncio.sleep(0.03 * (2 - number if is_first else number))
+            drawn = await (pinfold.once(draw, 8) if kind == "once" else pinfold.call(draw, size=8))
+            await pinfold.call(office.pay, what=f"{number} {drawn}")
+
+        await asyncio.gather(*map(branch, range(3)))
+        await pinfold.sleep("1h")
+
+    office.look = draw
+    await office.resumed(clerk)
+
+    assert len(office.paid) == len({each[2:] for each in office.paid}) == 3
+
+
+@pytest.mark.parametrize("first_delay", [0.05, 60], ids=["had begun", "had not begun"])
+async def test_parallel_tasks_do_not_swap_their_sleeps(office, first_delay):
+    async def clerk():
+        is_first = next(office.tries) == 0
+
+        async def pay_after(span, delay):
+            await asyncio.sleep(delay)
+            await pinfold.sleep(span)
+            await pinfold.call(office.pay, what=span)
+
+        await asyncio.gather(pay_after("1h", 0 if is_first else 0.05), pay_after("30d", first_delay if is_first else 0))
+
+    await office.swarm.deploy(app := office.app(clerk), restartable=True)
+    await office.swarm.start("clerk")
+    await restart(office.swarm, app)
+    await office.swarm.advance("1d")
+
+    assert office.paid == ["1h"]

@@ -77,8 +77,8 @@ PLACE: ContextVar[Place | None] = ContextVar("pinfold_place", default=None)
 class WatchedSteps(Steps):
     latest: str | None = None
 
-    def name(self, *intent: Any) -> str:
-        self.latest = name = super().name(*intent)
+    def number(self, *args: Any, **kwargs: Any) -> str:
+        self.latest = name = super().number(*args, **kwargs)
         return name
 
 

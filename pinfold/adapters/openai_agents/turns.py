@@ -47,9 +47,9 @@ class Turns:
         """`conversation` is the digest of the first agent and its input."""
         self.acting = start
         """Whose turn it is."""
-        self.name = start.steps.name("agent run", conversation)
+        self.name = start.name_step("agent run", conversation)
         """Unique in the run, and the same on a replay: of the model's latest answer, or else of the start."""
-        self.number = start.steps.count("agent run", conversation)
+        self.number = start.steps.last_number
         """Among the runs that begin alike, as in a best of three."""
         self.answer_step: str | None = None
         self.call_ids: set[str] = set()
