@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pinfold.model.errors import PinfoldError, RunDiverged
+from pinfold.model.errors import PinfoldError, RunDiverged, Unavailable
 from pinfold.model.raised import full_text
 from pinfold.model.steps import Divergence, Event
 from pinfold.store import tables
@@ -25,10 +25,16 @@ _TO_USE = "With `--use-recorded`, the recorded step answers the changed one. Wit
 def diverged(
     core: Core, recorded: Event, owed: int, held: Step | None = None, error: BaseException | None = None
 ) -> RunDiverged:
-    """For code that came to the effect `held` instead, or that ended, with an `error` or without. It blocks."""
+    """For code that came to the effect `held` instead, or that ended, with an `error` or without. It blocks.
+
+    With `held` it raises `Unavailable` while the store is down, since only the store can tell what differs.
+    """
     before = now = _ABSENT
-    with suppress(PinfoldError):
+    try:
         before = core.database.read(lambda tx: _given(tx, recorded.made))
+    except PinfoldError as unread:
+        if held and isinstance(unread, Unavailable):
+            raise
     with suppress(Exception):  # A validator of the user's may raise anything.
         now = held.given() if held else _ABSENT
 

@@ -17,6 +17,7 @@ import pinfold
 from pinfold.app.stepping import stepping
 from pinfold.app.threads import blocking
 from pinfold.store import tables
+from pinfold.swarm import divergence
 from pinfold.swarm.own_timers import OwnTimers
 from pinfold.swarm.swarm import core_of
 from pinfold.testing import TestSwarm
@@ -425,3 +426,20 @@ async def test_parallel_tasks_do_not_swap_their_sleeps(office, first_delay):
     await office.swarm.advance("1d")
 
     assert office.paid == ["1h"]
+
+
+async def test_a_difference_is_named_though_the_store_is_down_when_it_is_found(office):
+    async def clerk():
+        await pinfold.call(office.pay, what=f"try {next(office.tries)}")
+        await pinfold.sleep("1h")
+
+    outage, read = [pinfold.Unavailable("the store is down")], divergence._given
+
+    def given(*arguments):
+        if outage:
+            raise outage.pop()
+        return read(*arguments)
+
+    with patch.object(divergence, "_given", given), pytest.raises(pinfold.RunDiverged, match='what was "try 0", and'):
+        await office.resumed(clerk)
+    assert not outage
