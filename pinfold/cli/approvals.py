@@ -43,8 +43,11 @@ def approve(approval: ApprovalId, person: As, key: Key = None, as_json: Json = F
     """Approve, with a person's signature."""
     with pinfold.Swarm.open() as swarm:
         after = swarm.person(person, key=key).approve(approval)
+        is_held = any(each.id == after.run for each in swarm.held())
     if after.missing:
         outcome = f"It still needs {_counted(after.missing)}."
+    elif is_held:
+        outcome = "Its run is still held since a restore. See `pinfold held`."
     else:
         outcome = "Its run goes on." if after.run else "It takes effect when it is asked for again."
     Output(as_json).result(after.model_dump(mode="json"), f"Approved {short(after.id)}: {_deed(after)}. {outcome}")

@@ -228,6 +228,9 @@ def test_the_listing_shows_what_may_have_happened_and_keeps_text_as_text(rig, tm
         assert words in shown
     assert r'answered since: "say \"yes\""' in shown
 
+    (approval,) = cli("approvals", "--json").objects
+    assert "Its run is still held" in cli("approve", approval["id"], "--as", "olive").out
+
 
 async def test_a_hold_ends_only_by_the_operators_clear_word(original, cli, monkeypatch):
     await original.agent("customer").send("payer", "A")
