@@ -228,6 +228,7 @@ class _Conversion:
             each.evidence["call"]: each.evidence for each in self._receipts if each.kind is ReceiptKind.TOOL_RESOLVE
         }
         effects: list[tuple[Event, str]] = []
+        failures: set[str] = set()
         for receipt in (each for each in self._receipts if each.id in self._requests):
             request = self._requests[receipt.id]
             id = request["request_id"]
@@ -240,6 +241,11 @@ class _Conversion:
                 is_excused = has_failed_to_happen or (
                     call.on_retry == "repeat" and are_receipts_lost and id not in placed
                 )
+                if self._has_journal and entry and entry.value["status"] == "failed":
+                    # A node's next try made a failed call anew, even after a fallback. Today that failure stands.
+                    arguments = tables.get_content(self._tx, call.arguments_digest).value
+                    is_excused |= (failure := fingerprint(receipt.agent, call.tool, arguments)) in failures
+                    failures.add(failure)
             elif receipt.kind in SENDS:
                 purpose, made = Purpose(request["purpose"]), receipt.evidence.get("envelope")
                 deed = f"{purpose.verb} {Recipient(**request['recipient'])}"
