@@ -96,8 +96,8 @@ class _Carrier:
                         moved_at = nudged_at = time.monotonic()
                         continue
                 # Another worker may have been given their tasks.
-                left, before = await self.left(), len(waiting)
-                waiting = {workflow: run for workflow, run in waiting.items() if run.id in left or run.finished_at}
+                before = len(waiting)
+                waiting = await self._core.database.aread(partial(_still_waiting, waiting=waiting))
                 if len(waiting) < before:
                     moved_at = nudged_at = time.monotonic()
                 elif time.monotonic() - moved_at > _GIVE_UP_SECONDS:
@@ -250,6 +250,15 @@ def _write_journal(tx: Transaction, run: RunRow, past: history.History | None, n
     failures = journal.carry_over(tx, run, past, now)
     if run.status in RETRIABLE and run.ending is None:
         tables.runs.update(tx, {"id": run.id}, ending=Ending(steps=tuple(failed_steps(tx, run, failures)) or None))
+
+
+def _still_waiting(tx: Transaction, waiting: dict[str, RunRow]) -> dict[str, RunRow]:
+    marked = {run.id for run in resumed.awaiting_carry_over.all(tx)}
+    return {
+        workflow: run
+        for workflow, run in waiting.items()
+        if run.id in marked or (run.finished_at and tables.runs.get(tx, id=run.id).resumed_as is None)
+    }
 
 
 def _last_to_end(tx: Transaction, app: str) -> list[RunRow]:
