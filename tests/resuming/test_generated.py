@@ -18,7 +18,8 @@ from tests.resuming.generated.agents import Shop
 from tests.resuming.generated.crashes import Crashes
 from tests.resuming.generated.programs import Generator, count, expected, new_context, reports_in
 
-_first, _, _last = os.environ.get("GENERATED_SEEDS", "0-2").partition("-")
+# Between them, these three have nearly every kind of part.
+_first, _, _last = os.environ.get("GENERATED_SEEDS", "101-103").partition("-")
 SEEDS = range(int(_first), int(_last or _first) + 1)
 AT_ONCE = 6
 PATIENCE_SECONDS = 20
