@@ -330,6 +330,7 @@ class InRun(Stepping):
                 replay.record(step, kind)
 
         with live.in_step(), holding(WATCHING, None):
+            await replay.let_branches_arrive()
             try:
                 replay.arrive(step)
                 if self.visits:

@@ -232,6 +232,14 @@ class Replay:
         if (task := asyncio.current_task()) in self._seen:
             self._seen[task] = self.position
 
+    async def let_branches_arrive(self) -> None:
+        """Before a step: parallel branches that have just started get to their own steps.
+
+        The context is then recorded, and later set again, with the changes of all of them or of none.
+        """
+        for _ in range(0 if self._state is None else _SETTLING_TURNS // 2):
+            await asyncio.sleep(0)
+
     def arrive(self, step: Step) -> None:
         """The code has come to this step. A changed effect gets the id of one that the operator put in its place."""
         with self._lock:
@@ -410,6 +418,9 @@ class Replay:
             self._on_cancel()
         if is_end and waiters and self.has_waiters:
             self._settle(min(self._queue[0].gap if self._queue else 1, _LONGEST_SETTLING_SECONDS))
+        elif is_end and waiters and self._queue and self._state is not None:
+            # The next event may hold what the code now changes in the context. Set first, it would be changed twice.
+            self._settle(0)
         return True
 
     def _has_come(self, event: Event, is_end: bool) -> bool:
