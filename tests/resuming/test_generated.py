@@ -1,7 +1,7 @@
 """Generated agents of every kind, interrupted at every step.
 
 No effect happens twice, and each run either ends as it would have undisturbed, or stops and names the cause.
-`GENERATED_SEEDS=100-200` tries other seeds, and `GENERATED_SEEDS=7` only one.
+`GENERATED_SEEDS=7,20-60` tries other seeds. Every third one makes a careless program.
 """
 
 import asyncio
@@ -18,9 +18,8 @@ from tests.resuming.generated.agents import Shop
 from tests.resuming.generated.crashes import Crashes
 from tests.resuming.generated.programs import Generator, count, expected, new_context, reports_in
 
-# Between them, these three have nearly every kind of part.
-_first, _, _last = os.environ.get("GENERATED_SEEDS", "101-103").partition("-")
-SEEDS = range(int(_first), int(_last or _first) + 1)
+_RANGES = [each.split("-") for each in os.environ.get("GENERATED_SEEDS", "2,102-103").split(",")]
+SEEDS = [seed for ends in _RANGES for seed in range(int(ends[0]), int(ends[-1]) + 1)]
 AT_ONCE = 6
 PATIENCE_SECONDS = 20
 SETTINGS = {"resume_timeout": "2s", "tool_attempts": 100, "model_attempts": 100, "max_turns": 30}
