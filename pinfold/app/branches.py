@@ -4,6 +4,7 @@ Parallel branches may come to `once(uuid.uuid4)` in another order after a restar
 """
 
 import asyncio
+import inspect
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
@@ -30,12 +31,21 @@ def follow_tasks(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def _create_task(native: Callable[..., Any], work: Any, *, context: Context | None = None, **options: Any) -> Any:
-    module = frame.f_globals.get("__name__", "") if (frame := getattr(work, "cr_frame", None)) else "asyncio"
+    module, function = _origin(work)
     if module.partition(".")[0] not in _NOT_THE_AGENTS and context is None and (now := acting_or_none()):
-        name = now.steps.name_task(branch_in(now.steps), work.__name__)
+        name = now.steps.name_task(branch_in(now.steps), function)
         (context := copy_context()).run(_BRANCH.set, (now.steps, name))
         if isinstance(now, Stepping) and (branch := now.branch(name, work)) is not work:
             task = native(branch, context=context, **options)
             task.add_done_callback(lambda _: work.close())  # A task that is cancelled at once never starts it.
             return task
     return native(work, context=context, **options)
+
+
+def _origin(work: Any) -> tuple[str, str]:
+    """The module and the name of the function that a task runs."""
+    if not (frame := getattr(work, "cr_frame", None)):
+        return "asyncio", ""
+    if frame.f_code is asyncio.to_thread.__code__ and inspect.isfunction(function := frame.f_locals.get("func")):
+        return function.__module__ or "", function.__name__
+    return frame.f_globals.get("__name__", ""), work.__name__

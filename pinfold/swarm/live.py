@@ -6,6 +6,7 @@ ended, when all it does is wait, or when there is news for Temporal's history.
 
 import asyncio
 import contextvars
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
@@ -122,6 +123,7 @@ class LiveRun:
 
         adopt_default_threads()
         follow_tasks(self.loop)
+        logging.getLogger("asyncio").addFilter(_is_no_drop)
         # A context of its own, since the agent outlives the activity that starts it.
         self._body = asyncio.create_task(run(), context=contextvars.Context())
 
@@ -449,6 +451,11 @@ class Suspended(Dropped):
 
 
 _STUB = {"kind", "agent", "end_user", "time", "evidence"}
+
+
+def _is_no_drop(record: logging.LogRecord) -> bool:
+    """asyncio reports a task whose error nobody awaits, but to be unwound with its run is no error."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Dropped))
 
 
 def _is_shown(event: Event) -> bool:

@@ -193,6 +193,8 @@ class Replay:
         self._to_restore: list[Change] = []
         self._changed_at: dict[tuple[str, ...], tuple[int, Change]] = {}
         """For each path, its latest change among the events that were passed."""
+        self._missed: defaultdict[str, list[Change]] = defaultdict(list)
+        """Of the steps that were passed over: what is to be set again if the code comes to them after all."""
         self._last_change = 0
         self._seen: dict[asyncio.Task[Any] | None, int] = {}
         """The tasks that run the agent's own code, each with the position at which it began or last left a step."""
@@ -252,6 +254,9 @@ class Replay:
             self._silence, self._effects_met = 0, self._effects_met + step.is_effect
             if self._queue:
                 self._arrived.add(step.id)
+            if missed := self._missed.pop(step.id, None):
+                self._to_restore += missed
+                self._restore()
             self._advance()
 
     async def until_cancelled(self, step: Step) -> None:
@@ -400,10 +405,13 @@ class Replay:
         self._silence, self._has_let_in = 0, False
         if event.changes:
             self._state = with_changes(self._state, event.changes)
-            self._to_restore += event.changes
             self._changed_at.update((change.path, (event.position, change)) for change in event.changes)
+        changes = list(event.changes)
         if event.since is not None:
-            self._to_restore += (change for at, change in self._changed_at.values() if at > event.since)
+            changes += (change for at, change in self._changed_at.values() if at > event.since)
+        self._to_restore += changes
+        if skip and event.kind in ("begin", "context") and event.step not in self._arrived:
+            self._missed[event.step] += changes
         if is_awaited or not self._queue:
             self._restore()
         if is_end:

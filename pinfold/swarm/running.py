@@ -85,7 +85,12 @@ async def _body(live: LiveRun, catalog: Catalog, opening: Opening, wrap: Wrap) -
             without_exit(),
             live.own_timers.watched() if adapter.framework == "python" else nullcontext(),
         ):
-            finished = await adapter.run(caller.agent, input)
+            try:
+                finished = await adapter.run(caller.agent, input)
+            except BaseExceptionGroup as group:
+                if starting_over := _starting_over_in(group):
+                    raise starting_over from None
+                raise
         output = plain_json(finished.output, "the output", core.settings)
         await _answer(now, output)
     except StartingOver:
@@ -112,6 +117,13 @@ async def _answer(now: InRun, output: Any) -> None:
     if asked and asked.sender and asked.purpose is Purpose.QUESTION:
         to = Recipient.for_agent(asked.sender)
         await now.send(Draft(recipient=to, payload=output, in_reply_to=asked.id, purpose=Purpose.ANSWER))
+
+
+def _starting_over_in(error: BaseException) -> StartingOver | None:
+    """A `TaskGroup` wraps it. Any other error in the group goes first."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error if isinstance(error, StartingOver) else None
 
 
 async def _check_all_reached(live: LiveRun, error: Exception | None = None) -> None:

@@ -102,8 +102,9 @@ async def test_a_value_that_the_body_draws_is_the_same_after_a_restart(governed)
     assert seen == [(await handle.context())["reference"]] * 2
 
 
+@pytest.mark.parametrize("seconds", [0.1, 1], ids=["waited for", "passed over"])
 @pytest.mark.parametrize("then", ["ends", "takes a step"])
-async def test_a_task_that_is_slower_after_a_restart_changes_the_context_once(governed, then):
+async def test_a_task_that_is_slower_after_a_restart_changes_the_context_once(governed, then, seconds):
     passes, all_added = [], asyncio.Event()
 
     def pay(n: int) -> None:
@@ -111,7 +112,7 @@ async def test_a_task_that_is_slower_after_a_restart_changes_the_context_once(go
 
     async def slow():
         if len(passes) > 1:
-            await asyncio.to_thread(time.sleep, 0.1)
+            await asyncio.to_thread(time.sleep, seconds)
         pinfold.current().context["spent"] += 100
         await all_added.wait()
         if then == "takes a step":
@@ -121,6 +122,8 @@ async def test_a_task_that_is_slower_after_a_restart_changes_the_context_once(go
         pinfold.current().context["spent"] += 100
         await pinfold.call(pay, n=1)
         all_added.set()
+        await asyncio.sleep(0.05)
+        await pinfold.call(pay, n=3)
 
     async def clerk():
         passes.append(all_added.clear())

@@ -1,6 +1,7 @@
 """The resuming rule, for plain agents: no new effect until the run has come again to every effect on its record."""
 
 import asyncio
+import gc
 import secrets
 import time
 import uuid
@@ -443,3 +444,51 @@ async def test_a_difference_is_named_though_the_store_is_down_when_it_is_found(o
     with patch.object(divergence, "_given", given), pytest.raises(pinfold.RunDiverged, match='what was "try 0", and'):
         await office.resumed(clerk)
     assert not outage
+
+
+async def test_a_task_that_is_unwound_with_its_run_logs_no_error(office, caplog):
+    ended = []
+
+    async def in_the_background():
+        try:
+            await pinfold.sleep("1d")
+        finally:
+            await pinfold.call(office.pay, what="clean up")
+
+    async def clerk():
+        asyncio.create_task(in_the_background()).add_done_callback(lambda _: ended.append(True))
+        await pinfold.sleep("1h")
+
+    await office.resumed(clerk)
+    await until(lambda: len(ended) == 2)
+    gc.collect()
+
+    assert [each.getMessage() for each in caplog.records if each.name == "asyncio"] == []
+
+
+async def test_parallel_threads_each_get_their_own_once_again(office):
+    def work(number, seconds):
+        time.sleep(seconds)
+        asyncio.run(pinfold.call(office.pay, what=f"{number} {asyncio.run(pinfold.once(uuid.uuid4))}"))
+
+    async def clerk():
+        delays = [0, 0.2] if next(office.tries) == 0 else [0.2, 0]
+        await asyncio.gather(*(asyncio.to_thread(work, *each) for each in enumerate(delays)))
+        await pinfold.sleep("1h")
+
+    await office.resumed(clerk)
+
+    assert len(office.paid) == len({each[2:] for each in office.paid}) == 2
+
+
+async def test_an_agent_can_start_over_inside_a_task_group(office):
+    async def clerk(day: int):
+        async with asyncio.TaskGroup() as group:
+            await group.create_task(pinfold.call(office.pay, what=f"day {day}"))
+            if day == 1:
+                await pinfold.start_over(2)
+
+    await office.swarm.deploy(office.app(clerk))
+    await office.swarm.run("clerk", 1)
+
+    assert office.paid == ["day 1", "day 2"]
