@@ -409,7 +409,7 @@ async def test_parallel_tasks_that_take_the_same_step_each_get_their_own_again(o
     assert len(office.paid) == len({each[2:] for each in office.paid}) == 3
 
 
-@pytest.mark.parametrize("first_delay", [0.05, 60], ids=["had begun", "had not begun"])
+@pytest.mark.parametrize("first_delay", [0, 60], ids=["had begun", "had not begun"])
 async def test_parallel_tasks_do_not_swap_their_sleeps(office, first_delay):
     async def clerk():
         is_first = next(office.tries) == 0
