@@ -17,7 +17,7 @@ from pinfold.activities.lifecycle import Ended, ended, finish
 from pinfold.app.catalog import Catalog
 from pinfold.model.base import Frozen
 from pinfold.model.errors import RunCancelled
-from pinfold.model.runs import RunStatus
+from pinfold.model.runs import RunStatus, run_id
 from pinfold.model.steps import Taken
 from pinfold.store import resumed, tables
 from pinfold.store.transaction import Transaction
@@ -77,8 +77,15 @@ class RunActivities:
             kept.live.leave()
 
     def close(self) -> None:
+        for loading in self._loading.values():
+            loading.cancel()
         for run, kept in list(self._runs.items()):
             self._let_go(run, kept)
+
+    def prepare(self, execution: str) -> None:
+        """Starts a new run's agent while its first activity is on the way. It takes no step until that has come."""
+        if (run := run_id(execution)) not in self._runs:
+            self._load_once(TakeSteps(run=run, first_execution=execution))
 
     @activity.defn(name="take_steps")
     @failing_clearly
@@ -87,7 +94,7 @@ class RunActivities:
         with heartbeating():
             if (stale := self._runs.get(take.run)) and stale.live.journal.run.first_execution != take.first_execution:
                 self._let_go(take.run, stale)  # The run has another workflow now, and perhaps an amended journal.
-            if isinstance(kept := self._runs.get(take.run) or await self._load_once(take), Ended):
+            if isinstance(kept := self._runs.get(take.run) or await asyncio.shield(self._load_once(take)), Ended):
                 return Progress(ended=kept)
             kept.attendees += 1
             if kept.idle:
@@ -129,12 +136,16 @@ class RunActivities:
         self._let_go(run, kept)
         return Progress(taken=news.taken, ended=end)
 
-    async def _load_once(self, take: TakeSteps) -> _Kept | Ended:
-        """A cancellation's activity may come while the first is still loading."""
+    def _load_once(self, take: TakeSteps) -> "asyncio.Task[_Kept | Ended]":
+        def forget(loading: "asyncio.Task[_Kept | Ended]") -> None:
+            del self._loading[take.run]
+            if not loading.cancelled():
+                loading.exception()  # An activity that was not waiting yet loads again, and so meets it too.
+
         if take.run not in self._loading:
-            loading = self._loading[take.run] = asyncio.create_task(self._load(take))
-            loading.add_done_callback(lambda _: self._loading.pop(take.run))
-        return await asyncio.shield(self._loading[take.run])
+            self._loading[take.run] = asyncio.create_task(self._load(take))
+            self._loading[take.run].add_done_callback(forget)
+        return self._loading[take.run]
 
     async def _load(self, take: TakeSteps) -> _Kept | Ended:
         workflow_id = activity.info().workflow_id or ""
