@@ -18,7 +18,7 @@ _LIBRARIES = tuple(
 _PLACE = "__pinfold_place__"
 _SOURCE = "__pinfold_source__"
 _STEPS = "__pinfold_steps__"
-_MOST_CAUSES = 100
+_MOST_CAUSES = _MOST_OWN_KINDS = 100
 
 E = TypeVar("E", bound=BaseException)
 
@@ -46,12 +46,20 @@ class Raised(Frozen):
             kind = getattr(sys.modules.get(module), name, None)
             if isinstance(kind, type) and issubclass(kind, Exception):
                 with suppress(TypeError):
-                    lookalike: type[Exception] = type(self.kinds[0][1], (kind,), {**members, "__module__": module})
+                    lookalike: type[Exception] = type(
+                        self.kinds[0][1], self._own_kinds(kind) or (kind,), {**members, "__module__": module}
+                    )
                     error = lookalike.__new__(lookalike, self.text)
                     for attribute, value in self.attributes.items():
                         vars(error)[attribute] = tuple(value) if isinstance(value, list) else value
                     return error
         return Exception(self.text)
+
+    def _own_kinds(self, base: type[Exception]) -> tuple[type[Exception], ...]:
+        """A class that is defined inside a function is made anew each time, and any of the latest may catch it."""
+        module, name = self.kinds[0]
+        found = (each for each in base.__subclasses__() if each.__qualname__.endswith(f"<locals>.{name}"))
+        return tuple(each for each in found if each.__module__ == module)[-_MOST_OWN_KINDS:]
 
 
 def ascribe(error: Exception, source: str) -> None:

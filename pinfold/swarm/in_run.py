@@ -92,14 +92,16 @@ class InRun(Stepping):
             return steps.name(*intent)
 
         def may_take(step: str) -> bool:
-            first_branch, first_about = self.noted(f"taker of {step}") or (branch, about)
-            return bool(first_branch == branch or first_about == about)
+            return self.noted(f"about {step}") in (None, about)
 
-        turn = f"number of {steps.name_aside('turn', branch, key := steps.key(*intent))}"
-        step = steps.number(key, self.noted(turn), may_take)
-        self.note(turn, steps.last_number)
+        # By `about` first, so that a deploy can remove a sleep. By place otherwise, as for one that a clock works out.
+        key = steps.key(*intent)
+        turns = [f"number of {steps.name_aside('turn', branch, key, each)}" for each in dict.fromkeys([about, None])]
+        step = steps.number(key, next(filter(None, map(self.noted, turns)), None), may_take)
+        for turn in turns:
+            self.note(turn, steps.last_number)
         if about:
-            self.note(f"taker of {step}", [branch, about])
+            self.note(f"about {step}", about)
         return step
 
     async def step(

@@ -173,6 +173,40 @@ async def test_each_parallel_branch_gets_its_own_once_again(office):
     assert len(office.paid) == len({each[2:] for each in office.paid}) == 3
 
 
+async def test_a_deploy_that_removes_a_sleep_shortens_no_other(office):
+    async def old():
+        await pinfold.sleep("1s")
+        await new()
+
+    async def new():
+        await pinfold.sleep("30d")
+        await pinfold.sleep("10d")
+
+    await office.swarm.deploy(office.app(old), restartable=True)
+    handle, began = await office.swarm.start("clerk"), office.swarm.now
+    await office.swarm.advance("1h")
+    await restart(office.swarm, office.app(new))
+    await office.swarm.result(handle)
+
+    assert (office.swarm.now - began).days == 40
+
+
+async def test_an_error_class_of_the_bodys_own_is_caught_again(office):
+    async def clerk():
+        class NotFound(Exception):
+            pass
+
+        def lookup():
+            raise NotFound
+
+        with suppress(NotFound):
+            await pinfold.once(lookup)
+        await pinfold.sleep("1h")
+        return "done"
+
+    assert await office.resumed(clerk) == "done"
+
+
 async def test_a_semaphore_resumes(office):
     async def clerk():
         slots = asyncio.Semaphore(3)
