@@ -74,7 +74,7 @@ def pay_plain(order: str, amount: int, memo: str) -> str:
 
 async def plain_clerk(order: str) -> None:
     with suppress(pinfold.Denied):
-        await pinfold.call(pay_plain, order=order, amount=30, memo=f"paid by version {VERSION}")
+        await pinfold.call(pay_plain, order=order, amount=1, memo=f"paid by version {VERSION}")
     await pinfold.sleep("3s")
     await pinfold.send("bookkeeper", f"{order} at {await pinfold.once(time.time)}")
 

@@ -54,7 +54,7 @@ def _hold_no_new_effect():
 
 
 def _ignore_holds():
-    yield patch.object(RunRow, "held", property(lambda _: None, lambda *_: None))
+    yield patch.object(RunRow, "held", property(lambda _: None, lambda row, held: vars(row).update(held=held)))
 
 
 def _never_restart_a_chain():

@@ -10,7 +10,7 @@ import pinfold
 from pinfold.worker.ports import LOOPBACK
 
 TO_BOOKKEEPER = pinfold.Scope.for_action("envelope.send", recipients=["bookkeeper"])
-RUNS_PER_CUSTOMER = 5
+RUNS_PER_CUSTOMER = 7
 
 
 class Traffic:
