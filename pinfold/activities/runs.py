@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
 from temporalio import activity
 from temporalio.common import RawValue
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from pinfold.activities.failures import failing_clearly
 from pinfold.activities.heartbeat import heartbeating
@@ -77,8 +76,8 @@ class RunActivities:
             kept.live.leave()
 
     def close(self) -> None:
-        for loading in self._loading.values():
-            loading.cancel()
+        for task in (*self._loading.values(), *self._signals):
+            task.cancel()
         for run, kept in list(self._runs.items()):
             self._let_go(run, kept)
 
@@ -156,8 +155,14 @@ class RunActivities:
                 resumed.take_up(tx, take.run, workflow_id, take.first_execution)
 
         async def wake() -> None:
-            with suppress(RPCError):  # It has ended.
-                await workflow.signal("wake")
+            """Outlasts an outage of Temporal, since nothing else may bring the workflow back for days."""
+            while True:
+                try:
+                    return await workflow.signal("wake")
+                except RPCError as error:
+                    if error.status is RPCStatusCode.NOT_FOUND:  # It has ended.
+                        return None
+                await asyncio.sleep(1)
 
         def on_news() -> None:
             self._signals.add(signal := asyncio.create_task(wake()))

@@ -13,6 +13,8 @@ from itertools import count
 from unittest.mock import patch
 
 import pytest
+from temporalio.client import WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
 
 import pinfold
 from pinfold.app.stepping import stepping
@@ -205,6 +207,30 @@ async def test_an_error_class_of_the_bodys_own_is_caught_again(office):
         return "done"
 
     assert await office.resumed(clerk) == "done"
+
+
+async def test_a_branch_beside_a_wait_goes_on_though_temporal_misses_its_first_call(office, monkeypatch):
+    ready, signal, outages = asyncio.Event(), WorkflowHandle.signal, [RPCError("down", RPCStatusCode.UNAVAILABLE, b"")]
+
+    async def once_down(*args):
+        if outages:
+            raise outages.pop()
+        await signal(*args)
+
+    async def clerk():
+        waiting = asyncio.create_task(stepping().ask_person("Anyone?"))
+        await ready.wait()
+        await pinfold.call(office.pay, what="beside")
+        waiting.cancel()
+
+    await office.swarm.deploy(office.app(clerk))
+    handle = await office.swarm.start("clerk")
+    await office.swarm.settle()
+    monkeypatch.setattr(WorkflowHandle, "signal", once_down)
+    ready.set()
+    await handle.result()
+
+    assert (office.paid, outages) == (["beside"], [])
 
 
 async def test_a_semaphore_resumes(office):
