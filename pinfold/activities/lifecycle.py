@@ -72,9 +72,7 @@ class Ended(Frozen):
 
 
 class LifecycleActivities:
-    def __init__(self, core: Core, catalog: Catalog, worker: WorkerAddress, on_start: Callable[[str], None]) -> None:
-        """`on_start` hears the execution of each new run that need not wait for its turn."""
-        self._on_start = on_start
+    def __init__(self, core: Core, catalog: Catalog, worker: WorkerAddress) -> None:
         self._core = core
         self._database = core.database
         self._catalog = catalog
@@ -88,10 +86,7 @@ class LifecycleActivities:
     async def start(self, start: Start) -> Started:
         # A worker goes on polling a server that was replaced under it, where the run may be another swarm's.
         await confirm(self._core, activity.client(), recently=True)
-        started = await on_thread(partial(self._resume if start.run.resume else self._start_or_leave, start))
-        if started.is_due and not start.run.resume:
-            self._on_start(start.execution)
-        return started
+        return await on_thread(partial(self._resume if start.run.resume else self._start_or_leave, start))
 
     @activity.defn(name="look_for_turn")
     @failing_clearly

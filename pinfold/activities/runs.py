@@ -16,7 +16,7 @@ from pinfold.activities.lifecycle import Ended, ended, finish
 from pinfold.app.catalog import Catalog
 from pinfold.model.base import Frozen
 from pinfold.model.errors import RunCancelled
-from pinfold.model.runs import RunStatus, run_id
+from pinfold.model.runs import RunStatus
 from pinfold.model.steps import Taken
 from pinfold.store import resumed, tables
 from pinfold.store.transaction import Transaction
@@ -76,15 +76,10 @@ class RunActivities:
             kept.live.leave()
 
     def close(self) -> None:
-        for task in (*self._loading.values(), *self._signals):
-            task.cancel()
+        for signal in self._signals:
+            signal.cancel()
         for run, kept in list(self._runs.items()):
             self._let_go(run, kept)
-
-    def prepare(self, execution: str) -> None:
-        """Starts a new run's agent while its first activity is on the way. It takes no step until that has come."""
-        if (run := run_id(execution)) not in self._runs:
-            self._load_once(TakeSteps(run=run, first_execution=execution))
 
     @activity.defn(name="take_steps")
     @failing_clearly
@@ -93,7 +88,7 @@ class RunActivities:
         with heartbeating():
             if (stale := self._runs.get(take.run)) and stale.live.journal.run.first_execution != take.first_execution:
                 self._let_go(take.run, stale)  # The run has another workflow now, and perhaps an amended journal.
-            if isinstance(kept := self._runs.get(take.run) or await asyncio.shield(self._load_once(take)), Ended):
+            if isinstance(kept := self._runs.get(take.run) or await self._load_once(take), Ended):
                 return Progress(ended=kept)
             kept.attendees += 1
             if kept.idle:
@@ -135,16 +130,12 @@ class RunActivities:
         self._let_go(run, kept)
         return Progress(taken=news.taken, ended=end)
 
-    def _load_once(self, take: TakeSteps) -> "asyncio.Task[_Kept | Ended]":
-        def forget(loading: "asyncio.Task[_Kept | Ended]") -> None:
-            del self._loading[take.run]
-            if not loading.cancelled():
-                loading.exception()  # An activity that was not waiting yet loads again, and so meets it too.
-
+    async def _load_once(self, take: TakeSteps) -> _Kept | Ended:
+        """A cancellation's activity may come while the first is still loading."""
         if take.run not in self._loading:
-            self._loading[take.run] = asyncio.create_task(self._load(take))
-            self._loading[take.run].add_done_callback(forget)
-        return self._loading[take.run]
+            loading = self._loading[take.run] = asyncio.create_task(self._load(take))
+            loading.add_done_callback(lambda _: self._loading.pop(take.run))
+        return await asyncio.shield(self._loading[take.run])
 
     async def _load(self, take: TakeSteps) -> _Kept | Ended:
         workflow_id = activity.info().workflow_id or ""

@@ -129,7 +129,7 @@ async def app_worker(
             client,
             task_queue=catalog.app,
             workflows=[AgentRun],
-            activities=[*LifecycleActivities(core, catalog, address, runs.prepare).all(), show_step],
+            activities=[*LifecycleActivities(core, catalog, address).all(), show_step],
             no_remote_activities=True,
             **_WORKFLOW_OPTIONS,
             **_WORKER_OPTIONS | options,
