@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -27,6 +28,7 @@ from pinfold.swarm.journal import Dropped, Opening, RunJournal
 from pinfold.swarm.live import LiveRun, News, Suspended, Waiting
 from pinfold.swarm.running import Wrap, next_opening, start_agent
 
+_LAST_FLUSH_SECONDS = 2
 IDLE_SECONDS = 30.0
 """After this long with no activity, as in a long wait, the agent is let go. The journal can bring it back."""
 
@@ -107,6 +109,12 @@ class RunActivities:
             except Dropped:
                 self._let_go(take.run, kept)
                 return Progress(is_live=False)
+            except asyncio.CancelledError:
+                # The worker's time to stop is up. The next one should find every step that has ended.
+                with suppress(Dropped, TimeoutError):
+                    async with asyncio.timeout(_LAST_FLUSH_SECONDS):
+                        await kept.live.flush()
+                raise
             finally:
                 kept.attendees -= 1
                 self._let_go_later(take.run, kept, news.waiting)

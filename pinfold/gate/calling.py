@@ -329,6 +329,8 @@ class Resolve(Procedure[Resolution]):
     def take_effect(self) -> str:
         call = tables.calls.find(self.tx, id=self.request.call)
         if call:
+            if call.run:
+                note_restored_calls(self.ledger, call.run)
             self.tx.lock([call.agent])
             call = tables.calls.find(self.tx, id=call.id, state=CallState.UNKNOWN)
         if call is None:

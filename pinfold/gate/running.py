@@ -3,7 +3,7 @@
 from typing import Any
 
 from pinfold.gate import provenance
-from pinfold.gate.calling import give_up
+from pinfold.gate.calling import give_up, note_restored_calls
 from pinfold.gate.ledger import Ledger
 from pinfold.gate.procedure import Procedure
 from pinfold.model.calls import CallState
@@ -161,6 +161,8 @@ def close_orphan(
 
 
 def _close(ledger: Ledger, run: RunRow, status: RunStatus, result_digest: str, ending: Ending | None) -> None:
+    if run.held:  # Such as the run of an agent that is evicted meanwhile.
+        note_restored_calls(ledger, run.id)
     # No attempt will come back for these, and the session's next run must not repeat them unawares.
     claimed = tables.calls.all(ledger.tx, state=CallState.CLAIMED, run=run.id)
     unheard = [call for call in claimed if call.on_retry != "resume"]

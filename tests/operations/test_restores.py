@@ -138,23 +138,27 @@ async def test_runs_and_mail_wait_for_the_operator_and_then_go_on_from_the_backu
 async def test_a_call_that_was_under_way_is_made_again_only_if_the_operator_says_that_it_did_not_happen(
     original, postgres
 ):
-    slow.update(A=asyncio.Event(), B=asyncio.Event())
+    slow.update({invoice: asyncio.Event() for invoice in "ABC"})
     async with pinfold.up(app, swarm=original) as client:
-        runs = [await client.start(payer, invoice) for invoice in "AB"]
-        await until(lambda: len(paid) == 2)
+        *runs, cancelled = [await client.start(payer, invoice) for invoice in "ABC"]
+        await until(lambda: len(paid) == 3)
         await back_up(original)
         for event in slow.values():
             event.set()
     paid.clear()
 
     async with working(swarm := restored(Path("backup"), "new", postgres.new_database())) as client:
+        await (await client.attach(cancelled.id)).cancel()
+        await until(lambda: len(swarm.held()) == 2)
         for held in swarm.held():
             (call,) = held.unknown_outcomes
             swarm.resolve(call.id, happened=call.arguments == {"invoice": "A"}, force=True)
             swarm.resume_held(held.id)
 
         first, second = [await (await client.attach(run.id)).result() for run in runs]
+        ends = Counter(each.evidence["status"] for each in swarm.receipts(kind="tool.result"))
 
+    assert ends == {"outcome_unknown": 3, "returned": 1}, "Each call has a result's receipt, however its hold ended."
     assert ("took effect" in first, second, paid) == (True, "paid", ["B"])
 
 
