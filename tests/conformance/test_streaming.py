@@ -64,7 +64,7 @@ async def test_the_history_is_no_longer_for_more_tokens_and_unasked_nothing_is_s
         assert words(await read(handle.events())) == (answer if stream else "")
         assert bool(rig.requests[-1].get("stream")) == stream
         events = (await rig.temporal.get_workflow_handle(handle.id).fetch_history()).events
-        # A paced run may be woken once to no purpose, which is a matter of timing.
+        # A run may be woken once to no purpose, which is a matter of timing.
         return len(events) - 4 * sum(event.HasField("workflow_execution_signaled_event_attributes") for event in events)
 
     assert await history_of(" ".join(["word"] * 300), stream=True) <= await history_of(SHORT, stream=False) + 6
