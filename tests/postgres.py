@@ -68,6 +68,10 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
 
+    def drop_database(self, name):
+        with self._connect() as connection:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
     def offer_tls(self):
         """From now on it also takes TLS, as localhost. Returns the file of the authority that vouches for it."""
         names = ("authority.crt", "server.crt", "server.key")

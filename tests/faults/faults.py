@@ -132,9 +132,7 @@ async def restore_a_backup(site, chance):
             for each in (*site.workers, site.gateway):
                 await down.enter_async_context(each.stopped(signal.SIGKILL))
             await site.command("backup", backup := site.folder / f"backup-{chance.randbytes(4).hex()}")
-            await site.choose_empty_places()
-            await site.command("restore", backup)
-            await site.connect(pinfold.Swarm.open)
+            await site.restore(backup)
             before = len(site.effects())
         while not all(worker.is_ready for worker in site.workers):
             await asyncio.sleep(0.1)

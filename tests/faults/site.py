@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -121,6 +122,18 @@ class Site(AsyncExitStack):
         if self.postgres:
             url = self.postgres.new_database()
             os.environ["PINFOLD_DATABASE_URL"] = url.replace(f":{self.postgres.port}/", f":{self.database_wire.port}/")
+
+    async def restore(self, backup):
+        """Into empty places. The old ones go, or many restores would fill the small disk."""
+        swarm, home, url = self.swarm, os.environ["PINFOLD_HOME"], os.environ.get("PINFOLD_DATABASE_URL")
+        await self.choose_empty_places()
+        await self.command("restore", backup)
+        await self.connect(pinfold.Swarm.open)
+        await asyncio.to_thread(swarm.close)
+        shutil.rmtree(home)
+        shutil.rmtree(backup)
+        if self.postgres:
+            await asyncio.to_thread(self.postgres.drop_database, url.rpartition("/")[2])
 
     async def connect(self, opening, app=None):
         # On threads, since the wires are on this loop.
