@@ -128,6 +128,7 @@ async def deploy_changed_code(site, chance):
 async def restore_a_backup(site, chance):
     """The site dies in mid-work, and all that is left is a backup of that moment. Temporal's state is gone too."""
     async with site.tampering, site.without_callers():
+        await _until_runs_are_taken_up(site)
         async with AsyncExitStack() as down:
             for each in (*site.workers, site.gateway):
                 await down.enter_async_context(each.stopped(signal.SIGKILL))
@@ -139,6 +140,21 @@ async def restore_a_backup(site, chance):
         await asyncio.sleep(_HELD_SECONDS)
         site.ran_while_held += site.effects()[before:]
         await site.command("held", "--resume", "--all")
+
+
+async def _until_runs_are_taken_up(site):
+    """Until then only Temporal has a run, so a backup lacks it."""
+
+    def are_all_there(tx):
+        return all(tables.runs.find(tx, id=run) for run in site.started_runs)
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_CHAIN_SECONDS):
+            while True:
+                await asyncio.sleep(0.1)
+                with suppress(pinfold.Unavailable):
+                    if await core_of(site.swarm).database.aread(are_all_there):
+                        return
 
 
 async def _next_payment(site, clerk=None):

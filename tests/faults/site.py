@@ -85,7 +85,7 @@ class Site(AsyncExitStack):
         self.was_full = set()
         """The servers that have met a full disk since their start. Only those may stop by themselves."""
         self.refuses_next_model_call = False
-        self.ran_while_held = []
+        self.ran_while_held, self.started_runs = [], []
         self._temporal_port, self._temporal = free_port(), AsyncExitStack()
         self._homes, self._requests, self._door = 0, 0, asyncio.Lock()
 

@@ -17,7 +17,7 @@ class Traffic:
     def __init__(self, site, chance, clerks, suspects):
         self.sends = {}
         """The ids that were acknowledged, by payload."""
-        self.runs, self.checkpoints, self.passed_once_stopped, self.stopped = [], [], [], []
+        self.runs, self.checkpoints, self.passed_once_stopped, self.stopped = site.started_runs, [], [], []
         self.is_over, self.retried = False, Counter()
         self._site, self._ask, self._chance = site, site.until_answered, chance
         self._clerks, self._suspects, self._numbers = clerks, iter(suspects), itertools.count()
